@@ -50,6 +50,7 @@ done:
 """
 WORDS = ctypes.POINTER(ctypes.c_int64)
 Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, WORDS, WORDS, ctypes.c_int64, ctypes.c_int64)
+KEPT = []
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
@@ -61,16 +62,27 @@ def four_threads():
     pool.set_thread_count(before)
 
 
-def run(stages, *addresses):
-    table, frame = Table(stages), np.array([0, *addresses], np.int64)
-    status = pool.runner()(table.address, frame.ctypes.data)
-    assert frame[0] == status
-    return status
+def run(stages, *addresses, rest=(), meanwhile=None):
+    """With something to do `meanwhile`, the caller leaves the `rest` to the workers."""
+    table, frame = Table(stages, rest=rest), np.array([0, *addresses], np.int64)
+    start, join = pool.runner()
+    start(table.address, frame.ctypes.data, meanwhile is not None)
+    try:
+        if meanwhile is not None:
+            meanwhile()
+    finally:
+        join()
+    return frame[0]
 
 
-def run_python(function, granules, chunk=1, pointers=(), numbers=(), scale=1, extent=1 << 40):
+def python_launch(function, pointers=(), numbers=(), scale=1, extent=1 << 40):
     kernel = Kernel(lambda *arguments: function(*arguments) or 0)
-    launch = Launch(ctypes.cast(kernel, ctypes.c_void_p).value, pointers, numbers, scale, extent)
+    KEPT.append(kernel)
+    return Launch(ctypes.cast(kernel, ctypes.c_void_p).value, pointers, numbers, scale, extent)
+
+
+def run_python(function, granules, chunk=1, *arguments, **keywords):
+    launch = python_launch(function, *arguments, **keywords)
     assert run([Stage((launch,), granules, chunk)], 1000, 2000) == 1
 
 
@@ -91,7 +103,10 @@ def check_random_program(seed):
         stages.append(Stage(launches, -(-size // scale), int(rng.integers(1, 50))))
         for _ in launches:
             expected[out] = 3 * expected[out] + expected[1 - out, ::-1]
-    assert run(stages, arrays[0].ctypes.data, arrays[1].ctypes.data) == 1
+    cut, away = rng.integers(41), rng.random() * 1e-3
+    meanwhile = [None, lambda: None, lambda: time.sleep(away)][seed % 3]
+    addresses = arrays[0].ctypes.data, arrays[1].ctypes.data
+    assert run(stages[:cut], *addresses, rest=stages[cut:], meanwhile=meanwhile) == 1
     np.testing.assert_array_equal(arrays, expected)
 
 
@@ -149,6 +164,48 @@ def test_lanes_stay_below_threads_and_tasks(threads, tasks):
     assert dict(owners).get(0, threading.get_ident()) == threading.get_ident()
 
 
+@pytest.mark.parametrize("tasks", [1, 2, 9])
+def test_workers_finish_a_program_that_its_caller_has_left(tasks):
+    left, done = threading.Event(), threading.Semaphore(0)
+
+    def task(*_):
+        if left.wait(timeout=20):
+            done.release()
+
+    def meanwhile():
+        left.set()
+        assert all(done.acquire(timeout=20) for _ in range(3 * tasks))
+
+    assert run([], rest=[Stage((python_launch(task),), tasks, 1)] * 3, meanwhile=meanwhile) == 1
+
+
+def test_a_caller_that_joins_takes_a_share():
+    meeting, met = threading.Barrier(4, timeout=20), set()
+
+    def meet(*_):
+        meeting.wait()
+        met.add(threading.get_ident())
+
+    run([], rest=[Stage((python_launch(meet),), 4, 1)], meanwhile=lambda: time.sleep(0.01))
+    assert len(met) == 4
+    assert threading.get_ident() in met
+
+
+def test_every_thread_that_joins_waits_for_the_end():
+    ended = []
+    slow = python_launch(lambda *_: time.sleep(0.05) or ended.append(True))
+
+    def after_joining(_):
+        pool.runner()[1]()
+        return ended[:]
+
+    def meanwhile():
+        with ThreadPoolExecutor(3) as executor:
+            assert list(executor.map(after_joining, range(3))) == [[True]] * 3
+
+    run([], rest=[Stage((slow,), 1, 1)], meanwhile=meanwhile)
+
+
 def test_a_stuck_thread_loses_its_other_tasks():
     others = threading.Semaphore(0)
     waited = []
@@ -167,7 +224,8 @@ def test_failure_finishes_its_stage_and_skips_the_rest(chunk):
     out, ones = np.zeros(8, np.int64), np.ones(8, np.int64)
     good, bad = mix(1, 2, 8), mix(1, 2, 8, result=7)
     stages = [Stage((bad, good), 8, chunk), Stage((good,), 8, chunk)]
-    assert run(stages, out.ctypes.data, ones.ctypes.data) == 2
+    addresses = out.ctypes.data, ones.ctypes.data
+    assert run(stages, *addresses, rest=stages[1:], meanwhile=lambda: None) == 2
     assert out.tolist() == [4] * 8
     check_random_program(0)
 
@@ -225,7 +283,8 @@ from lazulite.compiler.target import host_target
 nothing = jit.load("test nothing", lambda: "define i32 @kernel() { ret i32 0 }", host_target())
 table = pool.Table([pool.Stage((pool.Launch(nothing, (), (), 1, 9),), 9, 1)] * 99)
 frame = array.array("q", [0])
-print(pool.thread_count(), pool.runner()(table.address, frame.buffer_info()[0]))
+pool.runner()[0](table.address, frame.buffer_info()[0], False)
+print(pool.thread_count(), frame[0])
 """
     environment = {**os.environ, "LAZULITE_THREADS": "3"}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)

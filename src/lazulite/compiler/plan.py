@@ -14,7 +14,7 @@ from lazulite.compiler.lowering import Lowering
 from lazulite.compiler.nest import Nest
 from lazulite.compiler.parts import Part
 from lazulite.compiler.rewrites import Rewriter
-from lazulite.compiler.stages import Bundle, bundle, stages
+from lazulite.compiler.stages import Bundle, stages
 from lazulite.compiler.target import Target
 from lazulite.core.dtypes import DType
 from lazulite.core.expand import Builder, Network, Term, expand
@@ -43,12 +43,18 @@ class Plan(NamedTuple):
     arena: dict[Array, Location]
     arena_bytes: int
 
+    @property
+    def checked(self) -> int:
+        """How many stages it takes to pass every check."""
+        checking = [any(not step.part.nest.stores for step in stage) for stage in self.stages]
+        return max((count for count, checks in enumerate(checking, 1) if checks), default=0)
+
 
 def plan(work: Work, sources: Sequence[Source], target: Target, threads: int) -> Plan:
     inputs, outputs, nests = lowered(
         work, sources, partial(Rewriter, target), partial(Lowering, target, threads)
     )
-    staged = stages(bundle(nests, set(inputs), threads, target.vector_bytes), threads)
+    staged = stages(nests, set(inputs), threads, target.vector_bytes)
     arena, size = plan_arena(staged, {*inputs, *outputs}, threads)
     cached = {array for array, location in arena.items() if location.per_slice}
     steps = [

@@ -17,6 +17,7 @@ from lazulite.compiler.parts import CACHED_BYTES, Part, shares_out
 
 _WORTH_A_THREAD = 3_000  # cycles; handing work over and reading it back costs about as much
 _SLICE_BYTES = 24 << 20  # written by a slice, all of which may be needed at the same time
+_SHARE_OF_CHECKS = 1 / 8  # of a program, that is worth running out of turn
 _LONGEST_SUM = 8192  # terms of a product in one slice, if slices add up their results
 
 
@@ -155,12 +156,38 @@ def _find_dependencies(parts: list[Part], inputs: set[Array]) -> None:
                 wait(part, check, 0)
 
 
-def bundle(
+def stages(
     nests: Sequence[Nest], inputs: set[Array], threads: int, vector_bytes: int
-) -> list[Bundle]:
-    """Bundles in an order that they can run in, each with its parts in order."""
+) -> list[list[Bundle]]:
+    """Stages in an order that they can run in. The bundles of one need no wait between them."""
     parts = [Part(nest, threads, vector_bytes) for nest in nests]
     _find_dependencies(parts, inputs)
+    found: dict[object, list[Bundle]] = {}
+    for number, group in enumerate(_checks_first(parts)):
+        for each in _bundles(group, threads):
+            alone = each.slices > min(threads, each.tasks)
+            found.setdefault(each if alone else (number, each.level), []).append(each)
+    return list(found.values())
+
+
+def _checks_first(parts: list[Part]) -> list[list[Part]]:
+    """Set apart the checks of inputs, such as labels: the caller has to stay until they pass."""
+    behind: dict[Part, float] = {}  # the cycles that it takes to get there, or more
+    for part in parts:
+        behind[part] = part.cycles + sum(map(behind.__getitem__, part.after))
+    cheap = sum(part.cycles for part in parts) * _SHARE_OF_CHECKS
+    first: set[Part] = set()
+    for part in reversed(parts):
+        if part in first or (not part.nest.stores and behind[part] < cheap):
+            first |= {part, *part.after}
+    for part in parts:
+        if part not in first:
+            part.after = {other: local for other, local in part.after.items() if other not in first}
+    return [[part for part in parts if (part in first) == early] for early in (True, False)]
+
+
+def _bundles(parts: list[Part], threads: int) -> list[Bundle]:
+    """Bundles in an order that they can run in, each with its parts in order."""
     users: defaultdict[Part, dict[Part, int]] = defaultdict(dict)
     for part in parts:
         for earlier, local in part.after.items():
@@ -190,12 +217,3 @@ def bundle(
         each.parts.sort(key=order.__getitem__)
         each.share_out(threads)
     return bundles
-
-
-def stages(bundles: Sequence[Bundle], threads: int) -> list[list[Bundle]]:
-    """Bundles with no wait between them: those of a level with at most a slice for each thread."""
-    found: dict[object, list[Bundle]] = {}
-    for each in bundles:
-        alone = each.slices > min(threads, each.tasks)
-        found.setdefault(each if alone else each.level, []).append(each)
-    return list(found.values())

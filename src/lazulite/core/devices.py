@@ -31,7 +31,7 @@ class Buffer(Protocol):
     def read(self) -> np.ndarray[Any, Any]:
         """The contents as an array. It may share the memory, and is valid while the buffer is.
 
-        On an asynchronous device this waits, and raises as `Backend.wait` does.
+        It waits for work that is under way, and raises as `Backend.wait` does.
         """
 
 
@@ -39,6 +39,7 @@ class Receipt(Protocol):
     """For an asynchronous device it also has what core/unchecked.py needs."""
 
     finished: bool
+    awaited: bool  # whether the results will be read at once, so that a program may as well stay
 
 
 class Program(Protocol):
@@ -55,7 +56,7 @@ class Program(Protocol):
         `receipt.finished` once the results are whole, even if Ctrl-C arrives at that moment.
         If it raises for any other reason, no source has changed.
 
-        On an asynchronous device it may return once the work is queued. A check that fails after
+        It may return once the work is under way. On an asynchronous device, a check that fails after
         that must keep the `replaces` pairs at their old values until `Backend.wait` has raised.
         """
 

@@ -75,7 +75,7 @@ class Replay:
 
     def __init__(self, flush: Flush, steady: list[int]) -> None:
         self.program = flush.program
-        self.finished = False
+        self.finished = self.awaited = False
         self._notes = flush.notes
         self.rollbacks: list[Callable[[], None]] | None = None  # as a tape's
         self.blank: list[Any] = [PENDING] * len(flush.values)

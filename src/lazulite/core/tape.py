@@ -82,7 +82,7 @@ class Value:
             if self.tape.tracing:
                 raise RuntimeError("a composite is pure: it cannot read or keep its tensors.")
             if self.tape is local.tape or not self.tape.thread.is_alive():
-                self.tape.flush()
+                self.tape.flush(awaited=True)
             else:
                 self.tape.lend()
         if self.buffer.form is None:
@@ -116,7 +116,7 @@ class Tape:
     __slots__ = (
         *("__weakref__", "bytes", "device", "entries", "finished", "flushing", "grad_enabled"),
         *("lock", "on_flush", "places", "precision", "replaced", "scalars", "sites"),
-        *("rollbacks", "thread", "tracing"),
+        *("awaited", "rollbacks", "thread", "tracing"),
         *("calls", "on_gradients", "watcher"),
     )
 
@@ -131,7 +131,7 @@ class Tape:
         self.rollbacks: list[Callable[[], None]] | None = None
         self.thread = threading.current_thread()
         self.lock = threading.RLock()
-        self.flushing = False
+        self.flushing = self.awaited = False
         self.calls = known_calls.recent
         self.watcher: Any = None  # if set, `record` hands it whatever is not in `calls`
         self.clear()
@@ -171,13 +171,13 @@ class Tape:
         if (len(self.places) > SOFT_VALUES or self.bytes > SOFT_BYTES) and not self.tracing:
             self.flush()
 
-    def flush(self) -> None:
-        """Compute every pending value that something besides the tape holds."""
+    def flush(self, awaited: bool = False) -> None:
+        """Start computing every pending value that something besides the tape holds."""
         with self.lock:
             if self.flushing:  # the program may have overwritten its sources already
                 raise RuntimeError(_REENTERED)
             try:
-                self.flushing = True
+                self.flushing, self.awaited = True, awaited
                 self._flush()
             finally:
                 self.flushing = False

@@ -200,7 +200,7 @@ def sync(*tensors: Tensor) -> None:
     """Run all of this thread's pending work, and whatever `tensors` still need. Use it to time."""
     values = [tensor._current() for tensor in tensors]
     if local.tape.entries:
-        local.tape.flush()
+        local.tape.flush(awaited=True)
     for value in values:
         value.stored()
     devices.wait()

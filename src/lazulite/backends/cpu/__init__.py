@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from lazulite.backends.cpu import running
 from lazulite.backends.cpu.memory import Buffer, Form, form_for, stored
 from lazulite.backends.interpreter import Interpreted
 from lazulite.compiler.layout import checked
@@ -24,7 +25,7 @@ class Backend:
         pass
 
     def wait(self) -> None:
-        """A program returns only when its work is done."""
+        running.wait()
 
     @property
     def threads(self) -> int:

@@ -1,17 +1,17 @@
 """The native routine that runs a whole program on the pool's threads, and the table it reads.
 
-A program is a list of stages, and a stage is cut into tasks. The caller deals each *lane* (one
-thread; the caller is lane 0) a contiguous range of tasks, so that a thread meets the same rows
-at every step. A thread claims a task by decrementing a lane's counter: its own, then the others'.
-A stage ends when its tasks are done, whoever did them, so a late worker delays nobody.
+A program is a list of stages, and a stage is cut into tasks. Each *lane* (one thread; the caller
+is lane 0) is dealt a contiguous range of tasks, so that a thread meets the same rows at every step.
+A thread claims a task by decrementing a lane's counter: its own, then the others'. Whoever finishes
+a stage deals the next. So a late thread delays nobody, and the caller can leave and join later.
 
-A worker looks at a stage only between its first claim and its report of what it finished. The
-stage cannot end in that time, so a worker never sees a stale table or frame.
+A thread looks at a stage only between its first claim and its report of what it finished. The
+stage cannot end in that time, so a thread never sees a stale table or frame.
 """
 
 import ctypes
 from array import array
-from collections.abc import Iterable
+from collections.abc import Sequence
 from string import Template
 from typing import NamedTuple
 
@@ -59,17 +59,32 @@ class Table:
 
     __slots__ = ("_words", "address")
 
-    def __init__(self, stages: Iterable[Stage], lanes: int = MAX_LANES) -> None:
-        """No stage runs on more than `lanes` threads, whatever the pool is set to later."""
-        self._words = array("q", [lanes])
-        for launches, granules, chunk in stages:
-            if granules < 0 or chunk < 1:
-                raise ValueError(f"cannot cut {granules} granules into tasks of {chunk}")
-            if launches and granules:
-                body = [word for launch in launches for word in _launch_words(launch)]
-                self._words.extend((-(-granules // chunk), granules, chunk, len(body), *body))
-        self._words.append(0)  # a stage of no tasks ends the program
+    def __init__(
+        self, stages: Sequence[Stage], lanes: int = MAX_LANES, rest: Sequence[Stage] = ()
+    ) -> None:
+        """The `rest` follow the stages. They must not fail, and the caller need not stay for them.
+
+        No stage runs on more than `lanes` threads, whatever the pool is set to later.
+        """
+        sections = _section_words(stages), _section_words(rest)
+        tasks = (-(-stage.granules // stage.chunk) for stage in (*stages, *rest))
+        header = [min(lanes, max([2, *tasks])), 2 + len(sections[0])]
+        self._words = array("q", [*header, *sections[0], *_HANDOVER, *sections[1]])
         self.address: int = self._words.buffer_info()[0]
+
+
+_HANDOVER = (2, 2, 1, 0)  # two tasks of nothing, which bring a worker in to deal what follows
+
+
+def _section_words(stages: Sequence[Stage]) -> list[int]:
+    words: list[int] = []
+    for launches, granules, chunk in stages:
+        if granules < 0 or chunk < 1:
+            raise ValueError(f"cannot cut {granules} granules into tasks of {chunk}")
+        if launches and granules:
+            body = [word for launch in launches for word in _launch_words(launch)]
+            words += (-(-granules // chunk), granules, chunk, len(body), *body)
+    return [*words, 0]  # a stage of no tasks is the end
 
 
 def _launch_words(launch: Launch) -> list[int]:
@@ -81,12 +96,13 @@ def _launch_words(launch: Launch) -> list[int]:
 
 
 class Shared(ctypes.Structure):
-    """What Python and the driver exchange. The driver's entry point fills in the first four."""
+    """What Python and the driver exchange. The entry point fills in the first two rows."""
 
     _fields_ = tuple(
         (name, ctypes.c_int64)
         for name in (
-            *("run", "pause", "state", "state_bytes"),
+            *("run", "join", "seize", "release", "pause"),
+            *("state", "state_bytes"),
             *("threads", "pauses_per_round", "held_lock"),
             *("start_thread", "allocate_lock", "acquire_lock", "release_lock", "yield_core"),
         )
@@ -110,9 +126,9 @@ def source(target: Target) -> str:
         max_pointers=MAX_POINTERS,
         finished=FINISHED,
         failed=FAILED,
+        **{name: number for number, name in enumerate(("free", "taken", "left", "joined"))},
         eager_rounds=_EAGER_ROUNDS,
-        worker_rounds=_WORKER_ROUNDS,
-        caller_rounds=_CALLER_ROUNDS,
+        rounds=_ROUNDS,
         nap_microseconds=_NAP_MICROSECONDS,
     )
 
@@ -121,9 +137,8 @@ def source(target: Target) -> str:
 # other threads between rounds, and in the end it sleeps.
 ROUND_SECONDS = 4e-6
 _EAGER_ROUNDS = 4
-_WORKER_ROUNDS = 64  # bridges the Python between two steps
-_CALLER_ROUNDS = 256  # long enough that oversleeping by one nap hardly matters
-_NAP_MICROSECONDS = 50
+_ROUNDS = 128  # bridges the Python between two steps
+_NAP_MICROSECONDS = 50  # of a caller that waits for another caller
 
 _SOURCE = """
 %Stage = type {i64, i64, i64, i64}        ; tasks, granules, chunk, words of launches that follow
@@ -131,9 +146,11 @@ _SOURCE = """
 %Pointer = type {i64, i64, i64, i64}      ; slot, offset, per lane, per granule
 
 ; Whatever threads contend for has 128 bytes to itself: cores fetch cache lines in pairs.
-; A lane: unclaimed tasks, end of its range, stage, frame, lanes in the stage, asleep, lock.
-%Lane = type {i64, i64, ptr, ptr, i64, i64, ptr, [9 x i64]}
-; The pool: whether a caller has it, the stage's unfinished tasks, the lanes.
+; A lane: unclaimed tasks, end of its range, stage, frame, lanes in the stage, asleep, lock, and
+; for lane 0 whether the program is over.
+%Lane = type {i64, i64, ptr, ptr, i64, i64, ptr, i64, [8 x i64]}
+; The pool: who has it, the lanes they may use and those started; unfinished tasks; the lanes.
+; It is free; taken by a caller; left by one, with a program running; or joined again.
 %State = type {[16 x i64], [16 x i64], [$max_lanes x %Lane]}
 
 @state = internal global %State zeroinitializer, align 128
@@ -144,52 +161,123 @@ declare i64 @llvm.smin.i64(i64, i64)
 
 define ptr @kernel() nounwind {
   store ptr @run, ptr $run
+  store ptr @join, ptr $join
+  store ptr @seize, ptr $seize
+  store ptr @release, ptr $release
   store ptr @pause, ptr $pause
   store ptr @state, ptr $state
   store i64 ptrtoint (ptr getelementptr (%State, ptr null, i64 1) to i64), ptr $state_bytes
   ret ptr @shared
 }
 
-define internal i64 @run(ptr %table, ptr %frame) nounwind {
+define internal void @run(ptr %table, ptr %frame, i64 %leaves) nounwind {
 entry:
   store i64 0, ptr %frame
   %most = load i64, ptr %table
-  %first = getelementptr i64, ptr %table, i64 1
+  %allowed = load atomic i64, ptr $threads monotonic, align 8
+  %threads = call i64 @llvm.smin.i64(i64 %allowed, i64 %most)
+  %first = getelementptr i64, ptr %table, i64 2
+  call void @section(ptr %first, ptr %frame, i64 %threads, i1 false)
+  %status = load i64, ptr %frame
+  %sound = icmp eq i64 %status, 0
+  br i1 %sound, label %rest, label %done
+rest:
+  store i64 $finished, ptr %frame
+  %offset = call i64 @word(ptr %table, i64 1)
+  %handover = getelementptr i64, ptr %table, i64 %offset
+  %following = call ptr @after(ptr %handover)
+  %leaving = icmp ne i64 %leaves, 0
+  %second = select i1 %leaving, ptr %handover, ptr %following
+  call void @section(ptr %second, ptr %frame, i64 %threads, i1 %leaving)
+  br label %done
+done:
+  ret void
+}
+
+; Run stages alone, up to the first that has several tasks and finds the pool free.
+define internal void @section(ptr %first, ptr %frame, i64 %threads, i1 %leaving) nounwind {
+entry:
   br label %next
 next:
   %stage = phi ptr [%first, %entry], [%following, %ran]
-  %tasks = load i64, ptr %stage
-  switch i64 %tasks, label %several [i64 0, label %finished  i64 1, label %alone]
-several:
-  %allowed = load atomic i64, ptr $threads monotonic, align 8
-  %threads = call i64 @llvm.smin.i64(i64 %allowed, i64 %most)
-  %parallel = icmp sgt i64 %threads, 1
-  br i1 %parallel, label %reserve, label %alone
-reserve:
-  %busy = atomicrmw xchg ptr @state, i64 1 acquire
-  %reserved = icmp eq i64 %busy, 0
-  br i1 %reserved, label %together, label %alone
-together:
+  %tasks = call i64 @tasks(ptr %stage, ptr %frame)
   %lanes = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
-  call void @share(ptr %stage, ptr %frame, i64 %lanes)
-  store atomic i64 0, ptr @state release, align 8
-  br label %ran
+  switch i64 %lanes, label %reserve [i64 0, label %done  i64 1, label %alone]
+reserve:
+  %reserved = call i1 @pass(i64 $free, i64 $taken)
+  br i1 %reserved, label %together, label %alone
 alone:
-  %task = phi i64 [0, %next], [0, %several], [0, %reserve], [%task.next, %alone]
+  %task = phi i64 [0, %next], [0, %reserve], [%task.next, %alone]
   call void @task(ptr %stage, ptr %frame, i64 %task, i64 0)
   %task.next = add i64 %task, 1
   %more = icmp slt i64 %task.next, %tasks
   br i1 %more, label %alone, label %ran
 ran:
   %following = call ptr @after(ptr %stage)
-  %status = load i64, ptr %frame
-  %sound = icmp eq i64 %status, 0
-  br i1 %sound, label %next, label %failed
-finished:
-  store i64 $finished, ptr %frame
-  ret i64 $finished
-failed:
-  ret i64 $failed
+  br label %next
+together:
+  %ready = call i1 @start(i64 %threads)
+  br i1 %ready, label %share, label %refused
+refused:
+  call void @release()
+  call void @section(ptr %stage, ptr %frame, i64 1, i1 false)
+  br label %done
+share:
+  store i64 %threads, ptr getelementptr (i64, ptr @state, i64 1)
+  %over = getelementptr %State, ptr @state, i64 0, i32 2, i64 0, i32 7
+  store atomic i64 0, ptr %over monotonic, align 8
+  call void @advance(ptr %stage, ptr %frame, i64 0)
+  br i1 %leaving, label %leave, label %stay
+leave:
+  store atomic i64 $left, ptr @state release, align 8
+  br label %done
+stay:
+  call void @serve(i64 0)
+  call void @release()
+  br label %done
+done:
+  ret void
+}
+
+; Return when a program that was left is over. One caller helps with it, and any others nap.
+define internal void @join() nounwind {
+entry:
+  br label %look
+look:
+  %holder = load atomic i64, ptr @state acquire, align 8
+  switch i64 %holder, label %done [i64 $left, label %claim  i64 $joined, label %wait]
+claim:
+  %won = call i1 @pass(i64 $left, i64 $joined)
+  br i1 %won, label %help, label %look
+wait:
+  call void @nap()
+  br label %look
+help:
+  call void @serve(i64 0)
+  call void @release()
+  br label %done
+done:
+  ret void
+}
+
+; Wait for the pool and take it, so that no program is running on it.
+define internal void @seize() nounwind {
+entry:
+  br label %try
+try:
+  call void @join()
+  %won = call i1 @pass(i64 $free, i64 $taken)
+  br i1 %won, label %done, label %wait
+wait:
+  call void @nap()
+  br label %try
+done:
+  ret void
+}
+
+define internal void @release() nounwind {
+  store atomic i64 $free, ptr @state release, align 8
+  ret void
 }
 
 ; Make every launch of one task, for each of its granules in turn.
@@ -207,7 +295,8 @@ entry:
 begin:
   %granule = phi i64 [%first, %entry], [%granule.next, %advance]
   %granule.next = add i64 %granule, 1
-  br label %next
+  %empty = icmp eq ptr %launches, %end
+  br i1 %empty, label %done, label %next
 next:
   %launch = phi ptr [%launches, %begin], [%following, %called]
   %pointer.count = call i64 @word(ptr %launch, i64 3)
@@ -262,82 +351,92 @@ done:
   ret void
 }
 
-; The caller's part of a stage on two or more lanes: deal, wake, work, wait.
-define internal void @share(ptr %stage, ptr %frame, i64 %lanes) nounwind {
+; Go on from a stage whose predecessors are done: run those of one task, and deal out the next.
+define internal void @advance(ptr %first, ptr %frame, i64 %me) nounwind {
 entry:
-  %tasks = load i64, ptr %stage
+  br label %next
+next:
+  %stage = phi ptr [%first, %entry], [%following, %alone]
+  %tasks = call i64 @tasks(ptr %stage, ptr %frame)
+  switch i64 %tasks, label %several [i64 0, label %end  i64 1, label %alone]
+alone:
+  call void @task(ptr %stage, ptr %frame, i64 0, i64 %me)
+  %following = call ptr @after(ptr %stage)
+  br label %next
+end:
+  %over = getelementptr %State, ptr @state, i64 0, i32 2, i64 0, i32 7
+  store atomic i64 1, ptr %over release, align 8
+  br label %announce
+several:
+  %threads = call i64 @word(ptr @state, i64 1)
+  %lanes = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
   %unfinished = getelementptr %State, ptr @state, i64 0, i32 1
   store atomic i64 %tasks, ptr %unfinished monotonic, align 8
   br label %deal
-deal:
-  %i = phi i64 [0, %entry], [%i.next, %deal]
-  %begin = phi i64 [0, %entry], [%end, %deal]
-  %i.next = add i64 %i, 1
-  %scaled = mul i64 %i.next, %tasks
-  %end = udiv i64 %scaled, %lanes
-  %count = sub i64 %end, %begin
+deal:  ; lane 0 last, as whoever gets one of its tasks must find all the others
+  %above = phi i64 [%lanes, %several], [%i, %deal]
+  %stop = phi i64 [%tasks, %several], [%begin, %deal]
+  %i = sub i64 %above, 1
+  %scaled = mul i64 %i, %tasks
+  %begin = udiv i64 %scaled, %lanes
+  %count = sub i64 %stop, %begin
   %lane = call ptr @lane(i64 %i)
-  %end.at = getelementptr %Lane, ptr %lane, i64 0, i32 1
+  %stop.at = getelementptr %Lane, ptr %lane, i64 0, i32 1
   %stage.at = getelementptr %Lane, ptr %lane, i64 0, i32 2
   %frame.at = getelementptr %Lane, ptr %lane, i64 0, i32 3
   %lanes.at = getelementptr %Lane, ptr %lane, i64 0, i32 4
-  store i64 %end, ptr %end.at
+  store i64 %stop, ptr %stop.at
   store ptr %stage, ptr %stage.at
   store ptr %frame, ptr %frame.at
   store i64 %lanes, ptr %lanes.at
   store atomic i64 %count, ptr %lane release, align 8
-  %undealt = icmp slt i64 %i.next, %lanes
-  br i1 %undealt, label %deal, label %dealt
-dealt:
-  fence seq_cst  ; pairs with @sleep: a worker sees its tasks, or is seen to be asleep
+  %undealt = icmp sgt i64 %i, 0
+  br i1 %undealt, label %deal, label %announce
+announce:
+  %called = phi i64 [1, %end], [%lanes, %deal]
+  fence seq_cst  ; pairs with @sleep: a thread sees the news, or is seen to be asleep
   br label %wake
 wake:
-  %j = phi i64 [1, %dealt], [%j.next, %wake]
+  %j = phi i64 [0, %announce], [%j.next, %wake]
   call void @wake(i64 %j)
   %j.next = add i64 %j, 1
-  %unwoken = icmp slt i64 %j.next, %lanes
-  br i1 %unwoken, label %wake, label %work
-work:
-  %own = call i64 @drain(i64 0, i64 0)
-  %stolen = call i64 @steal(i64 0, i64 %lanes)
-  %mine = add i64 %own, %stolen
-  br label %wait
-wait:  ; workers subtract what they finish, which leaves the caller's share
-  %done = call i1 @await(ptr %unfinished, i64 %mine, i64 %mine, i64 $caller_rounds)
-  br i1 %done, label %return, label %nap
-nap:
-  %acquire = load ptr, ptr $acquire_lock
-  %held = load ptr, ptr $held_lock
-  call i32 %acquire(ptr %held, i64 $nap_microseconds, i32 0)
-  %left = load atomic i64, ptr %unfinished acquire, align 8
-  %over = icmp eq i64 %left, %mine
-  br i1 %over, label %return, label %nap
-return:
+  %unwoken = icmp slt i64 %j.next, %called
+  br i1 %unwoken, label %wake, label %done
+done:
   ret void
 }
 
-; A worker's life.
-define internal void @work(i64 %me) nounwind {
+; Work on whatever is dealt: for a caller until the program is over, and for a worker for good.
+define internal void @serve(i64 %me) nounwind {
 entry:
   %lane = call ptr @lane(i64 %me)
+  %over.at = getelementptr %Lane, ptr %lane, i64 0, i32 7
   br label %wait
 wait:
-  %offered = call i1 @await(ptr %lane, i64 1, i64 9223372036854775807, i64 $worker_rounds)
-  br i1 %offered, label %claim, label %sleep
+  %news = call i1 @await(ptr %lane)
+  br i1 %news, label %look, label %sleep
 sleep:
   call void @sleep(ptr %lane)
   br label %wait
+look:
+  %over = load atomic i64, ptr %over.at acquire, align 8
+  %running = icmp eq i64 %over, 0
+  br i1 %running, label %claim, label %done
 claim:
   %own = call i64 @drain(i64 %me, i64 %me)
-  %joined = icmp sgt i64 %own, 0
-  br i1 %joined, label %survey, label %wait
-survey:  ; with one task to a lane, only an absent worker's is left, and the caller takes that
+  %claimed = icmp sgt i64 %own, 0
+  br i1 %claimed, label %survey, label %wait
+survey:  ; with one task to a lane, only an absent thread's is left, and two can see to that
   %stage.at = getelementptr %Lane, ptr %lane, i64 0, i32 2
+  %frame.at = getelementptr %Lane, ptr %lane, i64 0, i32 3
   %stage = load ptr, ptr %stage.at
+  %frame = load ptr, ptr %frame.at
   %tasks = load i64, ptr %stage
   %lanes = call i64 @word(ptr %lane, i64 4)
   %spare = icmp sgt i64 %tasks, %lanes
-  br i1 %spare, label %steal, label %report
+  %early = icmp slt i64 %me, 2
+  %steals = or i1 %spare, %early
+  br i1 %steals, label %steal, label %report
 steal:
   %stolen = call i64 @steal(i64 %me, i64 %lanes)
   %all = add i64 %own, %stolen
@@ -345,8 +444,15 @@ steal:
 report:
   %count = phi i64 [%own, %survey], [%all, %steal]
   %unfinished = getelementptr %State, ptr @state, i64 0, i32 1
-  atomicrmw sub ptr %unfinished, i64 %count release
+  %before = atomicrmw sub ptr %unfinished, i64 %count acq_rel
+  %last = icmp eq i64 %before, %count
+  br i1 %last, label %advance, label %wait
+advance:
+  %following = call ptr @after(ptr %stage)
+  call void @advance(ptr %following, ptr %frame, i64 %me)
   br label %wait
+done:
+  ret void
 }
 
 ; Run the unclaimed tasks of one lane, and count them.
@@ -395,8 +501,8 @@ done:
   ret i64 %count.next
 }
 
-; Poll until low <= word <= high. False if the rounds run out first.
-define internal i1 @await(ptr %word, i64 %low, i64 %high, i64 %rounds) nounwind {
+; Poll until a lane has news. False if the rounds run out first.
+define internal i1 @await(ptr %lane) nounwind {
 entry:
   %pauses = load i64, ptr $pauses_per_round
   br label %begin
@@ -405,11 +511,8 @@ begin:
   br label %poll
 poll:
   %i = phi i64 [0, %begin], [%i.next, %pause]
-  %value = load atomic i64, ptr %word acquire, align 8
-  %above = icmp sge i64 %value, %low
-  %below = icmp sle i64 %value, %high
-  %within = and i1 %above, %below
-  br i1 %within, label %done, label %pause
+  %news = call i1 @news(ptr %lane)
+  br i1 %news, label %done, label %pause
 pause:
   call void $hint
   %i.next = add i64 %i, 1
@@ -417,7 +520,7 @@ pause:
   br i1 %same.round, label %poll, label %end
 end:
   %round.next = add i64 %round, 1
-  %patient = icmp slt i64 %round.next, %rounds
+  %patient = icmp slt i64 %round.next, $rounds
   br i1 %patient, label %rest, label %done
 rest:
   %eager = icmp slt i64 %round.next, $eager_rounds
@@ -427,18 +530,17 @@ yield:
   call i32 %yield.core()
   br label %begin
 done:
-  ret i1 %within
+  ret i1 %news
 }
 
-; A worker sleeps by acquiring its lane's lock, which is held already. Whoever clears the
-; asleep flag decides: if it is the caller, one release of the lock follows.
+; A thread sleeps by acquiring its lane's lock, which is held already. Whoever clears the
+; asleep flag decides: if it is another thread, one release of the lock follows.
 define internal void @sleep(ptr %lane) nounwind {
 entry:
   %asleep = getelementptr %Lane, ptr %lane, i64 0, i32 5
   store atomic i64 1, ptr %asleep monotonic, align 8
   fence seq_cst
-  %unclaimed = load atomic i64, ptr %lane monotonic, align 8
-  %wanted = icmp sgt i64 %unclaimed, 0
+  %wanted = call i1 @news(ptr %lane)
   br i1 %wanted, label %retract, label %block
 retract:
   %flag = atomicrmw xchg ptr %asleep, i64 0 acq_rel
@@ -454,28 +556,10 @@ done:
   ret void
 }
 
-; Wake a lane's worker, or start it. If the system refuses a thread, its tasks get stolen.
 define internal void @wake(i64 %index) nounwind {
 entry:
   %lane = call ptr @lane(i64 %index)
   %asleep = getelementptr %Lane, ptr %lane, i64 0, i32 5
-  %lock.at = getelementptr %Lane, ptr %lane, i64 0, i32 6
-  %lock = load ptr, ptr %lock.at
-  %new = icmp eq ptr %lock, null
-  br i1 %new, label %allocate, label %look
-allocate:
-  %allocate.lock = load ptr, ptr $allocate_lock
-  %fresh = call ptr %allocate.lock()
-  %refused = icmp eq ptr %fresh, null
-  br i1 %refused, label %done, label %start
-start:
-  store ptr %fresh, ptr %lock.at
-  %acquire = load ptr, ptr $acquire_lock
-  call i32 %acquire(ptr %fresh, i64 0, i32 0)
-  %start.thread = load ptr, ptr $start_thread
-  call void %start.thread(ptr @work, i64 %index)
-  br label %done
-look:
   %seen = load atomic i64, ptr %asleep monotonic, align 8
   %awake = icmp eq i64 %seen, 0
   br i1 %awake, label %done, label %rouse
@@ -484,10 +568,51 @@ rouse:
   %retracted = icmp eq i64 %flag, 0
   br i1 %retracted, label %done, label %release
 release:
+  %lock.at = getelementptr %Lane, ptr %lane, i64 0, i32 6
+  %lock = load ptr, ptr %lock.at
   %release.lock = load ptr, ptr $release_lock
   call void %release.lock(ptr %lock)
   br label %done
 done:
+  ret void
+}
+
+; Give the first lanes their locks and workers. If the system refuses a thread, its tasks get stolen.
+define internal i1 @start(i64 %lanes) nounwind {
+entry:
+  %started.at = getelementptr i64, ptr @state, i64 2
+  br label %next
+next:
+  %index = load i64, ptr %started.at
+  %ready = icmp sge i64 %index, %lanes
+  br i1 %ready, label %done, label %allocate
+allocate:
+  %allocate.lock = load ptr, ptr $allocate_lock
+  %lock = call ptr %allocate.lock()
+  %refused = icmp eq ptr %lock, null
+  br i1 %refused, label %done, label %hold
+hold:
+  %lane = call ptr @lane(i64 %index)
+  %lock.at = getelementptr %Lane, ptr %lane, i64 0, i32 6
+  store ptr %lock, ptr %lock.at
+  %acquire = load ptr, ptr $acquire_lock
+  call i32 %acquire(ptr %lock, i64 0, i32 0)
+  %index.next = add i64 %index, 1
+  store i64 %index.next, ptr %started.at
+  %caller = icmp eq i64 %index, 0
+  br i1 %caller, label %next, label %start
+start:
+  %start.thread = load ptr, ptr $start_thread
+  call void %start.thread(ptr @serve, i64 %index)
+  br label %next
+done:
+  ret i1 %ready
+}
+
+define internal void @nap() nounwind {
+  %acquire = load ptr, ptr $acquire_lock
+  %held = load ptr, ptr $held_lock
+  call i32 %acquire(ptr %held, i64 $nap_microseconds, i32 0)
   ret void
 }
 
@@ -503,6 +628,33 @@ next:
   br i1 %more, label %next, label %done
 done:
   ret void
+}
+
+; Change who has the pool, if it is still as expected.
+define internal i1 @pass(i64 %from, i64 %to) alwaysinline {
+  %result = cmpxchg ptr @state, i64 %from, i64 %to acquire acquire
+  %changed = extractvalue {i64, i1} %result, 1
+  ret i1 %changed
+}
+
+; Whether a lane has tasks, or is told that the program is over.
+define internal i1 @news(ptr %lane) alwaysinline {
+  %unclaimed = load atomic i64, ptr %lane monotonic, align 8
+  %over.at = getelementptr %Lane, ptr %lane, i64 0, i32 7
+  %over = load atomic i64, ptr %over.at monotonic, align 8
+  %dealt = icmp sgt i64 %unclaimed, 0
+  %ended = icmp ne i64 %over, 0
+  %either = or i1 %dealt, %ended
+  ret i1 %either
+}
+
+; A stage's tasks. After a failure there are none.
+define internal i64 @tasks(ptr %stage, ptr %frame) alwaysinline {
+  %tasks = load i64, ptr %stage
+  %status = load i64, ptr %frame
+  %failure = icmp eq i64 %status, $failed
+  %left = select i1 %failure, i64 0, i64 %tasks
+  ret i64 %left
 }
 
 define internal ptr @after(ptr %stage) alwaysinline {

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lazulite.backends.cpu import running
 from lazulite.compiler.layout import Layout, row_major
 from lazulite.core import dtypes
 from lazulite.core.devices import CPU
@@ -140,6 +141,7 @@ class Buffer:
         return np.ndarray(form.pieces, form.dtype.numpy, self.block[0], 0, form.strides)
 
     def read(self) -> np.ndarray[Any, Any]:
+        running.wait()
         return self.in_pieces().reshape(self.form.spec.shape)
 
 

@@ -1,7 +1,7 @@
 """The threads that run programs: how many there are, and what the driver needs to manage them.
 
-Workers are native threads that never touch the GIL. The driver starts each when a stage first
-has a task for it, using CPython's portable thread and lock functions.
+Workers are native threads that never touch the GIL. The driver starts each when a program
+first has a task for it, using CPython's portable thread and lock functions.
 """
 
 import ctypes
@@ -13,26 +13,28 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.backends.cpu import driver, jit
+from lazulite.backends.cpu import driver, jit, running
 from lazulite.backends.cpu.cores import usable_cores
 from lazulite.backends.cpu.driver import Launch, Pointer, Stage, Table
 from lazulite.compiler.target import host_target
 
 __all__ = ["Launch", "Pointer", "Stage", "Table", "runner", "set_thread_count", "thread_count"]
 
-_Run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_Run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_Procedure = ctypes.CFUNCTYPE(None)
 
 _lock = threading.Lock()
 _threads: int | None = None
 _shared: driver.Shared | None = None
 
 
-def runner() -> Callable[[int, int], int]:
-    """The function `run(table.address, frame_address)`, valid for good, even after a fork.
+def runner() -> tuple[Callable[[int, int, bool], None], Callable[[], None]]:
+    """The functions `run(table.address, frame_address, leave)` and `join()`. They survive a fork.
 
     A frame is an array of int64: a status word, then the addresses that pointers refer to.
-    `run` releases the GIL, and both returns and stores the status: 1 if the program finished,
-    or 2 if a kernel failed, in which case its stage is completed and the later ones are skipped.
+    `run` releases the GIL, and stores the status: 1 if no kernel failed, or 2 if one did, in
+    which case its stage is completed and the later ones are skipped. With `leave`, it may return
+    before the table's `rest` is done, and then `join` waits for that.
     While another thread has the workers, the caller runs every task itself.
     """
     global _shared
@@ -40,7 +42,7 @@ def runner() -> Callable[[int, int], int]:
     with _lock:
         if _shared is None:
             _shared = _load_driver()
-        return _Run(_shared.run)
+        return _Run(_shared.run), _Procedure(_shared.join)
 
 
 def thread_count() -> int:
@@ -88,6 +90,11 @@ def _load_driver() -> driver.Shared:
     shared.threads = thread_count()
     shared.pauses_per_round = max(1, round(driver.ROUND_SECONDS / _pause_seconds(shared)))
     _reset(shared)
+    # If Python exits first, the workers must not be left with memory that it has freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(running.held))
+    if sys.platform != "win32":  # a child would get results that are half written
+        seize, release = _Procedure(shared.seize), _Procedure(shared.release)
+        os.register_at_fork(before=seize, after_in_parent=release)
     return shared
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from lazulite.backends.cpu import kernels, pool
+from lazulite.backends.cpu import kernels, pool, running
 from lazulite.backends.cpu.driver import FINISHED, Launch, Pointer, Stage, Table
 from lazulite.backends.cpu.memory import Block, Buffer, Form, new_block
 from lazulite.compiler.expressions import Array
@@ -27,6 +27,7 @@ _FRAME, _ARENA, _PLACES = 1, 2, 3
 SCALAR_FORMATS = {"float64": "d", "int64": "q", "bool": "?7x"}
 
 _HOT_CYCLES = 1e9  # of running, after which a program's kernels are specialised to its sizes
+_WORTH_LEAVING = 10_000  # cycles; a shorter wait costs less than handing the work over
 _KEPT_ARENA = 64 << 20  # a larger one is given back when programs stop needing it
 
 _address_of = attrgetter("address")
@@ -99,12 +100,15 @@ class Compiled:
         self.frame = struct.Struct(f"={_PLACES + work.places}q{formats}")
         self.arena_bytes = planned.arena_bytes
         self.target = target
-        self.native = pool.runner()
+        self.native, self.join = pool.runner()
 
         steps = [step for stage in planned.stages for step in stage]
         self.names = [str(step.part.nest) for step in steps]
         self.kernels = [kernels.shared(step.instance.kernel) for step in steps]
         self.stages = _stages(planned, work)
+        self.checked = planned.checked
+        unchecked = [step for stage in planned.stages[self.checked :] for step in stage]
+        self.leaves = sum(step.part.cycles for step in unchecked) > _WORTH_LEAVING
         patterns = self._link(exact=False)
         cycles = sum(step.part.cycles for step in steps) + 20_000
         self.runs_until_hot = (
@@ -124,13 +128,14 @@ class Compiled:
             )
             for stage in self.stages
         ]
-        self.table = Table(self.stages, self.threads)
+        self.table = Table(self.stages[: self.checked], self.threads, self.stages[self.checked :])
         return [pattern for _, pattern in wanted]
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt) -> None:
         self.runs_until_hot -= 1
         if self.runs_until_hot == 0:
             self._link(exact=True)
+        running.wait()
         for place, source in self.reused:
             buffers[place] = buffers[source]
         for place, form in self.fresh:
@@ -140,9 +145,14 @@ class Compiled:
             frame, frame_at, _, arena_at, _ = _workspace.fit(self.frame.size, self.arena_bytes)
         self.frame.pack_into(frame, 0, 0, frame_at, arena_at, *map(_address_of, buffers), *scalars)
         table = self.table  # held, in case another thread replaces it meanwhile
+        leaves = self.leaves and not receipt.awaited
+        used = self.join, (buffers[:], table, frame, _workspace.block)
+        key = id(used)
         try:
-            self.native(table.address, frame_at)
-        finally:
+            self.native(table.address, frame_at, leaves)
+        finally:  # with no call in it, so Ctrl-C cannot come between
+            if leaves:
+                running.held[key] = used
             receipt.finished = frame[0] == FINISHED
         if not receipt.finished:
             raise CheckFailed
@@ -153,7 +163,7 @@ class Compiled:
         """Run on one thread, a kernel at a time. Returns the seconds that each took."""
         seconds = [0.0] * len(self.names)
 
-        def native(table: int, frame_at: int) -> int:
+        def native(table: int, frame_at: int, leave: bool) -> None:
             status, first = ctypes.c_int64.from_address(frame_at), 0
             for stage in self.stages:
                 for task in range(stage.granules):
@@ -161,10 +171,9 @@ class Compiled:
                         status.value, taken = _time(launch, task, frame_at)
                         seconds[place] += taken
                         if status.value:
-                            return 0
+                            return
                 first += len(stage.launches)
             status.value = FINISHED
-            return FINISHED
 
         timed = object.__new__(Compiled)
         vars(timed).update(vars(self), native=native, runs_until_hot=-1)
