@@ -6,11 +6,13 @@ data. So most programs meet kernels and keys that an earlier one has left in the
 
 import math
 import random
+from contextlib import nullcontext
 
 import numpy as np
 
 import lazulite as lz
 from lazulite.core import programs
+from support import as_if_large
 
 VARIANTS = 16
 TOLERANCES = {"float32": 3e-4, "float64": 1e-9}  # relative to a result's largest element
@@ -237,7 +239,8 @@ class Program:
 
 
 def on(engine, seed, jitter=0):
-    with programs.engine(engine):
+    large = engine == "compiler" and seed % 2
+    with programs.engine(engine), as_if_large() if large else nullcontext():
         return Program(lz, seed, jitter).run()
 
 

@@ -1,6 +1,7 @@
 """What table-driven tests share: a row, and its checks against NumPy and finite differences."""
 
 from collections.abc import Callable, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lazulite as lz
+from lazulite.core.cache import Cache
 from lazulite.core.graph import Call
 from lazulite.core.record import composite
 from lazulite.core.tape import local
@@ -101,6 +103,17 @@ def _check_second_order(case, arrays, weights):
 def check_in_composite(case):
     """Check a case as the body of a composite, where numbers and offsets are constants."""
     check(case._replace(op=composite(case.op), reference=case.reference or case.op, twice=False))
+
+
+@contextmanager
+def as_if_large():
+    """Keep even small gradients as their factors, and leave even short programs running."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lazulite.core.factored.FACTORED_BYTES", 0)
+        patch.setattr("lazulite.core.factored._MOST_FACTORS", 100)
+        patch.setattr("lazulite.core.backward._plans", Cache(100_000))
+        patch.setattr("lazulite.backends.cpu.program._WORTH_LEAVING", 0)
+        yield
 
 
 def recorded(function):

@@ -17,6 +17,7 @@ from lazulite.compiler import rewrites
 from lazulite.compiler.target import host_target, runnable_levels, target_named
 from lazulite.core import primitives as p
 from lazulite.core import programs
+from lazulite.core.tape import local
 from lazulite.core.tensor import from_array
 
 SEEDS = range(*map(int, os.environ.get("LAZULITE_GRAPHS", "0:90").split(":")))
@@ -31,6 +32,8 @@ LOWERED = {
     "parts._LAUNCHING": 1,
     "parts._SHORT": 16,
     "stages._WORTH_A_THREAD": 10,
+    "stages._SHORT_TASK": 10,
+    "stages._SHARE_OF_CHECKS": 1,
     "stages._LONGEST_SUM": 16,
     "sums._LONGEST_CHAIN": 8,
     "sums._WORTH_A_THREAD": 64,
@@ -39,9 +42,11 @@ LOWERED = {
     "products._WORTH_PACKING": 1,
     "products._LARGE_BYTES": 64,
     "products._FAR_BYTES": 16,
+    "products._MANY_PIXELS": 1,
     "products._DEEP": 8,
     "products._WORTH_SHARING": 1,
     "kernel._UNCACHED": 64,
+    "kernel._APART": 16,
     "kernel._MOST_STREAMS": 1,
     "kernel._LONG": 15,
     "fusion._UNCACHED": 64,
@@ -234,7 +239,7 @@ class Generator:
         return x.copy_(self.elementwise(x))
 
     def flush(self, x):
-        lz.sync()
+        local.tape.flush()  # which leaves the program running
         return x
 
     def run(self):
@@ -267,10 +272,11 @@ def guarded(monkeypatch):
     for module in (memory, program):
         monkeypatch.setattr(module, "new_block", guarded_block)
     monkeypatch.setattr(memory.Buffer, "__del__", lambda self: None)
-    monkeypatch.setattr(program, "_workspace", type(program._workspace)())
+    monkeypatch.setattr(program, "_arena", type(program._arena)())
     for free in memory._pool.free.values():
         free.clear()
     yield
+    lz.sync()
     assert all((b[:GUARD] == 0xFF).all() and (b[-GUARD:] == 0xFF).all() for b in blocks)
 
 
@@ -287,6 +293,7 @@ def compare(seed, guarded, threads, monkeypatch):
     levels = [*map(target_named, runnable_levels()), host_target()]
     target = levels[seed % 4 % len(levels)]
     monkeypatch.setattr(cpu.Backend, "compile", lambda self, work: program.Compiled(work, target))
+    monkeypatch.setattr(program, "_WORTH_LEAVING", 0)
     threads([2, 1, 3, 2, 8][seed % 5])
     choices = random.Random(-seed)
     for name, value in LOWERED.items() if seed % 3 else ():

@@ -15,6 +15,7 @@ from lazulite import nn, optim
 from lazulite.core import programs
 from lazulite.core.tape import local
 from lazulite.nn import functional as F
+from support import as_if_large
 
 
 @pytest.mark.parametrize("reads", ["never", "before backward", "after backward"])
@@ -171,9 +172,9 @@ def ctrl_c():
 class Training:
     """Each step takes 2 from every weight."""
 
-    def __init__(self):
+    def __init__(self, viewed=True):
         self.a, self.b = nn.Parameter(lz.tensor([0.0, 0.0])), nn.Parameter(lz.tensor([0.0]))
-        self.view = self.a.detach()[1]
+        self.view = self.a.detach()[1] if viewed else self.b
         self.opt = optim.SGD([self.a, self.b], lr=1)
 
     def step(self):
@@ -187,9 +188,10 @@ class Training:
         return weight
 
 
-def test_ctrl_c_at_any_point_leaves_a_step_whole_or_absent():
-    training = Training()
-    with programs.engine("compiler"):
+@pytest.mark.parametrize("viewed", [False, True])
+def test_ctrl_c_at_any_point_leaves_a_step_whole_or_absent(viewed):
+    training = Training(viewed)
+    with programs.engine("compiler"), as_if_large():
         for point in itertools.count():
             training.step()
             before = training.read()

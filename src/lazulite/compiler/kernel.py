@@ -21,6 +21,7 @@ _UNROLLED = 3  # summed loops up to this long, as in pooling
 # Along a long loop, overhang costs little. Ignoring it gives changing sizes the same tile.
 _LONG, _EVERY_COUNT_DIVIDES = 98, 360_360
 _UNCACHED = 600 << 10  # bytes
+_APART = 1024  # bytes between rows, from which the processor does not see them as a stream
 _MOST_STREAMS = 16
 _FAR = 4096  # bytes: rows a multiple of this apart fall into the same set of the first cache
 
@@ -46,6 +47,7 @@ class Kernel(NamedTuple):
     share: tuple[Number, Number] | None = None  # a task's part of the cut, and its result's size
     tile: tuple[tuple[int, int], ...] | None = None  # axis and count; vectors for the lanes
     next_rows: int | None = None  # the axis along which a product fetches its next rows ahead
+    next_columns: int | None = None  # and its next columns
     prefetched: tuple[Address, ...] = ()  # for a product's epilogue, or another's next row
     transposed: tuple[int, ...] = ()  # the loads that a tile of a kernel without a product turns
 
@@ -119,6 +121,20 @@ def _prefetched(
     return axes[-1] if wanted else None, [
         a for a in others.values() if far(a) and a.steps[nest.lanes] == 1
     ]
+
+
+def _next_columns(part: Part, tile: Any, cached: Container[Array]) -> int | None:
+    """The axis to fetch ahead along, if each turn of a tile takes its columns from a new place."""
+    nest = part.nest
+    if not nest.is_product or nest.lanes is None or nest.lanes >= nest.outer:
+        return None
+    columns, counts = nest.factors[1], dict(tile)
+    apart = abs(columns.steps[-1]) * columns.array.dtype.itemsize >= _APART
+    if not apart or columns.array in cached or nest.bytes_of([columns]) <= _UNCACHED:
+        return None
+    counts[nest.lanes] *= part.vector
+    moving = [a for a in range(nest.outer) if columns.steps[a] and nest.sizes[a] > counts.get(a, 1)]
+    return moving[-1] if moving else None
 
 
 class Numbering:
@@ -211,6 +227,7 @@ def instantiate(part: Part, target: Target, cached: Container[Array]) -> Instanc
         share,
         tile,
         next_rows,
+        _next_columns(part, tile, cached),
         tuple(map(numbering.address, combined)),
         turned,
     )

@@ -20,17 +20,22 @@ from lazulite.core import dtypes
 from lazulite.core.dtypes import DType
 
 # In cycles an element.
-_REPACKING = 0.5
+_REPACKING, _REPACKING_FAR = 0.5, 2.5  # within the second cache, and beyond it
 _FOLDING_LANES = 3.0
 _MISMATCH = 0.7  # of a result whose layout is not the one that its kernel's other arrays have
 
 _PANEL_BYTES = 320 << 10  # of the operand in the lanes, to stay in cache while the rows pass
 _LONGEST_CHAIN = 16_384  # additions into one accumulator
+_MANY_PIXELS = 64  # of a result, besides those in the lanes
 _WORTH_PACKING = 128  # uses of each element
 _LARGE_BYTES = 1 << 20  # of an operand, from which its strides matter to the cache
 _FAR_BYTES = 2048  # between its rows
 # A deep sum with a small result is cut along its depth, where its operands were cut when made.
-_SHARE_BYTES, _DEEP, _WORTH_SHARING = 640 << 10, 128, 2
+_SHARE_BYTES, _DEEP, _WORTH_SHARING = 1280 << 10, 128, 2
+
+
+def _repacking(elements: int) -> float:
+    return 500 + elements * (_REPACKING_FAR if 4 * elements > _LARGE_BYTES else _REPACKING)
 
 
 class Factor:
@@ -185,13 +190,16 @@ class Products:
                 elif factor is columns and lanes in outer and lanes.size > vector and not shared:
                     cost *= 1.7 if lanes.size % vector else 1  # it cannot be cut into blocks
                 if factor.needs_copy(lanes) and self._copy_key(factor, lanes) not in self.copies:
-                    cost += 500 + _REPACKING * factor.access.array.span
+                    cost += _repacking(factor.access.array.span)
             elif factor.needs_copy(lanes):
-                cost += (500 + _REPACKING * count(filter(factor.uses, axes))) / factor.shared_by
+                cost += _repacking(count(filter(factor.uses, axes))) / factor.shared_by
         if lanes in summed:
             return cost + 500 + _FOLDING_LANES * count(outer)
         # Nothing else has the batch in its lanes, if that takes a copy.
         turned = lanes is outer[0] and others and columns.needs_copy(lanes)
+        # Nor pixels, if there are channels enough to fill them.
+        channels = sum(not columns.uses(axis) for axis in others) == 1 and height > vector
+        turned = turned or (channels and not shared and width >= _MANY_PIXELS)
         if turned if guide is None else guide.at.step(lanes) != 1:
             cost += 500 + _MISMATCH * count(outer)
         # A result is stored, and then read, a vector at a time however few lanes are used.

@@ -16,6 +16,7 @@ from lazulite.compiler.nest import Nest
 from lazulite.compiler.parts import CACHED_BYTES, Part, shares_out
 
 _WORTH_A_THREAD = 3_000  # cycles; handing work over and reading it back costs about as much
+_ABSENCE, _SHORT_TASK = 250_000, 40_000  # cycles; the caller is recording its next step
 _SLICE_BYTES = 24 << 20  # written by a slice, all of which may be needed at the same time
 _SHARE_OF_CHECKS = 1 / 8  # of a program, that is worth running out of turn
 _LONGEST_SUM = 8192  # terms of a product in one slice, if slices add up their results
@@ -34,13 +35,15 @@ class Bundle:
         self.chunk = self.granules  # granules in a slice
         self.slices = self.tasks = 1
 
-    def share_out(self, threads: int) -> None:
+    def share_out(self, threads: int, absent: float) -> None:
+        """Choose the slices. One of the threads may be `absent` for this many cycles."""
         threads = max(1, min(threads, int(self.cycles // _WORTH_A_THREAD)))
         adding = [part.nest for part in self.parts if part.nest.shares]
         depth = max((math.prod(nest.sizes[nest.outer :]) for nest in adding), default=0)
         if adding:
             threads = min(threads, *(nest.shares for nest in adding))
-        self.chunk = min(self._chunks(threads, depth // _LONGEST_SUM), key=self._cost(threads))
+        cost = self._cost(threads, absent if threads > 1 and not adding else 0)
+        self.chunk = min(self._chunks(threads, depth // _LONGEST_SUM), key=cost)
         self.slices = -(-self.granules // self.chunk)
         together = -(-self.slices // threads) if adding else 1
         self.tasks = -(-self.slices // together)
@@ -75,11 +78,14 @@ class Bundle:
 
         return sorted({n for chunk in found for n in nearest(chunk)}, reverse=True)
 
-    def _cost(self, threads: int) -> Callable[[int], float]:
+    def _cost(self, threads: int, absent: float) -> Callable[[int], float]:
         def cost(chunk: int) -> float:
             slices = -(-self.granules // chunk)
-            busiest = min(-(-slices // threads) * chunk / self.granules, 1)
-            return busiest * (self.cycles + sum(part.overhead(slices) for part in self.parts))
+            share = min(chunk / self.granules, 1)
+            cycles = self.cycles + sum(part.overhead(slices) for part in self.parts)
+            # A thread that comes late finds every task begun, unless they are short.
+            idle = min(max(share * cycles - _SHORT_TASK, 0), absent) / 2
+            return min(-(-slices // threads) * share, 1) * cycles + idle
 
         return cost
 
@@ -213,7 +219,9 @@ def _bundles(parts: list[Part], threads: int) -> list[Bundle]:
 
     order = {part: place for place, part in enumerate(parts)}
     bundles = sorted(dict.fromkeys(bundler.of.values()), key=lambda b: b.level)
+    absent: float = _ABSENCE
     for each in bundles:
         each.parts.sort(key=order.__getitem__)
-        each.share_out(threads)
+        each.share_out(threads, absent)
+        absent = max(absent - each.cycles / max(threads - 1, 1), 0)
     return bundles

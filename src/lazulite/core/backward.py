@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from lazulite.core.cache import Cache
 from lazulite.core.differentiate import consumers_first, sweep
 from lazulite.core.errors import ShapeError
+from lazulite.core.factored import Factored, Product, factored
 from lazulite.core.grad_mode import in_grad_mode
 from lazulite.core.graph import Spec
-from lazulite.core.history import RELEASED, Custom, Hooked, Leaf, Pullback, Step
+from lazulite.core.history import RELEASED, Custom, Hooked, Leaf, Pullback, Step, releases
 from lazulite.core.primitives import filled
 from lazulite.core.record import SCALAR_SPECS, Subgraph, Trace, output_of, record, record_values
 from lazulite.core.tape import Failed, Value, local, undone
@@ -25,6 +26,7 @@ class Plan(NamedTuple):
     reaches: tuple[int, ...]  # the step that each gradient belongs to
     releases: tuple[int, ...]
     spares: tuple[int, ...]
+    products: list[Product]  # the gradients that `op` leaves to be multiplied out
 
 
 _plans: Cache[tuple[Any, ...], Plan] = Cache(100_000)
@@ -74,7 +76,8 @@ def gradients(
         local.tape.use(outputs[0].device)  # a plan that saved nothing has no operand to follow
         apart = len({output.device for output in outputs}) > 1
 
-    structure = tuple(key)
+    factors = targets is None and not create_graph and local.tape.device is Factored.device
+    structure = (*key, factors)
     plan = _plans.recent.get(structure) or _plans.get(structure, len(key))
     if plan is None or apart:
         wanted = set([s for s in steps if isinstance(s, Leaf)] if targets is None else targets)
@@ -82,7 +85,7 @@ def gradients(
         _refuse_released(roots, wanted)
         if apart or any(isinstance(step.rule, Custom | Hooked) for step in steps):
             return _step_by_step(outputs, seeds, roots, wanted, retain_graph, create_graph)
-        plan = _plans.put(structure, _plan(outputs, seeds, roots, wanted, found), len(key))
+        plan = _plans.put(structure, _plan(outputs, seeds, roots, wanted, found, factors), len(key))
 
     if not plan.reaches:
         grads: Iterable[Tensor] = ()
@@ -90,11 +93,22 @@ def gradients(
         operands = [seed for seed in seeds if seed is not None]
         operands += [x for step in steps for x in _saved_with_history(step)]
         grads = in_grad_mode(True, record, plan.op, operands)
+    elif plan.products:
+        grads = _with_products(plan, saved)
     else:
         grads = map(Tensor, record_values(plan.op.call, saved))
     if not retain_graph:
         _release(map(steps.__getitem__, plan.releases), map(steps.__getitem__, plan.spares))
     return dict(zip(map(steps.__getitem__, plan.reaches), grads))  # noqa: B905 (a slow keyword)
+
+
+def _with_products(plan: Plan, saved: list[Any]) -> list[Tensor]:
+    results = record_values(plan.op.call, saved) if plan.op.call.outputs else []
+    grads = list(map(Tensor, results[: len(plan.reaches) - len(plan.products)]))
+    known = saved + results
+    for output, call, factors in plan.products:
+        grads.insert(output, Factored(call, [known[place] for place in factors]).tensor())
+    return grads
 
 
 def backward(
@@ -133,7 +147,9 @@ def accumulate(grads: dict[Any, Tensor], create_graph: bool) -> None:
 
 def has_failed(x: Tensor) -> bool:
     """Whether a tensor has no value because of an error. Such a gradient counts as absent."""
-    return x._value is not None and isinstance(x._value.buffer, Failed)
+    if x._value is None:
+        return isinstance(x._alias, Factored) and x._alias.has_failed()
+    return isinstance(x._value.buffer, Failed)
 
 
 def _root(output: Tensor, seed: Tensor | None) -> Step:
@@ -183,6 +199,7 @@ def _plan(
     roots: list[Step],
     targets: set[Step],
     found: dict[Step, int],
+    factors: bool,
 ) -> Plan:
     specs = [seed._spec for seed in seeds if seed is not None]
     specs += [_spec_of(x) for step in found for x in step.saved]
@@ -197,9 +214,13 @@ def _plan(
         return sweep(list(zip(roots, starts, strict=True)), targets, saved.__getitem__)
 
     reached = trace.run(traced)
-    op = Subgraph("backward", trace.graph(list(reached.values())).pruned())
-    lists = (reached, *_heavy_and_light(roots, targets))
-    return Plan(op, *(tuple(found[step] for step in steps) for steps in lists))
+    graph = trace.graph(list(reached.values()))
+    graph, products = factored(graph) if factors else (graph, [])
+    reaches, heavy, light = (
+        tuple(found[step] for step in steps)
+        for steps in (reached, *_heavy_and_light(roots, targets))
+    )
+    return Plan(Subgraph("backward", graph.pruned()), reaches, heavy, light, products)
 
 
 def _step_by_step(
@@ -244,12 +265,12 @@ def _heavy_and_light(roots: list[Step], targets: set[Step]) -> tuple[list[Step],
 
 def _release(heavy: Iterable[Step], light: Iterable[Step]) -> None:
     for step in light:
-        step.spared = Step.releases
+        step.spared = releases.count
     for step in heavy:
         step.rule = RELEASED
         step.parents = step.saved = ()
         step.checked = -1
-    Step.releases += 1
+    releases.count += 1
 
 
 def _spec_of(saved: Any) -> Spec:

@@ -56,8 +56,8 @@ class Program(Protocol):
         `receipt.finished` once the results are whole, even if Ctrl-C arrives at that moment.
         If it raises for any other reason, no source has changed.
 
-        It may return once the work is under way. On an asynchronous device, a check that fails after
-        that must keep the `replaces` pairs at their old values until `Backend.wait` has raised.
+        It may return once the work is under way. A check that fails after that, as on a GPU, must
+        keep the `replaces` pairs at their old values until `Backend.wait` has raised.
         """
 
     def run_timed(

@@ -53,6 +53,21 @@ LEAF, RELEASED = "leaf", "released"
 _MOST_PASSES = 100
 
 
+class _Releases:
+    """How many times any history has been released.
+
+    As an attribute of `Step`, each change would cost the interpreter its caches for that class.
+    """
+
+    __slots__ = ("count",)
+
+    def __init__(self) -> None:
+        self.count = 0
+
+
+releases = _Releases()
+
+
 class Step:
     """The origin of a tensor that requires a gradient.
 
@@ -62,7 +77,6 @@ class Step:
 
     __slots__ = ("checked", "parents", "rule", "saved", "spared")
 
-    releases = 0  # how many times any history has been released
     spared: int  # set only if a release has spared it: the count at the last that did
 
     def __init__(self, rule: Any, parents: Sequence[Step], saved: Sequence[Any] = ()) -> None:
@@ -70,7 +84,7 @@ class Step:
         self.parents = parents
         self.saved = saved  # values and Python numbers
         # The count of releases at which this step was last known to reach no released history.
-        self.checked: float = Step.releases
+        self.checked: float = releases.count
 
     def unhooked(self) -> Any:
         """The rule, without any hooks around it."""
@@ -78,7 +92,7 @@ class Step:
 
     def intact(self) -> bool:
         """Whether nothing behind this step has been released."""
-        now = Step.releases
+        now = releases.count
         found = {self}
         waiting = [self]
         while waiting:

@@ -16,7 +16,7 @@ import numpy as np
 from lazulite.core import devices, dtypes, placement
 from lazulite.core.errors import DTypeError, OtherDevice, ShapeError
 from lazulite.core.graph import Call, Graph, Op, Spec
-from lazulite.core.history import Pullback, Step, released
+from lazulite.core.history import Pullback, Step, released, releases
 from lazulite.core.lines import users_line
 from lazulite.core.tape import HARD_VALUES, PENDING, Tape, Value, known_calls, local
 from lazulite.core.tensor import Tensor, from_array
@@ -94,7 +94,7 @@ def record(op: Op, operands: Sequence[Any], static: Mapping[str, Any] = NO_STATI
         step.rule = pullback
         step.parents = parents
         step.saved = pullback.pick(inputs + outputs)
-        step.checked = now = Step.releases
+        step.checked = now = releases.count
         for parent in parents:
             if parent.checked < now and not parent.intact():
                 step = released()

@@ -21,6 +21,7 @@ from lazulite.core.tape import HARD_BYTES, Value, local
 from lazulite.core.work import INPUT
 
 if TYPE_CHECKING:
+    from lazulite.core.factored import Factored
     from lazulite.core.views import Storage, View
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,9 +35,9 @@ class Tensor:
     _role = INPUT
 
     _spec: Spec
-    _value: Value | None  # None for a view, whose value follows its base
+    _value: Value | None  # None if it comes from `_alias`, as a view's does
     _origin: Step | None  # None unless a gradient is required
-    _alias: View | Storage | None  # None unless this is a view, or has had one
+    _alias: View | Storage | Factored | None  # a `Storage` if it has had a view
     grad: Tensor | None
 
     def __init__(self, value: Value, origin: Step | None = None) -> None:
@@ -79,7 +80,7 @@ class Tensor:
     @property
     def device(self) -> Device:
         """Where the contents are, or will be computed."""
-        return (self._value or self._alias.storage.value).device  # type: ignore[union-attr]
+        return (self._value or self._alias).device  # type: ignore[union-attr]
 
     @property
     def requires_grad(self) -> bool:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Protocol
 
+from lazulite.core.devices import Device
+from lazulite.core.factored import Factored
 from lazulite.core.grad_mode import in_grad_mode
 from lazulite.core.graph import Op
 from lazulite.core.history import Leaf, Step
@@ -77,6 +80,10 @@ class View:
         self.version = storage.version
         # Weak, so that holding a view does not make a flush store a copy of its elements.
         self.cached: Callable[[], Value | None] = _nothing
+
+    @property
+    def device(self) -> Device:
+        return self.storage.value.device
 
     def current(self, view: Tensor) -> Value:
         if self.version != self.storage.version:
@@ -166,7 +173,7 @@ def as_view(result: Tensor, x: Tensor, moves: tuple[Move, ...], follows: bool = 
         if alias.merged or len(shared.moves) > _MOST_MOVES:
             shared.merge()
     else:
-        x._alias = alias = alias or Storage(x)
+        x._alias = alias = alias if isinstance(alias, Storage) else Storage(x)
         shared = View(alias, moves, x if follows else None, 0)
         shared.cached = weakref.ref(result._current())
     result._alias = shared
@@ -194,8 +201,8 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
     """
     assert result._spec is target._spec
     tape = local.tape
-    alias = target._alias
     new, old = _plain(result), target._current()
+    alias = target._alias
     if old not in tape.places or new._value not in tape.places:
         new = moved(new, old.device)
     root = alias.owner() if isinstance(alias, View) else None
@@ -235,10 +242,12 @@ def _note_replacement(tape: Tape, new: Value, old: Value) -> None:
 
 def _store(target: Tensor, value: Value) -> None:
     alias = target._alias
-    if alias is None:
-        target._value = value
+    if isinstance(alias, View):
+        alias.storage.set(value)
+    elif isinstance(alias, Storage):
+        alias.set(value)
     else:
-        (alias.storage if isinstance(alias, View) else alias).set(value)
+        target._value, target._alias = value, None
 
 
 def rebind(target: Tensor, source: Tensor) -> None:
@@ -261,7 +270,7 @@ def update(
     operands, specs = olds[:], list(map(_spec_of, olds))
     for x in others:
         if isinstance(x, Tensor):
-            operands.append(x._value or x._current())
+            operands.append(x._value or _in_passing(x))
             specs.append(x._spec)
         elif x is None:
             specs.append(None)
@@ -279,9 +288,20 @@ def update(
 _spec_of = attrgetter("spec")
 
 
+def _in_passing(x: Tensor) -> Value:
+    """The value, which `x` does not keep."""
+    alias = x._alias
+    return alias.product() if isinstance(alias, Factored) else x._current()
+
+
 def _write_all(targets: Sequence[Tensor], olds: list[Value], news: list[Value]) -> None:
     tape = local.tape
     places, replaced = tape.places, tape.replaced
+    if news[0] in places and not any([x._alias for x in targets]):  # noqa: C419 (it is quicker)
+        replaced += chain.from_iterable(enumerate([places[x] for x in olds], places[news[0]]))
+        for target, new in zip(targets, news):  # noqa: B905
+            target._value = new
+        return
     for target, old, new in zip(targets, olds, news):  # noqa: B905 (a slow keyword)
         if target._value is old and new in places and old in places:
             replaced += (places[new], places[old])

@@ -45,7 +45,7 @@ class _Recorder(Tape):
                 "  fix: move it and its example to the CPU, and make that the default device."
             )
 
-    def flush(self) -> None:
+    def flush(self, awaited: bool = False) -> None:
         """Compute only a value that is being read, and only if it is the same for any input."""
         reader = sys._getframe(1)
         if reader.f_code is not Value.stored.__code__:

@@ -14,6 +14,7 @@ from lazulite.core import devices, dtypes
 from lazulite.core.backward import has_failed
 from lazulite.core.devices import Device
 from lazulite.core.errors import DeviceError, ShapeError
+from lazulite.core.factored import FACTORED_BYTES
 from lazulite.core.grad_mode import enable_grad, no_grad
 from lazulite.core.lines import warn_once
 from lazulite.core.tape import Failed, local, undone
@@ -149,7 +150,7 @@ class Optimizer:
                 params = [param for param in params if param.device is only_on]
             if params:
                 if not writes:
-                    self._warn_if_never_cleared(params[0])
+                    self._warn_if_never_cleared(params)
                 self._prepare(group, params, writes, changes)
                 stepped.append((group, params))
         if not writes:
@@ -209,7 +210,10 @@ class Optimizer:
             if param.grad is not None and has_failed(param.grad):
                 param.grad = None
 
-    def _warn_if_never_cleared(self, param: Any) -> None:
+    def _warn_if_never_cleared(self, params: list[Any]) -> None:
+        for param in params:  # one whose gradient need not be computed just for this
+            if param._spec.nbytes < FACTORED_BYTES:
+                break
         if (added_to := getattr(param._origin, "added_to", None)) is not None:
             param._origin.total = None  # the next backward() starts a new run
             if added_to is self._last_gradient:

@@ -56,10 +56,10 @@ class _Notebook(Tape):
     def pause(self) -> None:
         pass
 
-    def flush(self) -> None:
+    def flush(self, awaited: bool = False) -> None:
         self.noted += self.operations()
         self.owners = []
-        super().flush()
+        super().flush(awaited)
 
 
 def tensors_in(x: Any) -> Iterator[Tensor]:

@@ -172,6 +172,7 @@ define ptr @kernel() nounwind {
 
 define internal void @run(ptr %table, ptr %frame, i64 %leaves) nounwind {
 entry:
+  call void @join()
   store i64 0, ptr %frame
   %most = load i64, ptr %table
   %allowed = load atomic i64, ptr $threads monotonic, align 8
@@ -577,7 +578,7 @@ done:
   ret void
 }
 
-; Give the first lanes their locks and workers. If the system refuses a thread, its tasks get stolen.
+; Give the first lanes their locks and workers. The tasks of a thread that is refused get stolen.
 define internal i1 @start(i64 %lanes) nounwind {
 entry:
   %started.at = getelementptr i64, ptr @state, i64 2

@@ -34,7 +34,7 @@ def runner() -> tuple[Callable[[int, int, bool], None], Callable[[], None]]:
     A frame is an array of int64: a status word, then the addresses that pointers refer to.
     `run` releases the GIL, and stores the status: 1 if no kernel failed, or 2 if one did, in
     which case its stage is completed and the later ones are skipped. With `leave`, it may return
-    before the table's `rest` is done, and then `join` waits for that.
+    before the table's `rest` is done, and then `join` or the next `run` waits for that.
     While another thread has the workers, the caller runs every task itself.
     """
     global _shared

@@ -7,7 +7,6 @@ import struct
 import threading
 import time
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 from lazulite.backends.cpu import kernels, pool, running
@@ -28,38 +27,29 @@ SCALAR_FORMATS = {"float64": "d", "int64": "q", "bool": "?7x"}
 
 _HOT_CYCLES = 1e9  # of running, after which a program's kernels are specialised to its sizes
 _WORTH_LEAVING = 10_000  # cycles; a shorter wait costs less than handing the work over
+_SPARE_BYTES = 1 << 20  # of results, to allocate while the last program is still running
 _KEPT_ARENA = 64 << 20  # a larger one is given back when programs stop needing it
 
-_address_of = attrgetter("address")
 
-
-class _Workspace(threading.local):
-    """The frame and the arena, which all the programs of one thread share."""
+class _Arena(threading.local):
+    """The memory for temporaries, which all the programs of one thread share."""
 
     def __init__(self) -> None:
-        self.block: Block | None = None
-        self.state: tuple[Any, int, int, int, int] = (None, 0, -1, 0, -1)
+        self.state: tuple[Block | None, int, int] = (None, 0, -1)  # with its address and size
         self.small_runs = 0
 
-    def fit(self, frame_bytes: int, arena_bytes: int) -> tuple[Any, int, int, int, int]:
-        frame, frame_at, frame_room, arena_at, arena_room = self.state
-        if frame_room < frame_bytes:
-            frame = (ctypes.c_int64 * (frame_bytes // 4))()
-            frame_at, frame_room = ctypes.addressof(frame), ctypes.sizeof(frame)
-        if arena_room > max(_KEPT_ARENA, 4 * arena_bytes):
-            self.small_runs += 1
-        else:
-            self.small_runs = 0
-        if arena_room < arena_bytes or self.small_runs > 1000:
-            self.block, self.state = None, (frame, frame_at, frame_room, 0, -1)
-            arena_room = arena_bytes + arena_bytes // 8
-            self.block = new_block(arena_room)
-            arena_at = self.block[1]
-        self.state = frame, frame_at, frame_room, arena_at, arena_room
+    def fit(self, size: int) -> tuple[Block | None, int, int]:
+        room = self.state[2]
+        self.small_runs = self.small_runs + 1 if room > max(_KEPT_ARENA, 4 * size) else 0
+        if room < size or self.small_runs > 1000:
+            running.wait()
+            self.state = (None, 0, -1)
+            block = new_block(size + size // 8)
+            self.state = (block, block[1], size + size // 8)
         return self.state
 
 
-_workspace = _Workspace()
+_arena = _Arena()
 
 
 def bound(
@@ -97,7 +87,9 @@ class Compiled:
 
         scalars = work.graph.inputs[len(work.sources) :]
         formats = "".join(SCALAR_FORMATS[spec.dtype.name] for spec in scalars)
-        self.frame = struct.Struct(f"={_PLACES + work.places}q{formats}")
+        self.pack = struct.Struct(f"={_PLACES + work.places}q{formats}").pack_into
+        self.new_frame = ctypes.c_int64 * (_PLACES + work.places + len(scalars))
+        self.fresh_bytes = sum(form.size for _, form in self.fresh)
         self.arena_bytes = planned.arena_bytes
         self.target = target
         self.native, self.join = pool.runner()
@@ -135,25 +127,31 @@ class Compiled:
         self.runs_until_hot -= 1
         if self.runs_until_hot == 0:
             self._link(exact=True)
-        running.wait()
+        if self.fresh_bytes > _SPARE_BYTES:
+            running.wait()  # for the memory that the last program holds
         for place, source in self.reused:
             buffers[place] = buffers[source]
         for place, form in self.fresh:
             buffers[place] = Buffer(form)
-        frame, frame_at, frame_room, arena_at, arena_room = _workspace.state
-        if frame_room < self.frame.size or not self.arena_bytes <= arena_room <= _KEPT_ARENA:
-            frame, frame_at, _, arena_at, _ = _workspace.fit(self.frame.size, self.arena_bytes)
-        self.frame.pack_into(frame, 0, 0, frame_at, arena_at, *map(_address_of, buffers), *scalars)
+        block, arena_at, room = _arena.state
+        if not self.arena_bytes <= room <= _KEPT_ARENA:
+            del block  # or both the old arena and the new would be held
+            block, arena_at, _ = _arena.fit(self.arena_bytes)
+        frame = self.new_frame()
+        frame_at = ctypes.addressof(frame)
+        self.pack(frame, 0, 0, frame_at, arena_at, *[x.address for x in buffers], *scalars)
+
         table = self.table  # held, in case another thread replaces it meanwhile
         leaves = self.leaves and not receipt.awaited
-        used = self.join, (buffers[:], table, frame, _workspace.block)
-        key = id(used)
+        earlier = running.held.copy()
         try:
             self.native(table.address, frame_at, leaves)
         finally:  # with no call in it, so Ctrl-C cannot come between
             if leaves:
-                running.held[key] = used
+                running.held[frame_at] = self.join, (buffers, table, frame, block)
             receipt.finished = frame[0] == FINISHED
+        for key in earlier:
+            running.held.pop(key, None)
         if not receipt.finished:
             raise CheckFailed
 
@@ -161,6 +159,7 @@ class Compiled:
         self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt
     ) -> list[tuple[str, float]]:
         """Run on one thread, a kernel at a time. Returns the seconds that each took."""
+        running.wait()
         seconds = [0.0] * len(self.names)
 
         def native(table: int, frame_at: int, leave: bool) -> None:

@@ -6,7 +6,7 @@ another program waits for it first, and helps.
 
 from collections.abc import Callable
 
-# For each: the driver's function that waits for it, and all the memory that it uses.
+# By the address of its frame: a function that waits for it, and all the memory that it uses.
 held: dict[int, tuple[Callable[[], None], object]] = {}
 
 

@@ -149,11 +149,12 @@ class Tiled(Emitter):
             multiply_add = functools.partial(arithmetic.multiply_add_pairs, code)
 
         def turn(within: Scope) -> None:
-            factors = [
-                self._factor(i, within, last_mask) for i in kernel.code[fold.operands[0]].operands
-            ]
+            rows, columns = kernel.code[fold.operands[0]].operands
+            factors = [self._factor(i, within, last_mask) for i in (rows, columns)]
             if kernel.next_rows is not None:
-                self._prefetch(kernel.next_rows, kernel.code[fold.operands[0]].operands[0], within)
+                self._prefetch(kernel.next_rows, rows, within)
+            if kernel.next_columns is not None:
+                self._prefetch_columns(kernel.next_columns, columns, within)
             # The factor with fewer loads is held in registers, while the other streams past it.
             streamed = max(factors, key=lambda factor: factor[1])[2]
             for cell, total in sorted(
@@ -183,6 +184,16 @@ class Tiled(Emitter):
         ahead = 32 if at.steps[axis] == 1 else code.times(row, self.number(at.steps[axis]))
         code.prefetch(code.element(self.pointer(at, dtype, scope, 1), ahead, dtype))
 
+    def _prefetch_columns(self, axis: int, place: int, scope: Scope) -> None:
+        """Each turn fetches what the same turn of the next tile along this axis will load."""
+        code, (_, dtype, _, at) = self.code, self._load_of(place)
+        ahead = code.times(self.number(at.steps[axis]), self.spans.get(axis, 1))
+        self._prefetch_row(code.element(self.pointer(at, dtype, scope, 1), ahead, dtype), dtype)
+
+    def _prefetch_row(self, first: ir.Value, dtype: str) -> None:
+        for offset in range(0, self.spans[self.order[-1]], 16):
+            self.code.prefetch(self.code.element(first, offset, dtype))
+
     def _prefetch_tile(self, at: Address, corner: Scope) -> None:
         code, accesses = (
             self.code,
@@ -195,9 +206,7 @@ class Tiled(Emitter):
             for axis in self.order[:-1]:
                 turn = loops.enter_context(code.loop(0, self.counts[axis]))
                 scope.at[axis] = code.plus(corner.at[axis], turn)
-            first = self.pointer(at, dtype, scope, 1)
-            for offset in range(0, self.spans[self.order[-1]], 16):
-                code.prefetch(code.element(first, offset, dtype))
+            self._prefetch_row(self.pointer(at, dtype, scope, 1), dtype)
 
     def _load_of(self, place: int) -> Instruction:
         found = self.kernel.code[place]

@@ -10,6 +10,7 @@ import numpy as np
 import lazulite as lz
 from lazulite import nn
 from lazulite.core.record import composite
+from lazulite.core.tape import local
 from lazulite.core.tensor import Tensor
 from lazulite.nn import functional as F
 from lazulite.nn.parameter import UnshapedParameter
@@ -88,15 +89,15 @@ class Window:
         Planning takes as long as a program is, and is repeated for each new shape. But a flush
         costs time on every token, so the groups are larger for one token than for a prompt.
         """
-        most = 6 if len(self.positions) == 1 else 1
+        most = 2 if len(self.positions) == 1 else 1
         group = max(size for size in range(1, most + 1) if len(layers) % size == 0)
         grouped = self.cache and self.positions.device.type == "cpu"  # a GPU would idle between
         for index, layer in enumerate(layers):
             if grouped and index % group == 0:
-                lz.sync()
+                local.tape.flush()
             yield layer
         if grouped:
-            lz.sync()
+            local.tape.flush()
 
 
 @composite
