@@ -140,7 +140,7 @@ class Reader:
     def read(self, term: Term, index: Index) -> Expr:
         if term in self.roots:
             return self.roots[term]
-        key = (term, *(position.key() for position in index))
+        key = (term, *[position.key() for position in index])
         if key not in self._known:
             array = self.arrays.get(term)
             self._known[key] = (
@@ -181,8 +181,7 @@ class Reader:
 
     def _load(self, array: Array, term: Term, index: Index) -> Expr:
         access = Access(array, ZERO, (term, index))
-        looks_up = any(isinstance(atom, Lookup) for position in index for atom in position.terms)
-        if looks_up or not array.free:
+        if not array.free or any(type(atom) is Lookup for at in index for atom in at.terms):
             access.settle()
         return Expr("load", array.dtype, detail=access)
 

@@ -17,11 +17,13 @@ class NotAffine(Exception):
     """An index map that no splitting of axes makes affine."""
 
 
+_last_split = [object()]  # changes whenever any axis is split
+
+
 class Axis:
     """A loop from 0 to size. Once it is split, its two parts stand for it everywhere."""
 
     __slots__ = ("limit", "parts", "size")
-    last_split: Any = None  # changes whenever any axis is split
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -30,7 +32,7 @@ class Axis:
 
     def split(self, inner: int) -> tuple[Axis, Axis]:
         self.parts = Axis(-(-self.size // inner)), Axis(inner)
-        Axis.last_split = object()
+        _last_split[0] = object()
         if self.size % inner:
             self.parts[1].limit = (self.parts[0], self.size)
         return self.parts
@@ -68,21 +70,24 @@ class Affine:
 
     __slots__ = ("_checked", "_terms", "constant")
 
-    def __init__(self, terms: dict[Any, int] | None = None, constant: int = 0) -> None:
+    def __init__(
+        self, terms: dict[Any, int] | None = None, constant: int = 0, checked: object = None
+    ) -> None:
         self._terms = terms or {}
-        self._checked: Any = False
+        self._checked = checked  # the last split at which no axis in the terms had parts
         self.constant = constant
 
     @staticmethod
     def of(atom: Axis | Lookup) -> Affine:
-        return Affine({atom: 1} if atom.size != 1 else None)
+        checked = None if atom.parts else _last_split[0]
+        return Affine({atom: 1} if atom.size != 1 else None, 0, checked)
 
     @property
     def terms(self) -> dict[Any, int]:
         """The coefficient of each unsplit axis or lookup."""
-        if self._checked is Axis.last_split:
+        if self._checked is _last_split[0] or not self._terms:
             return self._terms
-        self._checked = Axis.last_split
+        self._checked = _last_split[0]
         while any(atom.parts for atom in self._terms):
             terms = {}
             for atom, step in self._terms.items():
@@ -103,16 +108,16 @@ class Affine:
     def __add__(self, other: Affine) -> Affine:
         terms = dict(self.terms)
         for atom, step in other.terms.items():
-            terms[atom] = terms.get(atom, 0) + step
-        return Affine(
-            {a: step for a, step in terms.items() if step}, self.constant + other.constant
-        )
+            terms[atom] = total = terms.get(atom, 0) + step
+            if not total:
+                del terms[atom]
+        return Affine(terms, self.constant + other.constant, _last_split[0])
 
     def __mul__(self, factor: int) -> Affine:
         if factor == 1:
             return self
         terms = {atom: step * factor for atom, step in self.terms.items() if factor}
-        return Affine(terms, self.constant * factor)
+        return Affine(terms, self.constant * factor, _last_split[0])
 
     def __divmod__(self, divisor: int) -> tuple[Affine, Affine]:
         if len(self.terms) == 1 and not self.constant:
@@ -145,7 +150,7 @@ Index = Sequence[Affine]
 
 
 def squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
+    return tuple([size for size in shape if size != 1]) if 1 in shape else shape
 
 
 def flattened(index: Index, shape: Shape) -> Affine:
@@ -169,10 +174,13 @@ def unflattened(flat: Affine, shape: Sequence[int]) -> list[Affine]:
 
 def through(pieces: Sequence[Piece], position: Affine) -> Affine:
     """The address of a position that is counted along these pieces."""
+    if len(pieces) == 1 and pieces[0].size != 1:
+        return position * pieces[0].stride
     pieces = merged(pieces)
     digits = unflattened(position, [piece.size for piece in pieces])
     return sum((digit * p.stride for digit, p in zip(digits, pieces, strict=True)), ZERO)
 
 
 def address(layout: Layout, index: Index) -> Affine:
-    return sum((through(*axis) for axis in zip(layout.axes, index, strict=True)), ZERO)
+    parts = [through(pieces, at) for pieces, at in zip(layout.axes, index, strict=True) if pieces]
+    return sum(parts[1:], parts[0]) if parts else ZERO

@@ -159,8 +159,9 @@ class Numbering:
         return Address(
             pointer,
             0 if at.offset == origin else number(at.offset - origin, "offset"),
-            tuple(s if s in (0, 1) else number(s, axis) for axis, s in enumerate(at.steps)),
-            tuple((value, number(step), number(size)) for value, step, size in at.lookups),
+            tuple([s if s in (0, 1) else number(s, axis) for axis, s in enumerate(at.steps)]),
+            at.lookups
+            and tuple((value, number(step), number(size)) for value, step, size in at.lookups),
         )
 
     def _detail(self, instruction: Instruction) -> Any:
@@ -177,8 +178,12 @@ class Numbering:
         return (
             nest.outer,
             tuple((axis, counter, self.number(total)) for axis, (counter, total) in limits),
-            tuple(each._replace(detail=self._detail(each)) for each in nest.code),
-            tuple(e._replace(address=e.address and self.address(e.address)) for e in nest.effects),
+            tuple(
+                [x if x.detail is None else Instruction(*x[:3], self._detail(x)) for x in nest.code]
+            ),
+            tuple(
+                [Effect(at and self.address(at), value, mode) for at, value, mode in nest.effects]
+            ),
         )
 
     def instance(self, kernel: Kernel) -> Instance:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from lazulite.compiler.expressions import Access, Array, Expr
@@ -88,6 +89,7 @@ class Nest:
         kinds = [axis if axis in ragged else (axis in outer, axis in serial) for axis in axes]
         self.sizes = [axis.size for axis in axes]
         kept = self._merge(kinds, None if lanes is None else axes.index(lanes))
+        self._take_stock()
         axes = [axes[place] for place in kept]
         self.outer = sum(axis in outer for axis in axes)
         self.serial = {place for place, axis in enumerate(axes) if axis in serial}
@@ -112,17 +114,10 @@ class Nest:
         loops = (self.sizes[: self.outer], self.sizes[self.outer :])
         return f"{self.name} " + " | ".join("x".join(map(str, sizes)) for sizes in loops if sizes)
 
-    @property
-    def loads(self) -> list[Address]:
-        return [instruction.detail for instruction in self.code if instruction.op == "load"]
-
-    @property
-    def stores(self) -> list[Address]:
-        return [effect.address for effect in self.effects if effect.address is not None]
-
-    @property
-    def fold(self) -> Instruction | None:
-        return next((instruction for instruction in self.code if instruction.op == "fold"), None)
+    def _take_stock(self) -> None:
+        self.loads: list[Address] = [x.detail for x in self.code if x.op == "load"]
+        self.stores = [effect.address for effect in self.effects if effect.address is not None]
+        self.fold = next((x for x in self.code if x.op == "fold"), None)
 
     @property
     def factors(self) -> list[Address]:
@@ -133,8 +128,7 @@ class Nest:
 
     def points(self, address: Address) -> int:
         """How many elements an access touches, at most."""
-        steps = zip(self.sizes, address.steps, strict=True)
-        return min(address.array.span, math.prod(size for size, step in steps if step))
+        return min(address.array.span, math.prod(compress(self.sizes, address.steps)))
 
     def bytes_of(self, accesses: Iterable[Address]) -> int:
         """How many bytes some accesses touch between them, at most."""
@@ -180,15 +174,17 @@ class Nest:
 
     def _address(self, array: Array | None, at: Affine) -> Address:
         terms = at.terms
-        lookups = [(atom, step) for atom, step in terms.items() if isinstance(atom, Lookup)]
-        steps = tuple(terms.get(axis, 0) for axis in self._axes)
-        assert len(terms) == len(lookups) + sum(map(bool, steps)), "an axis has no loop"
-        found = tuple((self._number(atom.value), step, atom.size) for atom, step in lookups)
-        return Address(array, at.constant, steps, found)
+        steps = tuple([terms.get(axis, 0) for axis in self._axes])
+        lookups = [
+            (self._number(x.value), n, x.size) for x, n in terms.items() if type(x) is Lookup
+        ]
+        assert len(terms) == len(lookups) + len(steps) - steps.count(0), "an axis has no loop"
+        return Address(array, at.constant, steps, tuple(lookups))
 
     def _merge(self, kinds: list[Any], lanes: int | None) -> list[int]:
         """Join neighbouring loops that every address walks as one. Returns the axes that remain."""
-        addresses = [i.detail for i in self.code if isinstance(i.detail, Address)] + self.stores
+        addresses = [i.detail for i in self.code if isinstance(i.detail, Address)]
+        addresses += [effect.address for effect in self.effects if effect.address]
         kept: list[int] = []
         for axis in reversed(range(len(kinds))):
             inner = kept[0] if kept else axis
@@ -206,10 +202,14 @@ class Nest:
             def trimmed(x: Any) -> Any:
                 if not isinstance(x, Address):
                     return x
-                return x._replace(steps=tuple(x.steps[axis] for axis in kept))
+                return Address(
+                    x.array, x.offset, tuple([x.steps[axis] for axis in kept]), x.lookups
+                )
 
             self.sizes = [self.sizes[axis] for axis in kept]
-            self.code = [i._replace(detail=trimmed(i.detail)) for i in self.code]
+            self.code = [
+                Instruction(*i[:3], trimmed(i.detail)) if i.detail else i for i in self.code
+            ]
             self.effects = [e._replace(address=trimmed(e.address)) for e in self.effects]
         return kept
 

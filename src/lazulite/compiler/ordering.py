@@ -19,7 +19,7 @@ _CONFLICTING = 1024  # rows a multiple of this many bytes apart compete for the 
 
 
 def count(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.size for axis in axes)
+    return math.prod([axis.size for axis in axes])
 
 
 def reach(access: Access, axes: Sequence[Axis]) -> int:

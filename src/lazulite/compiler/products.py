@@ -52,10 +52,10 @@ class Factor:
         return access
 
     def uses(self, axis: Axis) -> bool:
-        waiting = self.access.waiting
-        return any(
-            position.step(axis) for position in (waiting[1] if waiting else [self.access.at])
-        )
+        access = self.expr.detail
+        if access.waiting is None:
+            return axis in access.at.terms
+        return any(axis in position.terms for position in access.waiting[1])
 
     def needs_copy(self, lanes: Axis) -> bool:
         return self.access.waiting is None and self.access.at.step(lanes) not in (0, 1)

@@ -5,6 +5,9 @@ The two round differently, so the choice follows counts alone, and `manual_seed`
 
 from __future__ import annotations
 
+import gc
+import os
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,8 +15,7 @@ from typing import Any, Literal
 
 from lazulite.core.cache import Cache
 from lazulite.core.devices import CPU, Device, Program
-from lazulite.core.expand import expand
-from lazulite.core.graph import Call
+from lazulite.core.graph import Call, Graph
 from lazulite.core.work import Work
 
 Engine = Literal["auto", "interpreter", "compiler"]
@@ -29,6 +31,7 @@ by_key: Cache[Hashable, tuple[Program, tuple[int, ...]]] = Cache(_LIMIT)
 _compiled: Cache[tuple[Work, Device], Program] = Cache(_LIMIT)
 _seen: Cache[Hashable, bool] = Cache(_LIMIT)
 _engine: Engine = "auto"
+_collector_paused = False
 _always_compiling = ContextVar("always_compiling", default=False)
 
 
@@ -39,12 +42,30 @@ def choose(key: Hashable, entries: Sequence[Any], work: Work, device: Device) ->
     weight = len(entries) + 1
     program = _compiled.get((work, device), weight)
     if program is None:
-        program = _compiled.put((work, device), device.backend.compile(work), weight)
+        program = _compiled.put((work, device), _compile(work, device), weight)
     if program.forms == work.forms:
         by_key.put(key, (program, work.results), weight)
     else:  # the sources are about to be repacked, so the next step will come with those forms
         _compiled.put((work._replace(forms=program.forms), device), program, weight)
     return program
+
+
+def _compile(work: Work, device: Device) -> Program:
+    """The collector would walk a plan's objects over and over, for a fifth of the time."""
+    global _collector_paused
+    if not gc.isenabled():
+        return device.backend.compile(work)
+    try:
+        _collector_paused = True
+        gc.disable()
+        return device.backend.compile(work)
+    finally:
+        gc.enable()
+        _collector_paused = False
+
+
+if sys.platform != "win32":  # the thread that would resume it does not live on
+    os.register_at_fork(after_in_child=lambda: gc.enable() if _collector_paused else None)
 
 
 def _worth_compiling(entries: Sequence[Any], work: Work) -> bool:
@@ -53,10 +74,21 @@ def _worth_compiling(entries: Sequence[Any], work: Work) -> bool:
     if _always_compiling.get() or _sighted(tuple(entries)) or not work.graph.nodes:
         return True
     at_other_sizes = _sighted(tuple(e.op.name if isinstance(e, Call) else e for e in entries))
-    terms = expand(work.graph).terms
-    elements = sum(term.primitive.cost(term.spec, *term.specs) for term in terms)
+    primitives, elements = _size_of(work.graph, {})
     each = _PLANNING_A_PRIMITIVE if at_other_sizes else _COMPILING_A_PRIMITIVE
-    return elements * _INTERPRETING_AN_ELEMENT > (len(terms) + 20) * each
+    return elements * _INTERPRETING_AN_ELEMENT > (primitives + 20) * each
+
+
+def _size_of(graph: Graph, known: dict[Call, tuple[int, float]]) -> tuple[int, float]:
+    """The primitives within a graph, and the elements that interpreting them would touch."""
+    primitives, elements = 0, 0.0
+    for call, _ in graph.nodes:
+        if call not in known:
+            op: Any = call.op
+            inner = call.body and _size_of(call.body, known)
+            known[call] = inner or (1, op.cost(*call.outputs, *call.inputs))
+        primitives, elements = primitives + known[call][0], elements + known[call][1]
+    return primitives, elements
 
 
 def _sighted(structure: tuple[Any, ...]) -> bool:

@@ -84,6 +84,7 @@ class LibraryCall(Nest):
         addresses = [Address(array, offset, (), ()) for array, offset in self.operands]
         self.code = [Instruction("load", "", (), at) for at in addresses[: len(inputs)]]
         self.effects = [Effect(at, 0, "library") for at in addresses[len(inputs) :]]
+        self._take_stock()
 
     @property
     def offsets(self) -> list[tuple[Array, int]]:
