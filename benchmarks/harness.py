@@ -81,7 +81,7 @@ class Turns(ExitStack):
         for contender in contenders:
             self._start(contender)
         # A slow candidate has had enough turns once its laps add up to `longest` seconds.
-        self.rounds, self.block_seconds, self.longest = (3, 0.03, 0.6) if quick else (7, 0.1, 2.5)
+        self.rounds, self.block_seconds, self.longest = (3, 0.03, 0.6) if quick else (13, 0.05, 2.5)
 
     def _start(self, contender: Hashable) -> None:
         pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))

@@ -16,7 +16,7 @@ from lazulite.compiler.nest import Nest
 from lazulite.compiler.parts import CACHED_BYTES, Part, shares_out
 
 _WORTH_A_THREAD = 3_000  # cycles; handing work over and reading it back costs about as much
-_ABSENCE, _SHORT_TASK = 250_000, 40_000  # cycles; the caller is recording its next step
+_ABSENCE, _SHORT_TASK = 250_000, 20_000  # cycles; the caller is recording its next step
 _SLICE_BYTES = 24 << 20  # written by a slice, all of which may be needed at the same time
 _SHARE_OF_CHECKS = 1 / 8  # of a program, that is worth running out of turn
 _LONGEST_SUM = 8192  # terms of a product in one slice, if slices add up their results
@@ -65,7 +65,7 @@ class Bundle:
             below = range(rough, max(rough // 2, rough - 64), -1)
             found |= {rough, next((n for n in below if self.granules % n == 0), rough)}
             slices *= 2
-            if rough == 1 or slices > 4 * self.wanted:
+            if rough == 1 or slices > 4 * max(self.wanted, threads):
                 break
         paired = [part for part in self.parts if len(part.axes) > 1]
 
@@ -84,7 +84,7 @@ class Bundle:
             share = min(chunk / self.granules, 1)
             cycles = self.cycles + sum(part.overhead(slices) for part in self.parts)
             # A thread that comes late finds every task begun, unless they are short.
-            idle = min(max(share * cycles - _SHORT_TASK, 0), absent) / 2
+            idle = min(max(share * cycles - _SHORT_TASK, 0), absent)
             return min(-(-slices // threads) * share, 1) * cycles + idle
 
         return cost

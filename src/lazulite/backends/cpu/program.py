@@ -20,9 +20,9 @@ from lazulite.core.devices import Receipt
 from lazulite.core.errors import CheckFailed
 from lazulite.core.work import Work
 
-# A frame holds the status, the frame's and the arena's addresses, an address for each of the
-# tape's places, and then the Python numbers themselves.
-_FRAME, _ARENA, _PLACES = 1, 2, 3
+# A frame holds the status, the frame's and the arena's addresses, an address for each source
+# and each result with a buffer of its own, and then the Python numbers themselves.
+_FRAME, _ARENA, _BUFFERS = 1, 2, 3
 SCALAR_FORMATS = {"float64": "d", "int64": "q", "bool": "?7x"}
 
 _HOT_CYCLES = 1e9  # of running, after which a program's kernels are specialised to its sizes
@@ -87,8 +87,9 @@ class Compiled:
 
         scalars = work.graph.inputs[len(work.sources) :]
         formats = "".join(SCALAR_FORMATS[spec.dtype.name] for spec in scalars)
-        self.pack = struct.Struct(f"={_PLACES + work.places}q{formats}").pack_into
-        self.new_frame = ctypes.c_int64 * (_PLACES + work.places + len(scalars))
+        self.places = (*work.sources, *(place for place, _ in self.fresh))
+        self.pack = struct.Struct(f"={_BUFFERS + len(self.places)}q{formats}").pack_into
+        self.new_frame = ctypes.c_int64 * (_BUFFERS + len(self.places) + len(scalars))
         self.fresh_bytes = sum(form.size for _, form in self.fresh)
         self.arena_bytes = planned.arena_bytes
         self.target = target
@@ -97,7 +98,7 @@ class Compiled:
         steps = [step for stage in planned.stages for step in stage]
         self.names = [str(step.part.nest) for step in steps]
         self.kernels = [kernels.shared(step.instance.kernel) for step in steps]
-        self.stages = _stages(planned, work)
+        self.stages = _stages(planned, len(work.sources))
         self.checked = planned.checked
         unchecked = [step for stage in planned.stages[self.checked :] for step in stage]
         self.leaves = sum(step.part.cycles for step in unchecked) > _WORTH_LEAVING
@@ -139,7 +140,8 @@ class Compiled:
             block, arena_at, _ = _arena.fit(self.arena_bytes)
         frame = self.new_frame()
         frame_at = ctypes.addressof(frame)
-        self.pack(frame, 0, 0, frame_at, arena_at, *[x.address for x in buffers], *scalars)
+        addresses = [buffers[place].address for place in self.places]
+        self.pack(frame, 0, 0, frame_at, arena_at, *addresses, *scalars)
 
         table = self.table  # held, in case another thread replaces it meanwhile
         leaves = self.leaves and not receipt.awaited
@@ -199,14 +201,13 @@ def _time(launch: Launch, task: int, frame_at: int) -> tuple[int, float]:
     return 2 * failed, time.perf_counter() - began
 
 
-def _stages(planned: Plan, work: Work) -> list[Stage]:
+def _stages(planned: Plan, sources: int) -> list[Stage]:
     """The driver's description of a plan, without the kernels' addresses."""
-    slots = {
-        array: Pointer(_PLACES + p) for array, p in zip(planned.outputs, work.results, strict=True)
-    }
-    for i, array in enumerate(planned.inputs):
-        scalar = Pointer(_FRAME, 8 * (_PLACES + work.places + i - len(work.sources)))
-        slots[array] = Pointer(_PLACES + work.sources[i]) if i < len(work.sources) else scalar
+    inputs = set(planned.inputs)
+    stored = [*planned.inputs[:sources], *(x for x in planned.outputs if x.home not in inputs)]
+    slots = {array: Pointer(slot) for slot, array in enumerate(stored, _BUFFERS)}
+    for slot, array in enumerate(planned.inputs[sources:], _BUFFERS + len(stored)):
+        slots[array] = Pointer(_FRAME, 8 * slot)
     slots |= {array: Pointer(_ARENA, *location) for array, location in planned.arena.items()}
 
     def pointer(array: Array, offset: int) -> Pointer:
