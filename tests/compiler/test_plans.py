@@ -90,6 +90,14 @@ def test_a_write_at_a_position_copies_nothing():
     assert cache[:4, 0].tolist() == [0, 1, 2, 1]
 
 
+def test_adding_to_chosen_rows_copies_only_those():
+    table, rows = ones(512, 256), lz.tensor([3, 1])
+    address = table._value.buffer.address
+    table[rows] += table[rows + 1]
+    assert table[:5, 0].tolist() == [1, 2, 1, 2, 1]
+    assert table._value.buffer.address == address
+
+
 def test_a_copy_of_a_tensor_that_was_written_in_place():
     x, y = lz.tensor([1.0, 2, 3, 4]), lz.tensor([10.0, 20, 30, 40])
     y[0] = 0

@@ -1,5 +1,7 @@
 """`fit` skips the Python of a step only where that changes nothing."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,12 @@ X, Y = rng.normal(size=(203, 16)).astype(np.float32), rng.integers(2, size=203)
 @pytest.fixture
 def replays(monkeypatch):
     counted, replay = [], Replay.run
-    monkeypatch.setattr(Replay, "run", lambda *args: counted.append(replay(*args)))
+
+    def counting(self, scalars):
+        replay(self, scalars)
+        counted.extend([self] * self.finished)
+
+    monkeypatch.setattr(Replay, "run", counting)
     return counted
 
 
@@ -72,6 +79,29 @@ def hooked():
 def test_users_code_runs_every_time(layers, settings, replays):
     trained(layers, optim.Adam, **settings)
     assert not replays
+
+
+def test_steps_are_repeated_although_the_weights_have_views(replays):
+    model = nn.Sequential(nn.Linear(16, 2), nn.BatchNorm1d(2))
+    views = model.state_dict()
+    lz.fit(model, (X, Y), F.cross_entropy, batch_size=10, progress=False)
+    assert len(replays) >= 15
+    assert views["0.weight"].tolist() == model[0].weight.tolist()
+
+
+@pytest.mark.parametrize("read", [lambda w: w.numpy(), lambda w: (w + 0).numpy()])
+def test_another_thread_never_sees_half_a_repeated_step(read):
+    """All the weights are equal after each step."""
+    model, data = nn.Linear(512, 512, bias=False), (np.ones((1000, 512), np.float32),) * 2
+    nn.init.zeros_(model.weight)
+    lz.sync()
+    opt, seen = optim.SGD(model, lr=1e-3), []
+    with ThreadPoolExecutor(1) as executor:
+        done = executor.submit(lz.fit, model, data, F.l1_loss, opt, 3, batch_size=2, progress=False)
+        while not wait([done], timeout=0.003).done:
+            seen.append(np.ptp(read(model.weight)))
+    assert done.result()
+    assert set(seen) == {0}
 
 
 def test_a_bad_label_in_a_repeated_step_is_named():

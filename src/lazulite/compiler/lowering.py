@@ -329,6 +329,9 @@ class Lowering:
         at = reader.looked_up(dim, base.spec.shape[dim], positions, index)
         accesses = _settled(value, reader.read(positions, index))
         array = self.arrays.get(base)
+        inlined = source not in self.arrays and source.spec.size < base.spec.size
+        if inlined and base in self.dying and any(a.array is array for a in loads_in([value])):
+            raise NeedsPlainCopy(source)  # for `x[rows] += 1`, copy the rows rather than all of x
         if array is None:
             array = self._fill(base, Array.laid_out(base.spec.dtype, row_major(base.spec.shape)))
         array.free = False

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, repeat
+from operator import eq
+from sys import getrefcount
 from typing import Any, NamedTuple
 
 from lazulite.core.devices import Program
-from lazulite.core.tape import PENDING, Value, local
+from lazulite.core.tape import PENDING, UNHELD, Value, local
+from lazulite.core.tensor import Tensor
+
+_ONE_OWNER = UNHELD + 2  # references that `Replay.lend` counts: its tensor's, and the replay's own
 
 
 class Flush(NamedTuple):
@@ -51,8 +57,11 @@ class Watcher:
             Flush(program, refs, sources, results, scalars, fed, local.tape.notes(results))
         )
 
-    def replay(self) -> Replay | None:
-        """If there were two flushes, and the second is the first one fed with its own results."""
+    def replay(self, tensors: Iterable[Tensor]) -> Replay | None:
+        """If there were two flushes, and the second is the first one fed with its own results.
+
+        `tensors` are those that it may change and that may have views.
+        """
         if len(self.flushes) != 2:
             return None
         first, last = self.flushes
@@ -64,43 +73,59 @@ class Watcher:
             or any(last.values[place]() is None for place in (*steady, *last.fed.values()))
         ):
             return None
-        return Replay(last, steady)
+        return Replay(last, steady, tensors)
 
 
 class Replay:
     """Does to the tensors of a flush what recording the same operations again would do.
 
-    It changes values in place, so nothing may record or keep one of them while it is in use.
+    It changes values in place, so it runs only while nothing but its tensor holds each.
     """
 
-    def __init__(self, flush: Flush, steady: list[int]) -> None:
+    def __init__(self, flush: Flush, steady: list[int], tensors: Iterable[Tensor]) -> None:
         self.program = flush.program
         self.finished = self.awaited = False
         self._notes = flush.notes
         self.rollbacks: list[Callable[[], None]] | None = None  # as a tape's
         self.blank: list[Any] = [PENDING] * len(flush.values)
-        values = [ref() for ref in flush.values]
-        self.results = [(p, x) for p in flush.results if (x := values[p]) is not None]
-        self.sources: list[tuple[int, Any]] = [(p, values[p]) for p in steady]
-        self.sources += [(place, values[result]) for place, result in flush.fed.items()]
+        self.sources: list[tuple[int, Any]] = [(p, flush.values[p]()) for p in steady]
+        self.sources += [(p, flush.values[result]()) for p, result in flush.fed.items()]
+        self.fed = list(flush.fed.items())
+        self.changing = [value for _, value in self.sources[len(steady) :]]
+        viewed = {id(x._value) for x in tensors if x._alias is not None}  # a storage holds these
+        self.counts = [_ONE_OWNER + (id(value) in viewed) for value in self.changing]
+
+    def lend(self, steps: Callable[[], None]) -> None:
+        """Call a function that may call `run`, unless something else holds one of the values."""
+        self.finished, self.buffers = False, self.blank[:]
+        for place, value in self.sources:
+            self.buffers[place] = value.buffer
+        del value
+        free = compress(self.changing, map(eq, map(getrefcount, self.changing), self.counts))
+        with local.tape.lock:  # which a thread waits for, if it finds a value pending
+            try:
+                # All in one call, so that no thread takes a value between its count and its mark.
+                marked = list(map(setattr, free, repeat("buffer"), repeat(PENDING)))
+                if len(marked) == len(self.changing):
+                    steps()
+                self._commit()
+            except BaseException:
+                self._commit()
+                raise
 
     def run(self, scalars: Sequence[Any]) -> None:
-        """If this raises, `finished` says whether the step took effect."""
-        self.finished = False
-        buffers = self.blank[:]
-        for place, value in self.sources:
-            buffers[place] = value.buffer
-        try:
-            self.program.run(buffers, scalars, self)
-            self._commit(buffers)
-        except BaseException:
-            if self.finished:
-                self._commit(buffers)
-            raise
+        """`finished` says whether the step took effect, even if this raises."""
+        buffers = self.buffers[:]  # the last program may still be using that list
+        if self.finished:
+            for old, new in self.fed:
+                buffers[old] = buffers[new]
+        self.buffers, self.finished = buffers, False
+        self.program.run(buffers, scalars, self)
 
     def notes(self, results: Sequence[int]) -> tuple[Any, ...]:
         return self._notes
 
-    def _commit(self, buffers: list[Any]) -> None:
-        for place, value in self.results:
-            value.buffer = buffers[place]
+    def _commit(self) -> None:
+        for (old, new), value in zip(self.fed, self.changing, strict=True):
+            if value.buffer is PENDING:  # or else a GPU has undone the step before
+                value.buffer = self.buffers[new if self.finished else old]

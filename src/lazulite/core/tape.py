@@ -107,7 +107,7 @@ def _unheld_count() -> int:
     return next(map(getrefcount, values))
 
 
-_UNHELD = _unheld_count()
+UNHELD = _unheld_count()
 
 
 class Tape:
@@ -204,7 +204,7 @@ class Tape:
                 self._commit(values, buffers, results)
             elif isinstance(error, Exception):  # or every later flush would raise it again
                 buffers.clear()
-                failures = self._recover(error, values, [count > _UNHELD for count in counts])
+                failures = self._recover(error, values, [count > UNHELD for count in counts])
                 self.clear()
                 if failures:
                     raise failures.pop(0) from None  # a name for it here would make a cycle
@@ -237,7 +237,7 @@ class Tape:
         found = programs.by_key.get(key, len(self.entries) + 1)
         if found is not None:
             return found
-        held = [count > _UNHELD for count in counts]
+        held = [count > UNHELD for count in counts]
         work = self._work(self._decode(self.entries, values), buffers, held)
         for place in work.sources:
             values[place].stored()  # on a GPU, it may have been found to fail since it was recorded
@@ -256,7 +256,7 @@ class Tape:
             values = list(self.places)
             # A value whose operation is being recorded right now may not look held yet.
             # The owner's own flush computes that one, and keeps those that are stored here.
-            held = [count > _UNHELD for count in map(getrefcount, values)]
+            held = [count > UNHELD for count in map(getrefcount, values)]
             buffers = list(map(_buffer_of, values))
             recording = self._decode(entries, values)
             work = self._work(recording, buffers, held)

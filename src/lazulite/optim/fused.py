@@ -135,10 +135,11 @@ class Repetition:
 
     def numbers(self) -> list[float] | None:
         """For the next step; or None, if the settings now call for another rule."""
-        structure, found = [], []
+        structure: list[Any] = []
+        found = []
         for group, states in self._runs:
             keys, numbers, flags = self._plan(group, _steps_taken(states[0]) + 1)
-            structure.append((keys, flags, *map(type, numbers)))
+            structure += (keys, flags, *map(type, numbers))
             found += [number for number in numbers if number is not None]
         self._structure = self._structure or structure
         return found if structure == self._structure else None

@@ -9,20 +9,23 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from lazulite.core import profile
 from lazulite.core.errors import CheckFailed
 from lazulite.core.history import LEAF
-from lazulite.core.replay import Watcher
+from lazulite.core.replay import Replay, Watcher
 from lazulite.core.tape import local
 from lazulite.data.columns import RecordedBatches
 from lazulite.nn.module import Module
 from lazulite.ops.generators import default_generator, next_key
 from lazulite.optim.fused import Fused, Repetition
 
+_MOMENT = 0.002  # seconds
 _MOST_KEYS = 256  # in a step; one with more is too large for its Python to matter
 
 
@@ -49,9 +52,17 @@ def _is_ours(module: str) -> bool:
 
 
 def repeated(
-    step: Callable[[], None], batches: RecordedBatches, optimizer: Fused, number: int
+    step: Callable[[], None],
+    batches: RecordedBatches,
+    model: Module,
+    optimizer: Fused,
+    number: int,
+    stepwise: bool,
 ) -> Iterator[None]:
-    """Take steps, counted on from `number`, for as long as they are alike. Yields after each."""
+    """Take steps, counted on from `number`, for as long as they are alike.
+
+    It yields once for each: straight after it if `stepwise`, and otherwise within a moment.
+    """
     if batches.alike() < 4 or profile.active:
         return
     watcher = Watcher()
@@ -60,7 +71,7 @@ def repeated(
         with watcher:
             step()
         yield
-    replay = watcher.replay()
+    replay = watcher.replay([*model.buffers(), *optimizer._parameters()])
     repetition = None if replay is None else optimizer.repetition()
     if replay is None or repetition is None:
         return
@@ -76,25 +87,48 @@ def repeated(
     changed = [i for i in range(1, tail) if before[i] != scalars[i]]
     counters = [i for i in changed if (before[i], scalars[i]) == (number + 1, number + 2)]
     drawn = [(i, keys.index(scalars[i])) for i in changed if scalars[i] in keys]
-    if len(counters) + len(drawn) == len(changed):
-        yield from _replayed(replay, scalars, batches, repetition, counters, drawn, len(keys))
+    if len(counters) + len(drawn) != len(changed):
+        return
 
-
-def _replayed(
-    replay: Any,
-    scalars: list[Any],
-    batches: RecordedBatches,
-    repetition: Repetition,
-    counters: list[int],
-    drawn: list[tuple[int, int]],
-    draws: int,
-) -> Iterator[None]:
-    tape, tail = local.tape, len(scalars) - repetition.count
-    for _ in range(batches.alike()):
-        numbers = repetition.numbers()
-        if numbers is None or tape.entries:
+    batches_left = batches.alike()
+    steps = _Steps(replay, scalars, batches, repetition, counters, drawn, len(keys))
+    while batches_left and not local.tape.entries:
+        taken = steps.take(1 if stepwise else batches_left)
+        if not taken:
             return
-        scalars[0], scalars[tail:] = batches.start, numbers
+        batches_left -= taken
+        yield from itertools.repeat(None, taken)
+
+
+class _Steps(NamedTuple):
+    """A replay, and where among its numbers each of those that change belongs."""
+
+    replay: Replay
+    scalars: list[Any]
+    batches: RecordedBatches
+    repetition: Repetition
+    counters: list[int]
+    drawn: list[tuple[int, int]]  # with the position of each among the step's random keys
+    draws: int
+
+    def take(self, most: int) -> int:
+        """Take steps for a moment, and count them. None means that they have to be recorded."""
+        taken, deadline = 0, perf_counter() + _MOMENT
+
+        def take_all() -> None:
+            nonlocal taken
+            while taken < most and (not taken or perf_counter() < deadline) and self._take_one():
+                taken += 1
+
+        self.replay.lend(take_all)
+        return taken
+
+    def _take_one(self) -> bool:
+        replay, scalars, batches, repetition, counters, drawn, draws = self
+        numbers = repetition.numbers()
+        if numbers is None:
+            return False
+        scalars[0], scalars[len(scalars) - len(numbers) :] = batches.start, numbers
         for place in counters:
             scalars[place] += 1
         if draws:
@@ -102,16 +136,16 @@ def _replayed(
             keys = [next_key() for _ in range(draws)]
             for place, which in drawn:
                 scalars[place] = keys[which]
+        before = replay.buffers
         try:
             replay.run(scalars)
         except CheckFailed:  # nothing has changed, and a recorded step will name the cause
             if draws:
                 default_generator._restart(*state)
-            return
         finally:
-            if replay.finished:
+            if replay.finished and replay.buffers is not before:
                 repetition.advance()
                 batches.skip()
                 if replay.rollbacks is not None:
                     replay.rollbacks.append(functools.partial(repetition.advance, -1))
-        yield
+        return replay.finished

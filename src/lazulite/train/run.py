@@ -25,6 +25,7 @@ from lazulite.train.callbacks import Callback, weights_of
 from lazulite.train.evaluation import measured
 from lazulite.train.history import History
 from lazulite.train.objective import Objective
+from lazulite.train.progress import Bar
 from lazulite.train.repeating import is_pure, repeated
 from lazulite.train.replicas import Replicas
 from lazulite.train.shares import shares
@@ -152,9 +153,15 @@ class Run:
     def _repeated(self, source: Any, batches: Iterator[Batch]) -> Iterator[int]:
         optimizer, objective = self.optimizer, self._training
         parts: list[Any] = [self.model, objective.loss, optimizer, *objective.metrics]
-        parts += filter(_has_after_step, self._callbacks)
+        called = list(filter(_has_after_step, self._callbacks))
+        parts += called
+        stepwise = not all(isinstance(callback, Bar) for callback in called)
         if source.finish is tuple and isinstance(optimizer, Fused) and all(map(is_pure, parts)):
-            for _ in repeated(lambda: self._update([next(batches)]), source, optimizer, self.step):
+
+            def step() -> None:
+                self._update([next(batches)])
+
+            for _ in repeated(step, source, self.model, optimizer, self.step, stepwise):
                 yield 1
 
     def _update(self, group: list[Batch]) -> None:
