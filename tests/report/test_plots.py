@@ -32,6 +32,19 @@ def test_without_a_path_the_figure_is_pyplots(monkeypatch):
     pyplot.close("all")
 
 
+def test_a_notebook_stays_interactive_after_its_first_plot(tmp_path):
+    (tmp_path / "inline.py").write_text(
+        "import matplotlib\n"
+        "from matplotlib.backends.backend_agg import FigureCanvas\n"
+        "matplotlib.interactive(True)\n"
+    )
+    script = (
+        "import matplotlib, lazulite.report as report; matplotlib.use('module://inline');"
+        "report.plot_history({'loss': [1]}); print(matplotlib.is_interactive())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"True"
+
+
 def test_confusion_matrix_shows_counts_and_keeps_names_as_text(tmp_path):
     names = [r"$\nonsense$", "<b>&", "absent"]
     matrix = lz.tensor([[3, 1, 0], [0, 1234567, 0], [0, 0, 0]])

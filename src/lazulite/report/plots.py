@@ -29,13 +29,16 @@ _MOST_IMAGES = 256  # each takes its own axes, and so some 10 ms
 
 @contextmanager
 def _figure(width: float, height: float, path: Destination) -> Iterator[Figure]:
+    matplotlib = require("matplotlib", "plot")
+    # The first figure loads the back end, whose settings must outlast the block below: a notebook's
+    # turns on interactive mode, without which it shows no figure by itself.
+    if path is None:
+        make = require("matplotlib.pyplot", "plot").figure
+    else:
+        make = require("matplotlib.figure", "plot").Figure
+    figure = make(figsize=(width, height), layout="constrained")
     # Names are the user's text: "$5 to $10" is no formula.
-    with require("matplotlib", "plot").rc_context({"text.parse_math": False}):
-        if path is None:
-            make = require("matplotlib.pyplot", "plot").figure
-        else:
-            make = require("matplotlib.figure", "plot").Figure
-        figure = make(figsize=(width, height), layout="constrained")
+    with matplotlib.rc_context({"text.parse_math": False}):
         yield figure
         if path is not None:
             figure.savefig(path)
