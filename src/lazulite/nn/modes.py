@@ -13,11 +13,30 @@ from lazulite.nn.module import Module
 # By a module's id: how many blocks are evaluating it, and its mode before the first of them.
 _blocks: Counter[int] = Counter()
 _modes: dict[int, bool] = {}
+_open: dict[object, tuple[int, list[Module]]] = {}  # each block's thread and modules
 _lock = threading.RLock()
+
+
+def _end(block: object) -> None:
+    _, modules = _open.pop(block, (0, []))
+    for module in modules:
+        _blocks[id(module)] -= 1
+        if not _blocks[id(module)]:
+            del _blocks[id(module)]
+            module.training = _modes.pop(id(module))
+
+
+def _after_fork() -> None:
+    """Other threads do not live on in a child, so their blocks would never end."""
+    for block, (thread, _) in list(_open.items()):
+        if thread != threading.get_ident():
+            _end(block)
+    _lock.release()
+
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork
     )
 
 
@@ -35,8 +54,9 @@ def training(model: Module) -> Iterator[None]:
 @contextmanager
 def evaluating(model: Module) -> Iterator[None]:
     """Threads may share the model: only the last block to end restores a module's mode."""
-    modules = list(model.modules())
+    block, modules = object(), list(model.modules())
     with _lock:
+        _open[block] = threading.get_ident(), modules
         for module in modules:
             _blocks[id(module)] += 1
             _modes.setdefault(id(module), module.training)
@@ -45,11 +65,7 @@ def evaluating(model: Module) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            for module in modules:
-                _blocks[id(module)] -= 1
-                if not _blocks[id(module)]:
-                    del _blocks[id(module)]
-                    module.training = _modes.pop(id(module))
+            _end(block)
 
 
 def needs_evaluating(model: Module) -> bool:
