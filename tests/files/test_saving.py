@@ -127,6 +127,11 @@ def test_a_file_of_version_1_still_loads():
     assert lz.load_metadata(path) == {"classes": ["no", "yes"]}
 
 
+def test_numpy_values_and_tensors_in_metadata_become_plain(path):
+    lz.save([], path, {"mean": np.float32(2), "names": np.unique(["b", "a"]), "loss": lz.ones(())})
+    assert lz.load_metadata(path) == {"mean": 2, "names": ["a", "b"], "loss": 1}
+
+
 def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
     lz.save([1], path)
     loop = []

@@ -36,7 +36,8 @@ def save(obj: Any, path: FilePath, metadata: Mapping[str, Any] | None = None) ->
     """Write a safetensors file, whole or not at all: `lz.save(model, "model.safetensors")`.
 
     `obj` is anything with a `state_dict()`, or tensors and plain data in lists, tuples and dicts.
-    `metadata` is a dict of JSON values, which `load_metadata` reads back.
+    `metadata` is a dict of JSON values, which `load_metadata` reads back. NumPy's values and
+    tensors in it become numbers and lists.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save: the second argument is the file's path, not {type(path).__name__}.")
@@ -49,7 +50,7 @@ def save(obj: Any, path: FilePath, metadata: Mapping[str, Any] | None = None) ->
     if metadata is not None:
         header["metadata"] = dict(metadata)
     try:
-        text = json.dumps(header, separators=(",", ":"))
+        text = json.dumps(header, separators=(",", ":"), default=_plain)
     except TypeError as error:
         raise TypeError(f"save: metadata holds JSON values only. {error}.") from None
 
@@ -62,6 +63,12 @@ def save(obj: Any, path: FilePath, metadata: Mapping[str, Any] | None = None) ->
             save_file(arrays, draft, {_KEY: text})
         except SafetensorError as error:
             raise OSError(f"cannot write {path}, which is unchanged. {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | Tensor):
+        return value.tolist()
+    raise TypeError(f"It cannot hold a {type(value).__name__}")
 
 
 def load(path: FilePath, map_location: Any = None, *, device: Any = None) -> Any:
