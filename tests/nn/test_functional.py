@@ -280,3 +280,19 @@ IMAGE, KERNEL = zeros((1, 2, 4, 4)), zeros((2, 2, 3, 3))
 def test_mistakes(call, error, cause, interpreter):
     with pytest.raises(error, match=cause):
         call()
+
+
+@pytest.mark.parametrize(
+    ("shape", "target", "fix"),
+    [
+        ((8, 3), (3,), "expand_as"),
+        ((8, 3), (3, 8), "transpose"),
+        ((64, 1), (8, 1), "same batch"),
+        ((64, 1), (8,), "same batch"),
+        ((8, 3), (8,), "one output for each"),
+        ((8, 1), (8, 3), "one output for each"),
+    ],
+)
+def test_a_target_of_another_shape_gets_a_fix_that_applies(shape, target, fix):
+    with pytest.raises(lz.ShapeError, match=fix):
+        F.mse_loss(lz.zeros(shape), lz.zeros(target))

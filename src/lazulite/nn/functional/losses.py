@@ -231,7 +231,15 @@ def matched(name: str, x: Tensor, target: Tensor) -> Tensor:
         return target
     if x.shape == (*target.shape, 1) or target.shape == (*x.shape, 1):
         return Reshape(x.shape)(target)
+    pairs = zip(x.shape[::-1], target.shape[::-1], strict=False)
+    if target.ndim <= x.ndim and all(size in (1, wanted) for wanted, size in pairs):
+        fix = "reshape one of them, or write target.expand_as(input) if it is meant to repeat."
+    elif x.numel() == target.numel():
+        fix = "reshape or transpose one of them."
+    elif x.shape[:1] != target.shape[:1] and x.shape[1:] in (target.shape[1:], (1,)):
+        fix = "take both from the same batch. The last one of a pass may be smaller."
+    else:
+        fix = "give the model one output for each number in the target."
     raise ShapeError(
-        f"{name}: input {x.shape} and target {target.shape} differ in shape.\n"
-        "  fix: reshape one of them, or write target.expand_as(input) if it is meant to repeat."
+        f"{name}: input {x.shape} and target {target.shape} differ in shape.\n  fix: {fix}"
     )
