@@ -20,7 +20,7 @@ GRADIENT = SEED.T @ X
 @pytest.fixture
 def layer():
     layer = nn.Linear(400, 200)
-    layer(X).backward(lz.tensor(SEED))
+    (layer(X) * SEED).sum().backward()
     return layer
 
 
@@ -69,7 +69,7 @@ def test_it_can_be_used_as_any_tensor(use, expected, stepped, layer, engine):
 
 def test_later_writes_to_its_factors_change_nothing(engine):
     layer, x, seed = nn.Linear(400, 200), lz.tensor(X), lz.tensor(SEED)
-    layer(x).backward(seed)
+    (layer(x) * seed).sum().backward()
     for _ in range(2):
         x += 1
         seed *= 2
@@ -94,6 +94,18 @@ def test_after_a_bad_label_it_counts_as_absent(engine):
     assert (layer.weight.numpy() == before).all()
     layer(X).backward(lz.tensor(SEED))
     assert_allclose(layer.weight.grad.numpy(), GRADIENT)
+
+
+@pytest.mark.cpu
+def test_it_fails_with_the_other_gradients_if_a_write_to_a_factor_is_undone(engine):
+    layer, x = nn.Linear(400, 200), lz.tensor(X)
+    opt, before = optim.SGD(layer, lr=1), layer.weight.numpy()
+    x[lz.tensor([99])] = 1
+    layer(x).backward(lz.tensor(SEED))
+    with pytest.raises(IndexError, match="99"):
+        opt.step()
+    opt.step()
+    assert (layer.weight.numpy() == before).all()
 
 
 def test_forgetting_zero_grad_still_warns(layer):

@@ -103,7 +103,7 @@ def gradients(
 
 
 def _with_products(plan: Plan, saved: list[Any]) -> list[Tensor]:
-    results = record_values(plan.op.call, saved) if plan.op.call.outputs else []
+    results = record_values(plan.op.call, saved)
     grads = list(map(Tensor, results[: len(plan.reaches) - len(plan.products)]))
     known = saved + results
     for output, call, factors in plan.products:

@@ -70,14 +70,16 @@ def factored(graph: Graph) -> tuple[Graph, list[Product]]:
     """The graph with factors as its last outputs, in place of the large products among those."""
     makers = {place: (node, i) for node, places in graph.placed() for i, place in enumerate(places)}
     used = {place for node in graph.nodes for place in node.inputs}
-    specs = graph.specs()
+    specs, given = graph.specs(), range(len(graph.inputs))
     found: dict[int, tuple[Call, list[int]]] = {}
     for output, place in enumerate(graph.outputs):
         if specs[place].nbytes >= FACTORED_BYTES and place in makers and place not in used:
             node, which = makers[place]
             if product := _product(node.call, which):
-                found[output] = product[0], [node.inputs[i] for i in product[1]]
-    given = range(len(graph.inputs))
+                factors = [node.inputs[i] for i in product[1]]
+                # It needs a factor from the graph, so that it fails if the other gradients do.
+                if any(factor not in given for factor in factors):
+                    found[output] = product[0], factors
     computed = dict.fromkeys(p for _, places in found.values() for p in places if p not in given)
     outputs = (*(p for i, p in enumerate(graph.outputs) if i not in found), *computed)
     position = {place: i for i, place in enumerate((*given, *outputs))}
