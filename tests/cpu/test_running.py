@@ -1,8 +1,10 @@
 """A step goes on running after `step()` returns, and only a clock can tell."""
 
+import gc
 import os
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -53,6 +55,14 @@ def test_it_is_left_running_and_gives_the_same_bits(expected):
     assert len(running.held) == 1
     assert (weights(model) == expected).all()
     assert not running.held
+
+
+def test_it_lets_go_of_a_deleted_model_before_much_more_is_allocated():
+    memory = weakref.ref(trained()[0].weight._current().buffer.block[0])
+    gc.collect()
+    large = lz.tensor(np.ones(3_333_333, np.float32))
+    assert memory() is None
+    assert large.sum().item() == 3_333_333
 
 
 def test_a_bad_label_still_raises_in_its_own_step():

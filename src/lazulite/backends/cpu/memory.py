@@ -101,6 +101,7 @@ class _Pool:
         self.grown += size
         if self.grown > TRIM_BYTES:
             self.grown = 0
+            running.wait()  # the last program may be all that holds a deleted model
             for blocks in list(self.free.values()):
                 blocks.clear()
         try:
