@@ -104,6 +104,22 @@ def test_another_thread_never_sees_half_a_repeated_step(read):
     assert set(seen) == {0}
 
 
+def test_a_run_that_is_stopped_between_repeated_steps_counts_them_all(monkeypatch):
+    """As when a timer or a signal handler stops it."""
+    runs, replay = [], Replay.run
+
+    class Noting(lz.train.Callback):
+        def before_fit(self, run):
+            runs.append(run)
+
+    monkeypatch.setattr("lazulite.train.repeating._MOMENT", 60)
+    monkeypatch.setattr(Replay, "run", lambda *args: (replay(*args), runs[0].stop()))
+    model = nn.Linear(16, 2)
+    opt = optim.Adam(model)
+    lz.fit(model, (X, Y), F.cross_entropy, opt, batch_size=10, callbacks=[Noting()], progress=False)
+    assert runs[0].step == opt.state[model.weight]["step"] == 20
+
+
 def test_a_bad_label_in_a_repeated_step_is_named():
     labels = Y.copy()
     labels[150] = 7

@@ -41,7 +41,8 @@ class Bar(Lines):
         super().before_fit(run)
 
     def after_step(self, run: Run) -> None:
-        if self.bar.update():  # it was redrawn, so the loss is read only a few times a second
+        redrawn = self.bar.update(run.step - self.bar.n)  # repeated steps come several at a time
+        if redrawn:  # so the loss is read only a few times a second
             self.bar.set_postfix_str(f"loss {_short(run.loss)}")
 
     def write(self, line: str) -> None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from types import FunctionType
@@ -58,10 +57,10 @@ def repeated(
     optimizer: Fused,
     number: int,
     stepwise: bool,
-) -> Iterator[None]:
+) -> Iterator[int]:
     """Take steps, counted on from `number`, for as long as they are alike.
 
-    It yields once for each: straight after it if `stepwise`, and otherwise within a moment.
+    It yields how many it has taken: after each one if `stepwise`, and otherwise every moment.
     """
     if batches.alike() < 4 or profile.active:
         return
@@ -70,7 +69,7 @@ def repeated(
         drawing = copy.copy(default_generator)
         with watcher:
             step()
-        yield
+        yield 1
     replay = watcher.replay([*model.buffers(), *optimizer._parameters()])
     repetition = None if replay is None else optimizer.repetition()
     if replay is None or repetition is None:
@@ -97,7 +96,7 @@ def repeated(
         if not taken:
             return
         batches_left -= taken
-        yield from itertools.repeat(None, taken)
+        yield taken
 
 
 class _Steps(NamedTuple):
@@ -112,7 +111,7 @@ class _Steps(NamedTuple):
     draws: int
 
     def take(self, most: int) -> int:
-        """Take steps for a moment, and count them. None means that they have to be recorded."""
+        """Take steps for a moment, and count them. Zero means that they have to be recorded."""
         taken, deadline = 0, perf_counter() + _MOMENT
 
         def take_all() -> None:

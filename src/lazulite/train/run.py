@@ -125,9 +125,9 @@ class Run:
             map(is_pure, [self.optimizer, *filter(_has_after_step, self._callbacks)])
         )
         others_may_stop = self._replicas is not None and ranks.anyone("an epoch", bool(hooks))
-        for count in self._steps(source):
-            self.step += 1
-            self._position += count
+        for steps, batches in self._steps(source):
+            self.step += steps
+            self._position += batches
             for hook in hooks:
                 hook(self)
             if others_may_stop:
@@ -137,18 +137,18 @@ class Run:
         if not self._position:
             raise ValueError(f"fit: the data gave no batches in epoch {self.epoch + 1}.")
 
-    def _steps(self, source: Iterator[Any]) -> Iterator[int]:
-        """Take each step, and yield how many batches it used."""
+    def _steps(self, source: Iterator[Any]) -> Iterator[tuple[int, int]]:
+        """Take a step, or a few repeated ones, and yield how many steps and batches that was."""
         batches = on_device(source, self._training.device)
         one_program = self._accumulate == 1 and self._replicas is None
         may_repeat = one_program and isinstance(source, RecordedBatches)
         while group := list(islice(batches, self._accumulate)):
             count = len(group)
             self._update(group)
-            yield count
+            yield 1, count
             if may_repeat and self.step > 1:  # by now the shapes and the optimizer's state exist
                 may_repeat = False
-                yield from self._repeated(source, batches)
+                yield from ((steps, steps) for steps in self._repeated(source, batches))
 
     def _repeated(self, source: Any, batches: Iterator[Batch]) -> Iterator[int]:
         optimizer, objective = self.optimizer, self._training
@@ -161,8 +161,7 @@ class Run:
             def step() -> None:
                 self._update([next(batches)])
 
-            for _ in repeated(step, source, self.model, optimizer, self.step, stepwise):
-                yield 1
+            yield from repeated(step, source, self.model, optimizer, self.step, stepwise)
 
     def _update(self, group: list[Batch]) -> None:
         """One step. All of it is recorded before `optimizer.step()` runs it as one program."""
