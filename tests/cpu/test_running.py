@@ -105,3 +105,27 @@ del w
     environment = {**os.environ, "LAZULITE_THREADS": "2"}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("engine", ["interpreter", "compiler"])
+def test_forking_while_another_thread_first_multiplies_or_compiles(engine):
+    script = f"""
+import os, signal, threading, time
+import lazulite as lz
+import concurrent.futures.thread  # its hook runs before the library's
+x = lz.tensor([[1.0] * 600] * 600)
+x.numpy()
+with lz.core.programs.engine({engine!r}):
+    thread = threading.Thread(target=lambda: [(x @ x).softmax(n % 2).numpy() for n in range(40)])
+    thread.start()
+    for _ in range(8):
+        time.sleep(0.005)
+        if not (child := os.fork()):
+            signal.alarm(30)
+            os._exit((x @ x)[0, 0].item() != 600)
+        assert os.waitpid(child, 0)[1] == 0
+"""
+    command = [sys.executable, "-W", "ignore", "-c", script]
+    done = subprocess.run(command, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -234,6 +234,13 @@ def test_callbacks_the_log_and_the_printed_lines(capsys, interpreter):
     assert capsys.readouterr() == ("", "")
 
 
+def test_the_last_line_says_which_weights_early_stopping_kept(capsys, interpreter):
+    stopping = lz.train.EarlyStopping(2, min_delta=100)
+    lz.fit(network(), (X, Y), F.cross_entropy, epochs=9, early_stopping=stopping)
+    *epochs, last = capsys.readouterr().out.splitlines()
+    assert (len(epochs), last) == (3, "Keeping the weights of epoch 1, which was the best")
+
+
 def test_a_history_plots_its_numbers(tmp_path):
     history = lz.train.History(loss=[2.0, 1.0], val_loss=[3.0, 2.5], confusion_matrix=[X, X])
     [axes] = history.plot(tmp_path / "curves.png").axes

@@ -81,6 +81,14 @@ def test_users_code_runs_every_time(layers, settings, replays):
     assert not replays
 
 
+@pytest.mark.parametrize(("kind", "name"), [(nn.ReLU, "forward"), (optim.Adam, "step")])
+def test_a_patch_on_one_of_the_librarys_classes_runs_every_time(kind, name, monkeypatch):
+    calls, method = [], getattr(kind, name)
+    monkeypatch.setattr(kind, name, lambda *args: calls.append(name) or method(*args))
+    trained(lambda: [nn.ReLU()], optim.Adam)
+    assert len(calls) == 42
+
+
 def test_steps_are_repeated_although_the_weights_have_views(replays):
     model = nn.Sequential(nn.Linear(16, 2), nn.BatchNorm1d(2))
     views = model.state_dict()

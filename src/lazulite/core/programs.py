@@ -6,13 +6,12 @@ The two round differently, so the choice follows counts alone, and `manual_seed`
 from __future__ import annotations
 
 import gc
-import os
-import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
+from lazulite.core import forking
 from lazulite.core.cache import Cache
 from lazulite.core.devices import CPU, Device, Program
 from lazulite.core.graph import Call, Graph
@@ -31,7 +30,6 @@ by_key: Cache[Hashable, tuple[Program, tuple[int, ...]]] = Cache(_LIMIT)
 _compiled: Cache[tuple[Work, Device], Program] = Cache(_LIMIT)
 _seen: Cache[Hashable, bool] = Cache(_LIMIT)
 _engine: Engine = "auto"
-_collector_paused = False
 _always_compiling = ContextVar("always_compiling", default=False)
 
 
@@ -52,20 +50,14 @@ def choose(key: Hashable, entries: Sequence[Any], work: Work, device: Device) ->
 
 def _compile(work: Work, device: Device) -> Program:
     """The collector would walk a plan's objects over and over, for a fifth of the time."""
-    global _collector_paused
-    if not gc.isenabled():
-        return device.backend.compile(work)
-    try:
-        _collector_paused = True
-        gc.disable()
-        return device.backend.compile(work)
-    finally:
-        gc.enable()
-        _collector_paused = False
-
-
-if sys.platform != "win32":  # the thread that would resume it does not live on
-    os.register_at_fork(after_in_child=lambda: gc.enable() if _collector_paused else None)
+    with forking.compiling:
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            return device.backend.compile(work)
+        finally:
+            if collects:
+                gc.enable()
 
 
 def _worth_compiling(entries: Sequence[Any], work: Work) -> bool:

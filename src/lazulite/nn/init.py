@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from lazulite.core import forking
 from lazulite.core.errors import ShapeError
 from lazulite.core.grad_mode import no_grad
 from lazulite.core.tensor import Tensor
@@ -146,7 +147,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """Draw a matrix with orthonormal rows or columns, times `gain`. Later axes are flattened."""
     rows, (columns, _) = tensor.shape[:1], _fans(tensor)
     sizes = sorted((*rows, columns), reverse=True)
-    q, r = np.linalg.qr(_numpy_stream(generator).standard_normal(sizes))
+    with forking.multiplying:
+        q, r = np.linalg.qr(_numpy_stream(generator).standard_normal(sizes))
     q *= gain * np.sign(np.diag(r))  # without the signs, some matrices would be likelier
     return tensor.copy_((q if q.shape[:1] == rows else q.T).reshape(tensor.shape))
 

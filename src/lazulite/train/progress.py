@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from lazulite.train.callbacks import Callback
+from lazulite.train.callbacks import Callback, EarlyStopping
 
 if TYPE_CHECKING:
     from lazulite.train.run import Run
@@ -24,6 +24,13 @@ class Lines(Callback):
         curves = run.history.curves().items()
         results = "  ".join(f"{name} {_short(values[-1])}" for name, values in curves)
         self.write(f"Epoch {run.epoch:{len(str(run.epochs))}}/{run.epochs}  {results}")
+
+    def after_fit(self, run: Run) -> None:
+        for callback in run._callbacks:
+            if isinstance(callback, EarlyStopping) and 0 < callback.best_epoch < run.epoch:
+                self.write(
+                    f"Keeping the weights of epoch {callback.best_epoch}, which was the best"
+                )
 
     def write(self, line: str) -> None:
         print(line, flush=True)

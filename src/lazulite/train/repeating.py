@@ -34,13 +34,19 @@ def is_pure(part: Any) -> bool:
         return is_pure(part.func)
     if isinstance(part, FunctionType):  # a decorator can change either of these
         return _is_ours(part.__module__) and _is_ours(part.__globals__.get("__name__", ""))
+    if isinstance(part, type):
+        methods = [
+            x for base in part.__mro__ for x in vars(base).values() if type(x) is FunctionType
+        ]
+        return _is_ours(part.__module__) and all(map(is_pure, methods))
     if not isinstance(part, Module):
         patched = any(map(inspect.isroutine, getattr(part, "__dict__", {}).values()))
-        return _is_ours(type(part).__module__) and not patched
+        return is_pure(type(part)) and not patched
     modules = list(part.modules())
     held = [x for module in modules for x in vars(module).values()]
     return (
-        all(_is_ours(type(module).__module__) and not module._hooks for module in modules)
+        all(map(is_pure, set(map(type, modules))))
+        and not any(module._hooks for module in modules)
         and all(is_pure(x) for x in held if callable(x) and not isinstance(x, Module))
         and all(p._origin is None or p._origin.rule is LEAF for p in part.parameters())
     )

@@ -2,9 +2,9 @@
 
 import ctypes
 import itertools
-import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 from lazulite.backends.cpu import disk_cache
 from lazulite.backends.cpu.cores import usable_cores
 from lazulite.compiler.target import Target, runnable_levels
+from lazulite.core import forking
 
 Build = Callable[[], str]
 
@@ -36,17 +37,11 @@ _MAX_THREADS = 8
 
 _addresses: dict[tuple[str, Target], int] = {}
 _library_numbers = itertools.count()
-_lock = threading.RLock()
-if sys.platform != "win32":
-    # A child must not inherit LLVM halfway through another thread's work.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def object_code(ir_text: str, target: Target) -> bytes:
     """Compile a module to an object file, for this machine or another."""
-    with _lock:
+    with forking.compiling:
         return _generate(*_optimize(ir_text, target))
 
 
@@ -61,7 +56,7 @@ def load(key: str, build: Build, target: Target) -> int:
 
 def load_many(kernels: Sequence[tuple[str, Build]], target: Target) -> list[int]:
     """`load` for several kernels, generating their machine code in parallel."""
-    with _lock:
+    with forking.compiling:
         missing = {}
         for key, build in dict(kernels).items():
             if (key, target) in _addresses:
@@ -86,23 +81,41 @@ def _compile(builds: dict[str, Build], target: Target) -> None:
         disk_cache.write(disk_cache.entry_name(key, target), code)
 
     threads = min(len(builds), usable_cores(), _MAX_THREADS)
-    # Once the interpreter is shutting down, as in an atexit hook, executors refuse work.
+    # Once the interpreter is shutting down, as in an atexit hook, no thread can start.
     if threads == 1 or not threading.main_thread().is_alive():
         for key, build in builds.items():
             install(key, object_code(build(), target))
         return
 
-    from concurrent.futures import Future, ThreadPoolExecutor  # a warm start never needs these
+    running: deque[tuple[str, _Generation]] = deque()
+    for key, build in builds.items():
+        running.append((key, _Generation(*_optimize(build(), target))))
+        if len(running) > 2 * threads:
+            oldest, generation = running.popleft()
+            install(oldest, generation.result())
+    for key, generation in running:
+        install(key, generation.result())
 
-    with ThreadPoolExecutor(threads, "lazulite-compile") as executor:
-        running: dict[str, Future[bytes]] = {}
-        for key, build in builds.items():
-            running[key] = executor.submit(_generate, *_optimize(build(), target))
-            if len(running) > 4 * threads:
-                oldest = next(iter(running))
-                install(oldest, running.pop(oldest).result())
-        for key, future in running.items():
-            install(key, future.result())
+
+class _Generation(threading.Thread):
+    """An executor would need a lock of its own, which a fork takes before it waits for ours."""
+
+    def __init__(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+        super().__init__(name="lazulite-compile")
+        self.module, self.machine = module, machine
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self.outcome: bytes | Exception = _generate(self.module, self.machine)
+        except Exception as error:
+            self.outcome = error
+
+    def result(self) -> bytes:
+        self.join()
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
 
 
 def _optimize(ir_text: str, target: Target) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:

@@ -8,7 +8,6 @@ import ctypes
 import operator
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,13 +16,13 @@ from lazulite.backends.cpu import driver, jit, running
 from lazulite.backends.cpu.cores import usable_cores
 from lazulite.backends.cpu.driver import Launch, Pointer, Stage, Table
 from lazulite.compiler.target import host_target
+from lazulite.core import forking
 
 __all__ = ["Launch", "Pointer", "Stage", "Table", "runner", "set_thread_count", "thread_count"]
 
 _Run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _Procedure = ctypes.CFUNCTYPE(None)
 
-_lock = threading.Lock()
 _threads: int | None = None
 _shared: driver.Shared | None = None
 
@@ -39,7 +38,7 @@ def runner() -> tuple[Callable[[int, int, bool], None], Callable[[], None]]:
     """
     global _shared
     thread_count()
-    with _lock:
+    with forking.compiling:
         if _shared is None:
             _shared = _load_driver()
         return _Run(_shared.run), _Procedure(_shared.join)
@@ -62,7 +61,7 @@ def thread_count() -> int:
 def set_thread_count(count: int) -> None:
     """Use at most `count` threads from the next stage on. Spare workers stay asleep."""
     global _threads
-    with _lock:
+    with forking.compiling:
         _threads = _checked(operator.index(count), "the number of threads")
         if _shared is not None:
             _shared.threads = _threads
@@ -92,9 +91,8 @@ def _load_driver() -> driver.Shared:
     _reset(shared)
     # If Python exits first, the workers must not be left with memory that it has freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(running.held))
-    if sys.platform != "win32":  # a child would get results that are half written
-        seize, release = _Procedure(shared.seize), _Procedure(shared.release)
-        os.register_at_fork(before=seize, after_in_parent=release)
+    # A child would get results that are half written.
+    forking.pauses.append((_Procedure(shared.seize), _Procedure(shared.release)))
     return shared
 
 
@@ -120,8 +118,6 @@ def _reset(shared: driver.Shared) -> None:
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
     if _shared is not None:
         _reset(_shared)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
+from lazulite.core import dtypes, forking
 from lazulite.core.graph import Spec
 from lazulite.core.primitives.base import Array, Gradients, Primitive, filled
 from lazulite.core.primitives.elementwise import ELEMENTWISE, Cast, Elementwise
@@ -95,7 +95,8 @@ class Contract(Primitive):
         return Spec(tuple(sizes[letter] for letter in self.out), a.dtype)
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return self.by(functools.partial(np.matmul, dtype=_wide(a)), a, b)
+        with forking.multiplying:
+            return self.by(functools.partial(np.matmul, dtype=_wide(a)), a, b)
 
     def by(self, matmul: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
         """The result for arrays of any library, from its product of two stacks of matrices."""
