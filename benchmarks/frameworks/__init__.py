@@ -35,7 +35,7 @@ class Framework:
 
 FRAMEWORKS = {
     "lazulite": Framework(
-        ("lazulite",), "torchlike", "lazulite_plain", loops=tuple(Loop), warm_up=1
+        ("lazulite",), "torchlike", "lazulite_plain", loops=tuple(Loop), warm_up=1.5
     ),
     "pytorch": Framework(("torch",), "torchlike", "pytorch_eager"),
     "torch.compile": Framework(("torch",), "torchlike", "pytorch_compiled", loops=(Loop.PLAIN,)),

@@ -56,8 +56,9 @@ def candidates(framework: str, network: Network, loops: list[Loop]) -> Candidate
             first, second = epoch(), epoch()
             if not math.isfinite(second) or second == first:
                 raise RuntimeError(f"{framework} does not train: loss {first}, then {second}")
-            until = time.perf_counter() + FRAMEWORKS[framework].warm_up
-            while time.perf_counter() < until:
+            # By this thread's own clock, as the other frameworks are warming up at the same time.
+            until = time.thread_time() + FRAMEWORKS[framework].warm_up
+            while time.thread_time() < until:
                 epoch()
             found.append((loop, epoch))
     return found
