@@ -48,17 +48,17 @@ def reference(framework: str, name: str, loops: list[Loop]) -> Candidates:
 
 def candidates(framework: str, network: Network, loops: list[Loop]) -> Candidates:
     """Each kind of loop, with each of the framework's settings that might be the fastest."""
-    found: Candidates = []
     if network.convolutional and framework == "jax.scan":  # there it is slower than `jit`
-        return found
-    for loop in (loop for loop in FRAMEWORKS[framework].loops if loop in loops):
-        for epoch in FRAMEWORKS[framework].candidates(network, loop):
-            first, second = epoch(), epoch()
-            if not math.isfinite(second) or second == first:
-                raise RuntimeError(f"{framework} does not train: loss {first}, then {second}")
-            # By this thread's own clock, as the other frameworks are warming up at the same time.
-            until = time.thread_time() + FRAMEWORKS[framework].warm_up
-            while time.thread_time() < until:
-                epoch()
-            found.append((loop, epoch))
-    return found
+        return []
+    chosen = (loop for loop in FRAMEWORKS[framework].loops if loop in loops)
+    # All are made before any is warmed up, as seeding makes lazulite treat its programs as new.
+    found = [(loop, x) for loop in chosen for x in FRAMEWORKS[framework].candidates(network, loop)]
+    for _, epoch in found:
+        first, second = epoch(), epoch()
+        if not math.isfinite(second) or second == first:
+            raise RuntimeError(f"{framework} does not train: loss {first}, then {second}")
+        # By this thread's own clock, as the other frameworks are warming up at the same time.
+        until = time.thread_time() + FRAMEWORKS[framework].warm_up
+        while time.thread_time() < until:
+            epoch()
+    return list(found)

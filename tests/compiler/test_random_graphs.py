@@ -47,6 +47,7 @@ LOWERED = {
     "products._WORTH_SHARING": 1,
     "kernel._UNCACHED": 64,
     "kernel._APART": 16,
+    "kernel._FEW_ROWS": 1000,
     "kernel._MOST_STREAMS": 1,
     "kernel._LONG": 15,
     "fusion._UNCACHED": 64,

@@ -7,6 +7,7 @@ every batch size, and be specialised later.
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Container
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ _UNROLLED = 3  # summed loops up to this long, as in pooling
 # Along a long loop, overhang costs little. Ignoring it gives changing sizes the same tile.
 _LONG, _EVERY_COUNT_DIVIDES = 98, 360_360
 _UNCACHED = 600 << 10  # bytes
+_FEW_ROWS = 64
 _APART = 1024  # bytes between rows, from which the processor does not see them as a stream
 _MOST_STREAMS = 16
 _FAR = 4096  # bytes: rows a multiple of this apart fall into the same set of the first cache
@@ -132,6 +134,11 @@ def _next_columns(part: Part, tile: Any, cached: Container[Array]) -> int | None
     apart = abs(columns.steps[-1]) * columns.array.dtype.itemsize >= _APART
     if not apart or columns.array in cached or nest.bytes_of([columns]) <= _UNCACHED:
         return None
+    if (
+        math.prod(n for n, step in zip(nest.sizes, columns.steps, strict=True) if not step)
+        > _FEW_ROWS
+    ):
+        return None  # most tiles find them in the cache, and would only pay for asking
     counts[nest.lanes] *= part.vector
     moving = [a for a in range(nest.outer) if columns.steps[a] and nest.sizes[a] > counts.get(a, 1)]
     return moving[-1] if moving else None
