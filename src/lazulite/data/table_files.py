@@ -183,7 +183,7 @@ def _named(grid: list[Coded], header: bool | None) -> dict[str, Coded]:
     if not rows.size:
         raise ValueError("the file is empty.")
 
-    def line(row: int) -> list[str]:
+    def line(row: int | np.integer) -> list[str]:
         return [cells[codes[row]] for cells, codes in grid][: lengths[row]]
 
     top = 0 if header is False else _titles([line(row) for row in rows[:_HEAD]])

@@ -25,7 +25,7 @@ Block = tuple[np.ndarray[Any, Any], int]  # aligned bytes, and their address
 
 def new_block(size: int) -> Block:
     memory = np.empty(size + ALIGNMENT, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # type: ignore[arg-type]
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     skipped = -address % ALIGNMENT
     return memory[skipped : skipped + size], address + skipped
 
