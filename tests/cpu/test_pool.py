@@ -14,7 +14,7 @@ import pytest
 
 from lazulite.backends.cpu import driver, jit, pool
 from lazulite.backends.cpu.cores import cgroup_quotas
-from lazulite.backends.cpu.pool import Launch, Pointer, Stage, Table
+from lazulite.backends.cpu.table import Launch, Pointer, Stage, Table
 from lazulite.compiler.target import host_target, target_named
 
 # out[i] = 3 * out[i] + x[numbers[0] - i] for i in start..stop; returns numbers[1].
@@ -279,9 +279,10 @@ def test_exit_is_clean_while_workers_spin():
     script = """
 import array
 from lazulite.backends.cpu import jit, pool
+from lazulite.backends.cpu.table import Launch, Stage, Table
 from lazulite.compiler.target import host_target
 nothing = jit.load("test nothing", lambda: "define i32 @kernel() { ret i32 0 }", host_target())
-table = pool.Table([pool.Stage((pool.Launch(nothing, (), (), 1, 9),), 9, 1)] * 99)
+table = Table([Stage((Launch(nothing, (), (), 1, 9),), 9, 1)] * 99)
 frame = array.array("q", [0])
 pool.runner()[0](table.address, frame.buffer_info()[0], False)
 print(pool.thread_count(), frame[0])

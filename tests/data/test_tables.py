@@ -267,7 +267,7 @@ def test_identifiers_are_left_out_and_dates_are_numbers():
             "nothing": [None] * 400,
             "paid": rows,
             "huge": rows * 1e300,
-            "day": np.datetime64("2020-01-01") + rows,
+            "day": np.datetime64("2020-01-01") + rows * np.timedelta64(1, "D"),
             "town": [f"t{row % 150}" for row in rows],
         }
     )

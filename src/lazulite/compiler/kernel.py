@@ -134,11 +134,9 @@ def _next_columns(part: Part, tile: Any, cached: Container[Array]) -> int | None
     apart = abs(columns.steps[-1]) * columns.array.dtype.itemsize >= _APART
     if not apart or columns.array in cached or nest.bytes_of([columns]) <= _UNCACHED:
         return None
-    if (
-        math.prod(n for n, step in zip(nest.sizes, columns.steps, strict=True) if not step)
-        > _FEW_ROWS
-    ):
-        return None  # most tiles find them in the cache, and would only pay for asking
+    rows = math.prod(size for size, step in zip(nest.sizes, columns.steps, strict=True) if not step)
+    if rows > _FEW_ROWS:  # most tiles would find them in the cache, and only pay for asking
+        return None
     counts[nest.lanes] *= part.vector
     moving = [a for a in range(nest.outer) if columns.steps[a] and nest.sizes[a] > counts.get(a, 1)]
     return moving[-1] if moving else None
@@ -167,8 +165,7 @@ class Numbering:
             pointer,
             0 if at.offset == origin else number(at.offset - origin, "offset"),
             tuple([s if s in (0, 1) else number(s, axis) for axis, s in enumerate(at.steps)]),
-            at.lookups
-            and tuple((value, number(step), number(size)) for value, step, size in at.lookups),
+            tuple([(value, number(step), number(size)) for value, step, size in at.lookups]),
         )
 
     def _detail(self, instruction: Instruction) -> Any:
@@ -182,16 +179,10 @@ class Numbering:
     def body(self, nest: Nest) -> tuple[int, Any, Any, Any]:
         """A kernel's `outer`, `limits`, `code` and `effects`."""
         limits = nest.limits.items()
-        return (
-            nest.outer,
-            tuple((axis, counter, self.number(total)) for axis, (counter, total) in limits),
-            tuple(
-                [x if x.detail is None else Instruction(*x[:3], self._detail(x)) for x in nest.code]
-            ),
-            tuple(
-                [Effect(at and self.address(at), value, mode) for at, value, mode in nest.effects]
-            ),
-        )
+        bounds = tuple((axis, counter, self.number(total)) for axis, (counter, total) in limits)
+        code = [x if x.detail is None else Instruction(*x[:3], self._detail(x)) for x in nest.code]
+        effects = [Effect(at and self.address(at), value, mode) for at, value, mode in nest.effects]
+        return nest.outer, bounds, tuple(code), tuple(effects)
 
     def instance(self, kernel: Kernel) -> Instance:
         offsets = ((array, at * array.dtype.itemsize) for array, (_, at) in self.pointers.items())

@@ -14,11 +14,9 @@ from typing import Any
 
 from lazulite.backends.cpu import driver, jit, running
 from lazulite.backends.cpu.cores import usable_cores
-from lazulite.backends.cpu.driver import Launch, Pointer, Stage, Table
+from lazulite.backends.cpu.table import MAX_LANES
 from lazulite.compiler.target import host_target
 from lazulite.core import forking
-
-__all__ = ["Launch", "Pointer", "Stage", "Table", "runner", "set_thread_count", "thread_count"]
 
 _Run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _Procedure = ctypes.CFUNCTYPE(None)
@@ -50,7 +48,7 @@ def thread_count() -> int:
     if _threads is None:
         setting = os.environ.get("LAZULITE_THREADS")
         if not setting:
-            _threads = min(usable_cores(), driver.MAX_LANES)
+            _threads = min(usable_cores(), MAX_LANES)
         elif setting.isdecimal():
             _threads = _checked(int(setting), "LAZULITE_THREADS")
         else:
@@ -68,8 +66,8 @@ def set_thread_count(count: int) -> None:
 
 
 def _checked(count: int, name: str) -> int:
-    if not 1 <= count <= driver.MAX_LANES:
-        raise ValueError(f"{name} must be between 1 and {driver.MAX_LANES}, not {count}")
+    if not 1 <= count <= MAX_LANES:
+        raise ValueError(f"{name} must be between 1 and {MAX_LANES}, not {count}")
     return count
 
 

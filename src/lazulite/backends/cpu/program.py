@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazulite.backends.cpu import kernels, pool, running
-from lazulite.backends.cpu.driver import FINISHED, Launch, Pointer, Stage, Table
+from lazulite.backends.cpu.driver import FINISHED
 from lazulite.backends.cpu.memory import Block, Buffer, Form, new_block
+from lazulite.backends.cpu.table import Launch, Pointer, Stage, Table
 from lazulite.compiler.expressions import Array
 from lazulite.compiler.kernel import Kernel
 from lazulite.compiler.plan import Plan, plan
