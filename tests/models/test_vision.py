@@ -185,7 +185,7 @@ def test_the_train_command_starts_from_the_weights(small, capsys):
     assert "Fine-tuning efficientnet_v2_s" in capsys.readouterr().out
     model = lz.models.load_predictor("tuned")
     assert model.predict(["photos/red/0.png", "photos/blue/0.png"]).tolist() == ["red", "blue"]
-    assert lz.equal(model.network.bn1.running_mean, small.bn1.running_mean)
+    assert model.network.bn1.running_mean.tolist() == small.bn1.running_mean.tolist()
     moved = model.network.conv_stem.weight.cpu() - small.conv_stem.weight.cpu()
     assert 0 < moved.abs().max() < 0.05
 

@@ -66,6 +66,8 @@ def test_a_bad_label_that_reaches_no_gradient_still_undoes_the_step(kind, groups
             _accuracy = F.accuracy(scores, lz.tensor([label]))
             try:
                 opt.step()
+                if scores.is_cuda:  # or it would raise at the next step, and skip that too
+                    lz.sync()
             except IndexError:
                 errors += 1
         state = [float(lz.as_tensor(x).sum()) for x in opt.state[params[-1]].values()]
