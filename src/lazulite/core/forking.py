@@ -14,7 +14,7 @@ compiling = threading.RLock()  # which imports modules, and uses LLVM
 multiplying = threading.RLock()  # in OpenBLAS, which stops its threads before a fork
 
 # Functions that pause something, and resume it in the parent. Add to this while `compiling`.
-pauses: list[tuple[Callable[[], None], Callable[[], None]]] = []
+pauses: list[tuple[Callable[[], object], Callable[[], object]]] = []
 
 
 def _before() -> None:

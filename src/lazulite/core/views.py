@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -297,11 +296,6 @@ def _in_passing(x: Tensor) -> Value:
 def _write_all(targets: Sequence[Tensor], olds: list[Value], news: list[Value]) -> None:
     tape = local.tape
     places, replaced = tape.places, tape.replaced
-    if news[0] in places and not any([x._alias for x in targets]):  # noqa: C419 (it is quicker)
-        replaced += chain.from_iterable(enumerate([places[x] for x in olds], places[news[0]]))
-        for target, new in zip(targets, news):  # noqa: B905
-            target._value = new
-        return
     for target, old, new in zip(targets, olds, news):  # noqa: B905 (a slow keyword)
         if target._value is old and new in places and old in places:
             replaced += (places[new], places[old])

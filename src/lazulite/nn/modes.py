@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lazulite.core import forking
 from lazulite.nn.module import Module
 
 # By a module's id: how many blocks are evaluating it, and its mode before the first of them.
@@ -35,9 +36,9 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork
-    )
+    with forking.compiling:
+        forking.pauses.append((_lock.acquire, _lock.release))
+        os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager

@@ -57,7 +57,7 @@ def thread_count() -> int:
 
 
 def set_thread_count(count: int) -> None:
-    """Use at most `count` threads from the next stage on. Spare workers stay asleep."""
+    """Use at most `count` threads from the next program on. Spare workers stay asleep."""
     global _threads
     with forking.compiling:
         _threads = _checked(operator.index(count), "the number of threads")
