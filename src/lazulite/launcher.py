@@ -8,6 +8,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from typing import Any
 
 from lazulite.core import programs
@@ -68,6 +69,7 @@ def _end_together(mpi: Any) -> None:
             report(kind, error, traceback)
             sys.stdout.flush()
             sys.stderr.flush()
+            time.sleep(0.5)  # on an abort, the launcher drops output that it has yet to pass on
         finally:
             mpi.COMM_WORLD.Abort(130 if kind is KeyboardInterrupt else 1)
 
