@@ -119,19 +119,16 @@ def other_passes():
 
 
 def programs():
-    """The kernels of each program that a warm step runs, and whether it then compiles."""
-    from lazulite.core.tape import local
-
+    """How many programs a warm step runs, how many are interpreted, and whether they repeat."""
     model, flushes = mlp(), []
     opt = optim.SGD(model, lr=0.1)
     for x, y in distributed.parallel([(X[:12], Y[:12])] * 6, model):
-        flushes.append([])
-        local.tape.on_flush = lambda program, *_: flushes[-1].append(program)
-        opt.zero_grad()
-        F.cross_entropy(model(x), y).backward()
-        opt.step()
-    local.tape.on_flush = None
-    return [type(program).__name__ for program in flushes[-1]], flushes[-1] == flushes[-2]
+        with lz.profile() as report:
+            opt.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            opt.step()
+        flushes.append([[kernel.name for kernel in flush] for flush in report.flushes if flush])
+    return len(flushes[-1]), report.interpreted, flushes[-1] == flushes[-2]
 
 
 def noise():

@@ -78,7 +78,7 @@ def test_only_a_pass_in_the_loop_and_on_its_thread_is_averaged(job):
 
 def test_a_step_is_two_compiled_programs_that_are_reused(job):
     for result in job["programs"]:
-        assert result == (["Compiled", "Compiled"], True)
+        assert result == (2, 0, True)
 
 
 def test_dropout_differs_by_rank_and_step_but_statistics_do_not(job):

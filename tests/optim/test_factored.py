@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.core.replay import Watcher
 from lazulite.nn import functional as F
 
 RNG = np.random.default_rng(0)
@@ -29,16 +28,15 @@ def layer():
 def test_a_step_stores_only_the_new_weight(reads_first, engine):
     layer = nn.Linear(400, 200)
     opt, before = optim.SGD(layer, lr=0.5), layer.weight.numpy()
-    with Watcher() as watcher:
-        loss = (layer(X) * SEED).sum()
-        loss.backward()
-        if reads_first:
-            loss.item()
-        opt.step()
-    stored = [flush.values[p]() for flush in watcher.flushes for p in flush.results]
-    assert [x for x in stored if x and x.spec.size == GRADIENT.size] == [layer.weight._current()]
+    loss = (layer(X) * SEED).sum()
+    loss.backward()
+    if reads_first:
+        loss.item()
+    opt.step()
     assert_allclose(layer.weight.numpy(), before - 0.5 * GRADIENT, atol=1e-5)
-    assert_allclose(layer.weight.grad.numpy(), GRADIENT)
+    with lz.profile() as report:
+        assert_allclose(layer.weight.grad.numpy(), GRADIENT)
+    assert report.flushes  # the gradient was computed only now
 
 
 def written_through_a_view(grad):

@@ -115,7 +115,7 @@ class Tape:
 
     __slots__ = (
         *("__weakref__", "bytes", "device", "entries", "finished", "flushing", "grad_enabled"),
-        *("lock", "on_flush", "places", "precision", "replaced", "scalars", "sites"),
+        *("lock", "places", "precision", "replaced", "scalars", "sites"),
         *("awaited", "rollbacks", "thread", "tracing"),
         *("calls", "on_gradients", "watcher"),
     )
@@ -125,7 +125,6 @@ class Tape:
         self.grad_enabled = not tracing
         self.precision: str | None = None  # that products may round their operands to
         self.device = CPU
-        self.on_flush: Any = None  # see core/replay.py
         self.on_gradients: Any = None  # see `accumulate` in core/backward.py
         # If the last flush may yet fail, the functions to call then. See core/unchecked.py.
         self.rollbacks: list[Callable[[], None]] | None = None
@@ -196,8 +195,6 @@ class Tape:
                 profile.report(program.run_timed(buffers, self.scalars, self))
             else:
                 program.run(buffers, self.scalars, self)
-            if self.on_flush is not None:
-                self.on_flush(program, values, results, self.scalars)
             self._commit(values, buffers, results)
         except BaseException as error:
             if self.finished:

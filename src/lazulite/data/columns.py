@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -59,7 +60,8 @@ class Columns(NamedTuple):
     def batches(self, spans: list[tuple[int, int]]) -> Iterator[Any]:
         """For each (start, stop), those samples as one batch."""
         if all(isinstance(x, Tensor) for x in self.arrays):
-            return RecordedBatches(self, spans)
+            order = None if self.rows is None else tensor(self.rows, device=self.arrays[0].device)
+            return starmap(partial(self._recorded, order), spans)
         return starmap(self._copied, spans)
 
     def _copied(self, start: int, stop: int) -> Any:
@@ -67,31 +69,6 @@ class Columns(NamedTuple):
         batch = (x[chosen] for x in self.arrays)
         return self.finish(tuple(x if isinstance(x, Tensor) else received(x) for x in batch))
 
-
-class RecordedBatches(Iterator[Any]):
-    """The gather becomes part of each step's program, and so runs on all of its threads."""
-
-    def __init__(self, columns: Columns, spans: list[tuple[int, int]]) -> None:
-        self._arrays, rows, self.finish = columns
-        self._order = None if rows is None else tensor(rows, device=self._arrays[0].device)
-        self._spans = spans[::-1]
-
-    def __next__(self) -> Any:
-        if not self._spans:
-            raise StopIteration
-        start, stop = self._spans.pop()
-        operands = (self._order, start, *self._arrays)
-        return self.finish(record(_batch, operands, {"count": stop - start}))
-
-    @property
-    def start(self) -> int:
-        """The only number that the next batch would record."""
-        return self._spans[-1][0]
-
-    def skip(self) -> None:
-        self._spans.pop()
-
-    def alike(self) -> int:
-        """How many of the next batches have one size. Only the last may differ."""
-        sizes = {stop - start for start, stop in self._spans[:1] + self._spans[-1:]}
-        return len(self._spans) - (len(sizes) > 1)
+    def _recorded(self, order: Tensor | None, start: int, stop: int) -> Any:
+        """The gather becomes part of the step's program, and so runs on all of its threads."""
+        return self.finish(record(_batch, (order, start, *self.arrays), {"count": stop - start}))

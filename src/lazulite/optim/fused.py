@@ -96,15 +96,6 @@ class Fused(Optimizer):
         others = [*[param.grad for param in params], *numbers]
         return Write(self._op, targets, others, (len(params), keys, flags))
 
-    def repetition(self) -> Repetition | None:
-        """What the next steps need if they are not recorded, unless parameters differ in age."""
-        runs = [
-            (group, [self.state.get(p) or {} for p in params]) for group, params in self._stepped
-        ]
-        if any(len(set(map(_steps_taken, states))) > 1 for _, states in runs):
-            return None
-        return Repetition(self, runs)
-
     def _next_state(self, param: Tensor, state: State, keys: Sequence[str], step: int) -> State:
         """Missing tensors start as stored zeros, so the first step's work is that of the others."""
         zeros = np.broadcast_to(np.zeros((), param.dtype.numpy), param.shape)
@@ -122,31 +113,6 @@ class Fused(Optimizer):
                     f" but its parameter has {describe(pattern_of(param))}."
                 )
         return state | ({"step": int(saved["step"])} if "step" in state else {})
-
-
-class Repetition:
-    """The run-time numbers of steps that are like the last one."""
-
-    def __init__(self, optimizer: Fused, runs: list[tuple[Group, list[State]]]) -> None:
-        self._plan, self._runs = optimizer._plan, runs
-        self._counting = [state for _, states in runs for state in states if "step" in state]
-        self._structure: list[Any] | None = None
-        self.count = len(self.numbers() or ())
-
-    def numbers(self) -> list[float] | None:
-        """For the next step; or None, if the settings now call for another rule."""
-        structure: list[Any] = []
-        found = []
-        for group, states in self._runs:
-            keys, numbers, flags = self._plan(group, _steps_taken(states[0]) + 1)
-            structure += (keys, flags, *map(type, numbers))
-            found += [number for number in numbers if number is not None]
-        self._structure = self._structure or structure
-        return found if structure == self._structure else None
-
-    def advance(self, steps: int = 1) -> None:
-        for state in self._counting:
-            state["step"] += steps
 
 
 def _steps_taken(state: State) -> int:

@@ -52,7 +52,6 @@ class Optimizer:
         self._updating: Group | None = None
         self._last_gradient: object = False  # a weak reference, after the first step
         self._failures = 0
-        self._stepped: list[tuple[Group, list[Any]]] = []  # what the last step updated
         self._spends_gradients = False  # whether a step clears them, and so need not store them
 
         if isinstance(params, Tensor):
@@ -132,6 +131,16 @@ class Optimizer:
             self._step_on_each_device()
         return loss
 
+    def step_and_zero_grad(self) -> None:
+        """`step()` and then `zero_grad()`. It saves memory, as no gradient has to be stored."""
+        # A `step` that was overridden or wrapped may read the gradients after the update.
+        self._spends_gradients = getattr(self.step, "__func__", None) is _BUILT_IN_STEP
+        try:
+            self.step()
+        finally:
+            self._spends_gradients = False
+        self.zero_grad()
+
     def _step_on_each_device(self) -> None:
         """The step for parameters that have moved since the last one, or are on several devices."""
         sync()  # so that a bad label raises before the first of them changes
@@ -143,7 +152,6 @@ class Optimizer:
     def _step(self, only_on: Device | None) -> None:
         writes: list[Write] = []
         changes: Changes = []
-        self._stepped = stepped = []
         for group in self.param_groups:
             params = [param for param in group["params"] if param.grad is not None]
             if only_on is not None:
@@ -152,7 +160,6 @@ class Optimizer:
                 if not writes:
                     self._warn_if_never_cleared(params)
                 self._prepare(group, params, writes, changes)
-                stepped.append((group, params))
         if not writes:
             sync()
             return
@@ -277,6 +284,9 @@ class Optimizer:
     def __repr__(self) -> str:
         groups = ", ".join(str(_settings(group)) for group in self.param_groups)
         return f"{type(self).__name__}({groups})"
+
+
+_BUILT_IN_STEP = Optimizer.step
 
 
 def _settings(group: Group) -> Group:

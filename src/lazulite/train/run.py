@@ -13,20 +13,16 @@ import numpy as np
 from lazulite import nn
 from lazulite.core.tape import local
 from lazulite.core.tensor import Tensor
-from lazulite.data.columns import RecordedBatches
 from lazulite.nn.layers.normalization import BatchNorm
 from lazulite.nn.modes import evaluating
 from lazulite.nn.parameter import UnshapedParameter
 from lazulite.optim import Optimizer
-from lazulite.optim.fused import Fused
 from lazulite.train import randomness, ranks
 from lazulite.train.batches import Batch, on_device, size_of
 from lazulite.train.callbacks import Callback, weights_of
 from lazulite.train.evaluation import measured
 from lazulite.train.history import History
 from lazulite.train.objective import Objective
-from lazulite.train.progress import Bar
-from lazulite.train.repeating import is_pure, repeated
 from lazulite.train.replicas import Replicas
 from lazulite.train.shares import shares
 
@@ -121,13 +117,14 @@ class Run:
 
     def _train_epoch(self, source: Iterator[Any]) -> None:
         hooks = [c.after_step for c in self._callbacks if _has_after_step(c)]
-        self._spends_gradients = all(
-            map(is_pure, [self.optimizer, *filter(_has_after_step, self._callbacks)])
-        )
+        readers = [c for c in self._callbacks if _has_after_step(c) and not _is_built_in(c)]
         others_may_stop = self._replicas is not None and ranks.anyone("an epoch", bool(hooks))
-        for steps, batches in self._steps(source):
-            self.step += steps
-            self._position += batches
+        batches = on_device(source, self._training.device)
+        while group := list(islice(batches, self._accumulate)):
+            count = len(group)
+            self._update(group, keep_gradients=bool(readers))
+            self.step += 1
+            self._position += count
             for hook in hooks:
                 hook(self)
             if others_may_stop:
@@ -137,33 +134,7 @@ class Run:
         if not self._position:
             raise ValueError(f"fit: the data gave no batches in epoch {self.epoch + 1}.")
 
-    def _steps(self, source: Iterator[Any]) -> Iterator[tuple[int, int]]:
-        """Take a step, or a few repeated ones, and yield how many steps and batches that was."""
-        batches = on_device(source, self._training.device)
-        one_program = self._accumulate == 1 and self._replicas is None
-        may_repeat = one_program and isinstance(source, RecordedBatches)
-        while group := list(islice(batches, self._accumulate)):
-            count = len(group)
-            self._update(group)
-            yield 1, count
-            if may_repeat and self.step > 1:  # by now the shapes and the optimizer's state exist
-                may_repeat = False
-                yield from ((steps, steps) for steps in self._repeated(source, batches))
-
-    def _repeated(self, source: Any, batches: Iterator[Batch]) -> Iterator[int]:
-        optimizer, objective = self.optimizer, self._training
-        parts: list[Any] = [self.model, objective.loss, optimizer, *objective.metrics]
-        called = list(filter(_has_after_step, self._callbacks))
-        parts += called
-        stepwise = not all(isinstance(callback, Bar) for callback in called)
-        if source.finish is tuple and isinstance(optimizer, Fused) and all(map(is_pure, parts)):
-
-            def step() -> None:
-                self._update([next(batches)])
-
-            yield from repeated(step, source, self.model, optimizer, self.step, stepwise)
-
-    def _update(self, group: list[Batch]) -> None:
+    def _update(self, group: list[Batch], keep_gradients: bool) -> None:
         """One step. All of it is recorded before `optimizer.step()` runs it as one program."""
         self.optimizer.zero_grad()
         if self._replicas is None:
@@ -172,11 +143,10 @@ class Run:
             self._learn_together(group, self._replicas)
         if self._clip_grad_norm is not None:
             nn.utils.clip_grad_norm_(self.optimizer._parameters(), self._clip_grad_norm)
-        try:
-            self.optimizer._spends_gradients = self._spends_gradients
+        if keep_gradients:
             self.optimizer.step()
-        finally:
-            self.optimizer._spends_gradients = False
+        else:
+            self.optimizer.step_and_zero_grad()
 
     def _learn_all(self, group: list[Batch]) -> None:
         if len(group) == 1:
@@ -295,6 +265,11 @@ def _replicated(model: nn.Module, optimizer: Optimizer, resumed: bool) -> Replic
 
 def _has_after_step(callback: Callback) -> bool:
     return getattr(callback.after_step, "__func__", None) is not Callback.after_step
+
+
+def _is_built_in(callback: Callback) -> bool:
+    """Whether it is one of this package's, none of which reads a gradient."""
+    return type(callback).__module__.startswith("lazulite.") and "after_step" not in vars(callback)
 
 
 def _count(saved: Any) -> int:
