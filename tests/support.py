@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 import lazulite as lz
 from lazulite.core.cache import Cache
-from lazulite.core.graph import Call
+from lazulite.core.ir.graph import Call
 from lazulite.core.record import composite
-from lazulite.core.tape import local
+from lazulite.core.recording.tape import local
 
 
 class Case(NamedTuple):
@@ -109,9 +109,9 @@ def check_in_composite(case):
 def as_if_large():
     """Keep even small gradients as their factors, and leave even short programs running."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lazulite.core.factored.FACTORED_BYTES", 0)
-        patch.setattr("lazulite.core.factored._MOST_FACTORS", 100)
-        patch.setattr("lazulite.core.backward._plans", Cache(100_000))
+        patch.setattr("lazulite.core.autodiff.factored.FACTORED_BYTES", 0)
+        patch.setattr("lazulite.core.autodiff.factored._MOST_FACTORS", 100)
+        patch.setattr("lazulite.core.autodiff.backward._plans", Cache(100_000))
         patch.setattr("lazulite.backends.cpu.program._WORTH_LEAVING", 0)
         yield
 

@@ -9,7 +9,6 @@ from math import pi as pi
 
 from lazulite import launcher as _launcher
 from lazulite import linalg as linalg
-from lazulite.core import dtypes as _dtypes
 from lazulite.core.devices import device as device
 from lazulite.core.devices import get_default_device as get_default_device
 from lazulite.core.devices import preferred_device as preferred_device
@@ -17,17 +16,18 @@ from lazulite.core.devices import set_default_device as set_default_device
 from lazulite.core.errors import DeviceError as DeviceError
 from lazulite.core.errors import DTypeError as DTypeError
 from lazulite.core.errors import ShapeError as ShapeError
-from lazulite.core.grad_mode import enable_grad as enable_grad
-from lazulite.core.grad_mode import inference_mode as inference_mode
-from lazulite.core.grad_mode import is_grad_enabled as is_grad_enabled
-from lazulite.core.grad_mode import no_grad as no_grad
-from lazulite.core.grad_mode import set_grad_enabled as set_grad_enabled
-from lazulite.core.precision import autocast as autocast
+from lazulite.core.ir import dtypes as _dtypes
 from lazulite.core.profile import profile as profile
 from lazulite.core.programs import get_num_threads as get_num_threads
 from lazulite.core.programs import set_num_threads as set_num_threads
-from lazulite.core.tensor import Tensor as Tensor
-from lazulite.core.tensor import sync as sync
+from lazulite.core.recording.grad_mode import enable_grad as enable_grad
+from lazulite.core.recording.grad_mode import inference_mode as inference_mode
+from lazulite.core.recording.grad_mode import is_grad_enabled as is_grad_enabled
+from lazulite.core.recording.grad_mode import no_grad as no_grad
+from lazulite.core.recording.grad_mode import set_grad_enabled as set_grad_enabled
+from lazulite.core.recording.precision import autocast as autocast
+from lazulite.core.tensors.tensor import Tensor as Tensor
+from lazulite.core.tensors.tensor import sync as sync
 from lazulite.ops import hooks as _hooks  # noqa: F401 (these three only attach methods)
 from lazulite.ops import operators as _operators  # noqa: F401
 from lazulite.ops import printing as _printing  # noqa: F401

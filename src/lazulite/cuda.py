@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazulite.core import devices
-from lazulite.core.tensor import sync
+from lazulite.core.tensors.tensor import sync
 from lazulite.ops.generators import default_generator
 
 

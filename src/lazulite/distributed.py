@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lazulite.core import dtypes
 from lazulite.core.errors import DTypeError
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir import dtypes
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.module import Module
 from lazulite.train import randomness, ranks
 from lazulite.train.batches import holds_samples, size_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops import products
 from lazulite.ops.arguments import Dims, integers, numpy_names
 from lazulite.ops.norms import matrix_norm, vector_norm

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazulite.core import devices
-from lazulite.core.tensor import sync
+from lazulite.core.tensors.tensor import sync
 
 
 def is_available() -> bool:

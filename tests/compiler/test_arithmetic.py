@@ -12,7 +12,7 @@ import pytest
 from llvmlite import ir
 
 from lazulite.backends.cpu.jit import load, object_code
-from lazulite.compiler.llvm import arithmetic
+from lazulite.compiler.codegen.llvm import arithmetic
 from lazulite.compiler.target import runnable_levels, target_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -6,12 +6,14 @@ import pytest
 import lazulite as lz
 from lazulite import nn, optim
 from lazulite.backends.cpu import jit, program
-from lazulite.compiler import expressions, fusion, lowering
-from lazulite.compiler.llvm import arithmetic
-from lazulite.compiler.llvm.tiled import emit
+from lazulite.compiler.codegen.llvm import arithmetic
+from lazulite.compiler.codegen.llvm.tiled import emit
+from lazulite.compiler.loops import expressions
+from lazulite.compiler.lower import fusion, lowering
 from lazulite.compiler.target import host_target, target_named
-from lazulite.core import primitives, programs
-from lazulite.core.primitives.elementwise import ELEMENTWISE
+from lazulite.core import programs
+from lazulite.core.ir import primitives
+from lazulite.core.ir.primitives.elementwise import ELEMENTWISE
 from lazulite.nn import functional as F
 
 
@@ -136,8 +138,8 @@ def test_a_small_network_runs_in_few_stages(plans):
 def test_many_threads_would_all_get_work(plans):
     x, weight = ones(2, 32, 64, 64), ones(32, 32, 3, 3)
     lz.sync(F.conv2d(x, weight, padding=1))
-    work, layouts, target, _ = plans[-1][1]
-    steps = [step for stage in program.plan(work, layouts, target, 16).stages for step in stage]
+    job, layouts, target, _ = plans[-1][1]
+    steps = [step for stage in program.plan(job, layouts, target, 16).stages for step in stage]
     assert max(steps, key=lambda step: step.part.cycles).bundle.tasks >= 16
 
 
@@ -145,9 +147,9 @@ def test_many_threads_would_all_get_work(plans):
 def test_a_training_step_compiles_for(name, plans):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), F.relu, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(10))
     train(model, optim.Adam(model), ones(5, 3, 9, 9))
-    work, layouts, _, threads = plans[-1][1]
+    job, layouts, _, threads = plans[-1][1]
     target = target_named(name)
-    for stage in program.plan(work, layouts, target, threads).stages:
+    for stage in program.plan(job, layouts, target, threads).stages:
         for step in stage:
             assert jit.object_code(emit(*step.instance[:2]), target)
 
@@ -168,7 +170,10 @@ def test_weights_loaded_from_bfloat16_stay_narrow_until_written():
     layer.load_state_dict(saved)
     weight, bias = (saved[name].float().numpy() for name in ("weight", "bias"))
     np.testing.assert_allclose(layer(x).numpy(), x.numpy() @ weight.T + bias, atol=1e-5)
-    assert (layer.weight.dtype, layer.weight._value.buffer.form.dtype) == (lz.float32, lz.bfloat16)
+    assert (layer.weight.dtype, layer.weight._value.buffer.descriptor.dtype) == (
+        lz.float32,
+        lz.bfloat16,
+    )
     with lz.no_grad():
         layer.weight[0] += 1e-4
     weight[0] += 1e-4

@@ -13,12 +13,12 @@ import pytest
 import lazulite as lz
 from lazulite.backends import cpu
 from lazulite.backends.cpu import memory, pool, program
-from lazulite.compiler import rewrites
+from lazulite.compiler.rewrite import contractions as rewrites
 from lazulite.compiler.target import host_target, runnable_levels, target_named
-from lazulite.core import primitives as p
 from lazulite.core import programs
-from lazulite.core.tape import local
-from lazulite.core.tensor import from_array
+from lazulite.core.ir import primitives as p
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import from_array
 
 SEEDS = range(*map(int, os.environ.get("LAZULITE_GRAPHS", "0:90").split(":")))
 SIZES = [1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 16, 17, 32, 33, 64, 100, 128, 301]
@@ -27,32 +27,32 @@ GUARD = 4096
 
 # Thresholds at which the small tensors here are treated as large ones are.
 LOWERED = {
-    "parts.CACHED_BYTES": 2048,
-    "stages.CACHED_BYTES": 2048,
-    "parts._LAUNCHING": 1,
-    "parts._SHORT": 16,
-    "stages._WORTH_A_THREAD": 10,
-    "stages._SHORT_TASK": 10,
-    "stages._SHARE_OF_CHECKS": 1,
-    "stages._LONGEST_SUM": 16,
-    "sums._LONGEST_CHAIN": 8,
-    "sums._WORTH_A_THREAD": 64,
-    "products._PANEL_BYTES": 1024,
-    "products._LONGEST_CHAIN": 32,
-    "products._WORTH_PACKING": 1,
-    "products._LARGE_BYTES": 64,
-    "products._FAR_BYTES": 16,
-    "products._MANY_PIXELS": 1,
-    "products._DEEP": 8,
-    "products._WORTH_SHARING": 1,
-    "kernel._UNCACHED": 64,
-    "kernel._APART": 16,
-    "kernel._FEW_ROWS": 1000,
-    "kernel._MOST_STREAMS": 1,
-    "kernel._LONG": 15,
-    "fusion._UNCACHED": 64,
-    "fusion._SOON": 2,
-    "pairs._REUSE": 0,
+    "partition.slicing.CACHED_BYTES": 2048,
+    "partition.stages.CACHED_BYTES": 2048,
+    "partition.slicing._LAUNCHING": 1,
+    "partition.slicing._SHORT": 16,
+    "partition.stages._WORTH_A_THREAD": 10,
+    "partition.stages._SHORT_TASK": 10,
+    "partition.stages._SHARE_OF_CHECKS": 1,
+    "partition.stages._LONGEST_SUM": 16,
+    "lower.reductions._LONGEST_CHAIN": 8,
+    "lower.reductions._WORTH_A_THREAD": 64,
+    "lower.contractions._PANEL_BYTES": 1024,
+    "lower.contractions._LONGEST_CHAIN": 32,
+    "lower.contractions._WORTH_PACKING": 1,
+    "lower.contractions._LARGE_BYTES": 64,
+    "lower.contractions._FAR_BYTES": 16,
+    "lower.contractions._MANY_PIXELS": 1,
+    "lower.contractions._DEEP": 8,
+    "lower.contractions._WORTH_SHARING": 1,
+    "codegen.kernel._UNCACHED": 64,
+    "codegen.kernel._APART": 16,
+    "codegen.kernel._FEW_ROWS": 1000,
+    "codegen.kernel._MOST_STREAMS": 1,
+    "codegen.kernel._LONG": 15,
+    "lower.fusion._UNCACHED": 64,
+    "lower.fusion._SOON": 2,
+    "rewrite.pairs._REUSE": 0,
 }
 
 
@@ -293,7 +293,7 @@ def compare(seed, guarded, threads, monkeypatch):
     """Pairs of results from the two engines. The seed picks the target, threads and thresholds."""
     levels = [*map(target_named, runnable_levels()), host_target()]
     target = levels[seed % 4 % len(levels)]
-    monkeypatch.setattr(cpu.Backend, "compile", lambda self, work: program.Compiled(work, target))
+    monkeypatch.setattr(cpu.Backend, "compile", lambda self, job: program.Compiled(job, target))
     monkeypatch.setattr(program, "_WORTH_LEAVING", 0)
     threads([2, 1, 3, 2, 8][seed % 5])
     choices = random.Random(-seed)

@@ -8,7 +8,7 @@ import pytest
 from llvmlite import ir
 
 from lazulite.backends.cpu.jit import load
-from lazulite.compiler.llvm import arithmetic, shuffles
+from lazulite.compiler.codegen.llvm import arithmetic, shuffles
 from lazulite.compiler.target import host_target
 
 

@@ -59,7 +59,7 @@ def test_only_what_depends_on_a_bad_index_is_lost():
     x, count, bad = lz.tensor([1.0, 2.0]), lz.tensor(0), lz.tensor([7])
     good, picked = x + 1, x[bad]
     x[bad] = 0
-    lz.core.tape.local.tape.flush()
+    lz.core.recording.tape.local.tape.flush()
     later, spoiled = good * 2, picked * 2
     count += 1
     with pytest.raises(IndexError, match="index 7"):
@@ -72,7 +72,7 @@ def test_only_what_depends_on_a_bad_index_is_lost():
 def test_pending_work_on_a_value_that_then_fails():
     x = lz.tensor([1.0, 2.0])
     picked = x[lz.tensor([7])]
-    lz.core.tape.local.tape.flush()
+    lz.core.recording.tape.local.tape.flush()
     spoiled, good = picked * 2, x * 2
     with pytest.raises(IndexError, match="index 7"):
         x.tolist()

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lazulite as lz
 from lazulite.compiler.gpu import ptx
-from lazulite.core import primitives as p
 from lazulite.core import programs
+from lazulite.core.ir import primitives as p
 from lazulite.nn import functional as F
 from tests.cuda.emulated import ptx_of
 

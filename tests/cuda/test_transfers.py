@@ -18,7 +18,7 @@ def test_batches_go_through_pinned_memory_without_waiting(gpu, machine):
     machine.counts.clear()
     for batch in lz.data.DataLoader(list(data), batch_size=8):
         sums.append(batch.amax(1))
-        lz.core.tape.local.tape.flush()
+        lz.core.recording.tape.local.tape.flush()
     assert machine.counts["copy", gpu.driver.uploads.ptr] == 24
     assert not machine.counts["synchronize"]
     assert_array_equal(lz.cat(sums).numpy(), data.max(1))
@@ -48,7 +48,7 @@ def test_a_bfloat16_matrix_stays_narrow_in_a_float32_layer(libraries):
     weight = np.arange(12).reshape(3, 4).astype(lz.bfloat16.numpy)
     layer = nn.Linear(4, 3, bias=False)
     layer.weight = nn.Parameter(lz.tensor(weight, lz.float32))
-    assert layer.weight._current().buffer.form.dtype is lz.bfloat16
+    assert layer.weight._current().buffer.descriptor.dtype is lz.bfloat16
     assert_array_equal(layer(lz.eye(4)).numpy(), weight.T.astype(np.float32))
 
 

@@ -150,7 +150,7 @@ def test_a_late_cell_counts(read):
         ('"a,b\n1,2\n', {}, "quote is never closed"),
         ('a,b\n1,"2"x\n', {}, "unterminated quote"),
         (CLEAN, {"separator": ";;"}, "one character"),
-        (gzip.compress(CLEAN.encode())[:-9], {"name": "table.csv.gz"}, "ended before"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {"name": "table.csv.gz"}, "ended before"),
         (CLEAN, {"name": "table.parquet"}, "magic bytes"),
         (CLEAN, {"name": "table.parquet", "separator": ";"}, "takes no separator"),
     ],

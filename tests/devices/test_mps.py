@@ -14,7 +14,7 @@ import lazulite as lz
 from lazulite import nn, optim
 from lazulite.backends import mps
 from lazulite.cli import main
-from lazulite.core import dtypes, primitives
+from lazulite.core.ir import dtypes, primitives
 
 mx = pytest.importorskip("mlx.core")
 from lazulite.backends.mps import table  # noqa: E402

@@ -11,7 +11,7 @@ import lazulite as lz
 from benchmarks.networks import NETWORKS
 from exported import assert_reproduces, operators, run
 from lazulite import nn
-from lazulite.core import primitives
+from lazulite.core.ir import primitives
 from lazulite.core.record import composite
 from lazulite.export import ExportError, writing
 from lazulite.export.primitives import PRIMITIVES

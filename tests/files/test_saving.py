@@ -17,7 +17,7 @@ from safetensors.numpy import load_file, save_file
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.core import dtypes
+from lazulite.core.ir import dtypes
 from lazulite.files import FormatError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -68,7 +68,7 @@ def test_weights_stay_narrow_and_the_cache_stays_in_place(load):
     assert [buffer.address for buffer in buffers(cache.keys + cache.values)] == places
     matrices = [p for p in model.parameters() if p.ndim == 2]
     assert {p.dtype for p in matrices} == {lz.float32}
-    assert {buffer.form.dtype for buffer in buffers(matrices)} == {lz.bfloat16}
+    assert {buffer.descriptor.dtype for buffer in buffers(matrices)} == {lz.bfloat16}
 
 
 def test_a_prompt_of_several_chunks(load):

@@ -5,9 +5,9 @@ import pytest
 
 import lazulite as lz
 from lazulite import DTypeError, ShapeError
-from lazulite.core.expand import expand
-from lazulite.core.graph import Call
-from lazulite.core.tape import local
+from lazulite.core.ir.expand import expand
+from lazulite.core.ir.graph import Call
+from lazulite.core.recording.tape import local
 from support import recorded
 
 pytestmark = pytest.mark.usefixtures("interpreter")

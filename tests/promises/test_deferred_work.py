@@ -14,7 +14,7 @@ import lazulite as lz
 from lazulite import nn, optim
 from lazulite.backends.interpreter import Interpreted
 from lazulite.core import programs
-from lazulite.core.tape import local
+from lazulite.core.recording.tape import local
 from lazulite.nn import functional as F
 
 
@@ -143,7 +143,7 @@ def test_a_loop_stops_missing_the_program_cache(habit, monkeypatch):
     optimizers, total = [optim.SGD(group, lr=0.1, momentum=0.9) for group in groups], 0
     misses, choose = [], programs.choose
     monkeypatch.setattr(programs, "choose", lambda *args: misses.append(step) or choose(*args))
-    monkeypatch.setattr("lazulite.core.tape.SOFT_VALUES", 40)
+    monkeypatch.setattr("lazulite.core.recording.tape.SOFT_VALUES", 40)
 
     for step in range(40):
         for _ in range(3 if habit == "accumulation" else 1):

@@ -13,7 +13,7 @@ import pytest
 import lazulite as lz
 from lazulite import nn, optim
 from lazulite.core import programs
-from lazulite.core.tape import local
+from lazulite.core.recording.tape import local
 from lazulite.nn import functional as F
 from support import as_if_large
 

@@ -8,9 +8,9 @@ import pytest
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.core import tape
 from lazulite.core.cache import Cache
-from lazulite.core.history import Step
+from lazulite.core.recording import tape
+from lazulite.core.tensors.history import GradNode
 from lazulite.nn import functional as F
 
 
@@ -70,7 +70,7 @@ def test_a_loop_that_never_reads_is_flushed(interpreter):
 
 
 def test_batches_do_not_pile_up_behind_a_total(interpreter, monkeypatch):
-    monkeypatch.setattr("lazulite.core.tensor.HARD_BYTES", 40_000)
+    monkeypatch.setattr("lazulite.core.tensors.tensor.HARD_BYTES", 40_000)
     total, batches = lz.zeros(()), weakref.WeakSet()
     for _ in range(100):
         x = lz.tensor(np.ones(1_000, np.float32))
@@ -112,7 +112,7 @@ def test_a_total_of_results_that_saved_nothing_stays_small(term, hooked, interpr
             part.sum().backward()
             total += part
             lz.sync()
-        return sum(isinstance(x, Step) for x in gc.get_objects())
+        return sum(isinstance(x, GradNode) for x in gc.get_objects())
 
     before = train(3)
     total.sum().backward()  # as PyTorch allows

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.core.views import moves_of
+from lazulite.core.tensors.views import moves_of
 
 
 def random_view(choices, x, array):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lazulite as lz
 from lazulite import nn, optim
 from lazulite.core import programs
-from lazulite.core.tape import Tape
+from lazulite.core.recording.tape import Tape
 from lazulite.data import DataLoader
 from lazulite.metrics import MAE, Accuracy, ConfusionMatrix, Precision
 from lazulite.nn import functional as F

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core.graph import Op
+from lazulite.core.ir.graph import Op
 from lazulite.core.lines import location, users_line
 from lazulite.core.record import Subgraph, record
-from lazulite.core.tape import known_calls, local
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.tape import known_calls, local
+from lazulite.core.tensors.tensor import Tensor
 
 
 class AnomalyError(RuntimeError, FloatingPointError):

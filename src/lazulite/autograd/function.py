@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lazulite.autograd.anomaly import probed
-from lazulite.core import views
 from lazulite.core.errors import ShapeError
-from lazulite.core.grad_mode import in_grad_mode
-from lazulite.core.graph import Spec
-from lazulite.core.history import Custom, Step, released
-from lazulite.core.primitives import filled
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import filled
 from lazulite.core.record import output_of
-from lazulite.core.tape import Value, local
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.grad_mode import in_grad_mode
+from lazulite.core.recording.tape import Value, local
+from lazulite.core.tensors import views
+from lazulite.core.tensors.history import Custom, GradNode, released
+from lazulite.core.tensors.tensor import Tensor
 
 
 class Context:
@@ -95,7 +95,7 @@ class Function:
         if parents and local.tape.grad_enabled:
             rule = _Rule(cls, ctx, args, outputs)
             intact = all(parent.intact() for parent in parents)
-            step = Step(Custom(rule, len(outputs)), parents) if intact else released()
+            step = GradNode(Custom(rule, len(outputs)), parents) if intact else released()
         finished = []
         for i, x in enumerate(outputs):
             if isinstance(x, Tensor):
@@ -136,15 +136,15 @@ class _Rule:
         )
         self.devices = [x.device if isinstance(x, Tensor) else None for x in outputs]
         # Each saved value has an origin, for second derivatives; for an output, that is its place.
-        self.saved: list[tuple[Value, Step | int | None] | None] = []
+        self.saved: list[tuple[Value, GradNode | int | None] | None] = []
         for x in ctx.saved_tensors:
             made_here = _varies(x, ctx) and (_place(x, args) is None or ctx._dirty)
             place = _place(x, outputs) if made_here else None
             origin = x._history() if x is not None and place is None else place
             self.saved.append(None if x is None else (x._current(), origin))
 
-    def __call__(self, step: Step, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
-        def restored(value: Value, origin: Step | int | None) -> Tensor:
+    def __call__(self, step: GradNode, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        def restored(value: Value, origin: GradNode | int | None) -> Tensor:
             return Tensor(value, output_of(step, origin) if isinstance(origin, int) else origin)
 
         def handed(grad: Tensor | None, spec: Spec | None, device: Any) -> Tensor | None:

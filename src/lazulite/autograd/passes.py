@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core.backward import gradients
-from lazulite.core.tensor import Tensor
+from lazulite.core.autodiff.backward import gradients
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import as_tensor, zeros_like
 from lazulite.ops.gradients import accumulate_from, origins, several
 

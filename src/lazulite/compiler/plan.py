@@ -6,20 +6,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from lazulite.compiler.arena import Location, plan_arena, reuse_inputs
-from lazulite.compiler.expressions import Array
-from lazulite.compiler.kernel import Instance, instantiate
-from lazulite.compiler.layout import Layout, row_major
-from lazulite.compiler.lowering import Lowering
-from lazulite.compiler.nest import Nest
-from lazulite.compiler.parts import Part
-from lazulite.compiler.rewrites import Rewriter
-from lazulite.compiler.stages import Bundle, stages
+from lazulite.compiler.codegen.kernel import Instance, instantiate
+from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.loops.layout import Layout, row_major
+from lazulite.compiler.loops.nest import Nest
+from lazulite.compiler.lower.lowering import Lowering
+from lazulite.compiler.partition.arena import Location, plan_arena, reuse_inputs
+from lazulite.compiler.partition.slicing import Part
+from lazulite.compiler.partition.stages import Bundle, stages
+from lazulite.compiler.rewrite.contractions import Rewriter
 from lazulite.compiler.target import Target
-from lazulite.core.dtypes import DType
-from lazulite.core.expand import Builder, Network, Term, expand
-from lazulite.core.primitives import StopGradient
-from lazulite.core.work import Work
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.expand import Builder, Node, PrimitiveGraph, expand
+from lazulite.core.ir.primitives import StopGradient
+from lazulite.core.job import Job
 
 
 class Source(Protocol):
@@ -27,7 +27,7 @@ class Source(Protocol):
 
     layout: Layout
     dtype: DType
-    settled: bool  # whether the layout has to stay
+    pinned: bool  # whether the layout has to stay
 
 
 class Step(NamedTuple):
@@ -50,9 +50,9 @@ class Plan(NamedTuple):
         return max((count for count, checks in enumerate(checking, 1) if checks), default=0)
 
 
-def plan(work: Work, sources: Sequence[Source], target: Target, threads: int) -> Plan:
+def plan(job: Job, sources: Sequence[Source], target: Target, threads: int) -> Plan:
     inputs, outputs, nests = lowered(
-        work, sources, partial(Rewriter, target), partial(Lowering, target, threads)
+        job, sources, partial(Rewriter, target), partial(Lowering, target, threads)
     )
     staged = stages(nests, set(inputs), threads, target.vector_bytes)
     arena, size = plan_arena(staged, {*inputs, *outputs}, threads)
@@ -69,44 +69,44 @@ def plan(work: Work, sources: Sequence[Source], target: Target, threads: int) ->
 
 
 def lowered(
-    work: Work,
+    job: Job,
     sources: Sequence[Source],
     rewriter: Callable[[], Builder],
     lowerer: Callable[..., Lowering],
 ) -> tuple[list[Array], list[Array], list[Nest]]:
     """The inputs, the outputs, and nests in an order that they can run in."""
-    network = _with_own_outputs(expand(work.graph, rewriter, [s.dtype for s in sources]))
-    replaced = dict(work.replaces)
-    inputs = [Array.laid_out(term.spec.dtype, row_major(())) for term in network.inputs]
+    network = _with_own_outputs(expand(job.graph, rewriter, [s.dtype for s in sources]))
+    replaced = dict(job.replaces)
+    inputs = [Array.laid_out(node.spec.dtype, row_major(())) for node in network.inputs]
     for place, source in enumerate(sources):
         inputs[place].layout, inputs[place].span = source.layout, source.layout.span
         # Only what outlasts the step is worth repacking.
-        lasting = place in work.weights or place in replaced.values()
-        inputs[place].free = lasting and not source.settled and network.inputs[place].spec.size > 1
+        lasting = place in job.weights or place in replaced.values()
+        inputs[place].free = lasting and not source.pinned and network.inputs[place].spec.size > 1
 
-    kept = [term for place, term in enumerate(network.inputs) if place not in work.reusable]
+    kept = [node for place, node in enumerate(network.inputs) if place not in job.reusable]
     lowering = lowerer(
         dict(zip(network.inputs, inputs, strict=True)),
         {network.outputs[output]: inputs[place] for output, place in replaced.items()},
         {*network.outputs, *kept},
     )
     lowering.lower(network)
-    outputs = [lowering.results[term] for term in network.outputs]
+    outputs = [lowering.results[node] for node in network.outputs]
     nests = _needed(lowering.nests, set(outputs))
-    pairs = [(outputs[o], inputs[i]) for o, i in work.replaces if i in work.reusable]
+    pairs = [(outputs[o], inputs[i]) for o, i in job.replaces if i in job.reusable]
     external = set(inputs)
     reuse_inputs(nests, [pair for pair in pairs if pair[0] not in external])
     return inputs, outputs, nests
 
 
-def _with_own_outputs(network: Network) -> Network:
+def _with_own_outputs(network: PrimitiveGraph) -> PrimitiveGraph:
     """Each output gets a buffer of its own, so one that is an input or another output is copied."""
     taken = set(network.inputs)
-    for place, term in enumerate(network.outputs):
-        if term in taken:
-            network.outputs[place] = Term(StopGradient(), (term,), term.spec)
-            network.terms.append(network.outputs[place])
-        taken.add(term)
+    for place, node in enumerate(network.outputs):
+        if node in taken:
+            network.outputs[place] = Node(StopGradient(), (node,), node.spec)
+            network.nodes.append(network.outputs[place])
+        taken.add(node)
     return network
 
 

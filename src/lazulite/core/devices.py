@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from lazulite.core.dtypes import DType, float32, float64
 from lazulite.core.errors import DeviceError, DTypeError
+from lazulite.core.ir.dtypes import DType, float32, float64
 
 if TYPE_CHECKING:
-    from lazulite.core.graph import Spec
-    from lazulite.core.work import Work
+    from lazulite.core.ir.graph import Spec
+    from lazulite.core.job import Job
 
 
 class Buffer(Protocol):
@@ -25,7 +25,7 @@ class Buffer(Protocol):
     def device(self) -> Device: ...
 
     @property
-    def form(self) -> Hashable:
+    def descriptor(self) -> Hashable:
         """Everything about the buffer that a program may depend on: shape, type and layout."""
 
     def read(self) -> np.ndarray[Any, Any]:
@@ -35,7 +35,7 @@ class Buffer(Protocol):
         """
 
 
-class Receipt(Protocol):
+class Completion(Protocol):
     """For an asynchronous device it also has what core/unchecked.py needs."""
 
     finished: bool
@@ -46,10 +46,10 @@ class Program(Protocol):
     """Runs one `Work`, on any buffers of the forms that it was made for."""
 
     @property
-    def forms(self) -> tuple[Hashable, ...]:
+    def descriptors(self) -> tuple[Hashable, ...]:
         """The forms in which it wants its sources. It may ask to have a weight repacked."""
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt) -> None:
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
         """Read `buffers` at the work's sources, and fill it in at the work's results.
 
         A program may overwrite reusable sources, so it must not run twice. It therefore sets
@@ -61,7 +61,7 @@ class Program(Protocol):
         """
 
     def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt
+        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
     ) -> list[tuple[str, float]]:
         """`run`, returning the name and the seconds of each kernel."""
 
@@ -82,13 +82,13 @@ class Backend(Protocol):
     def store(self, array: np.ndarray[Any, Any], spec: Spec) -> Buffer:
         """Copy an array in, converting it to the spec's type."""
 
-    def convert(self, buffer: Any, form: Any) -> Buffer:
+    def convert(self, buffer: Any, descriptor: Any) -> Buffer:
         """A copy of a buffer in a form that a program asked for."""
 
-    def interpret(self, work: Work) -> Program:
+    def interpret(self, job: Job) -> Program:
         """A program that is ready at once, and whose failed checks raise the user's error."""
 
-    def compile(self, work: Work) -> Program:
+    def compile(self, job: Job) -> Program:
         """A program that runs fast, and whose failed checks raise `CheckFailed`."""
 
 

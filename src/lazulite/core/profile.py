@@ -64,7 +64,7 @@ def profile() -> Iterator[Profile]:
     >>> len(report.flushes)
     1
     """
-    from lazulite.core.tensor import sync
+    from lazulite.core.tensors.tensor import sync
 
     sync()
     active.append(found := Profile())

@@ -14,8 +14,8 @@ from typing import Any, Literal
 from lazulite.core import forking
 from lazulite.core.cache import Cache
 from lazulite.core.devices import CPU, Device, Program
-from lazulite.core.graph import Call, Graph
-from lazulite.core.work import Work
+from lazulite.core.ir.graph import Call, Graph
+from lazulite.core.job import Job
 
 Engine = Literal["auto", "interpreter", "compiler"]
 
@@ -27,46 +27,46 @@ _PLANNING_A_PRIMITIVE = 1e-4  # all that is left of compiling when only the size
 _LIMIT = 200_000  # entries of tapes, summed over a cache
 
 by_key: Cache[Hashable, tuple[Program, tuple[int, ...]]] = Cache(_LIMIT)
-_compiled: Cache[tuple[Work, Device], Program] = Cache(_LIMIT)
+_compiled: Cache[tuple[Job, Device], Program] = Cache(_LIMIT)
 _seen: Cache[Hashable, bool] = Cache(_LIMIT)
 _engine: Engine = "auto"
 _always_compiling = ContextVar("always_compiling", default=False)
 
 
-def choose(key: Hashable, entries: Sequence[Any], work: Work, device: Device) -> Program:
+def choose(key: Hashable, entries: Sequence[Any], job: Job, device: Device) -> Program:
     """A program for work whose key is in no cache."""
-    if not _worth_compiling(entries, work):
-        return device.backend.interpret(work)
+    if not _worth_compiling(entries, job):
+        return device.backend.interpret(job)
     weight = len(entries) + 1
-    program = _compiled.get((work, device), weight)
+    program = _compiled.get((job, device), weight)
     if program is None:
-        program = _compiled.put((work, device), _compile(work, device), weight)
-    if program.forms == work.forms:
-        by_key.put(key, (program, work.results), weight)
+        program = _compiled.put((job, device), _compile(job, device), weight)
+    if program.descriptors == job.descriptors:
+        by_key.put(key, (program, job.results), weight)
     else:  # the sources are about to be repacked, so the next step will come with those forms
-        _compiled.put((work._replace(forms=program.forms), device), program, weight)
+        _compiled.put((job._replace(descriptors=program.descriptors), device), program, weight)
     return program
 
 
-def _compile(work: Work, device: Device) -> Program:
+def _compile(job: Job, device: Device) -> Program:
     """The collector would walk a plan's objects over and over, for a fifth of the time."""
     with forking.compiling:
         collects = gc.isenabled()
         try:
             gc.disable()
-            return device.backend.compile(work)
+            return device.backend.compile(job)
         finally:
             if collects:
                 gc.enable()
 
 
-def _worth_compiling(entries: Sequence[Any], work: Work) -> bool:
+def _worth_compiling(entries: Sequence[Any], job: Job) -> bool:
     if _engine != "auto":
         return _engine == "compiler"
-    if _always_compiling.get() or _sighted(tuple(entries)) or not work.graph.nodes:
+    if _always_compiling.get() or _sighted(tuple(entries)) or not job.graph.equations:
         return True
     at_other_sizes = _sighted(tuple(e.op.name if isinstance(e, Call) else e for e in entries))
-    primitives, elements = _size_of(work.graph, {})
+    primitives, elements = _size_of(job.graph, {})
     each = _PLANNING_A_PRIMITIVE if at_other_sizes else _COMPILING_A_PRIMITIVE
     return elements * _INTERPRETING_AN_ELEMENT > (primitives + 20) * each
 
@@ -74,7 +74,7 @@ def _worth_compiling(entries: Sequence[Any], work: Work) -> bool:
 def _size_of(graph: Graph, known: dict[Call, tuple[int, float]]) -> tuple[int, float]:
     """The primitives within a graph, and the elements that interpreting them would touch."""
     primitives, elements = 0, 0.0
-    for call, _ in graph.nodes:
+    for call, _ in graph.equations:
         if call not in known:
             op: Any = call.op
             inner = call.body and _size_of(call.body, known)

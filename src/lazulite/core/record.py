@@ -13,14 +13,16 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from lazulite.core import devices, dtypes, placement
+from lazulite.core import devices
 from lazulite.core.errors import DTypeError, OtherDevice, ShapeError
-from lazulite.core.graph import Call, Graph, Op, Spec
-from lazulite.core.history import Pullback, Step, released, releases
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Call, Graph, Op, Spec
+from lazulite.core.job import INPUT, SCALAR, decode
 from lazulite.core.lines import users_line
-from lazulite.core.tape import HARD_VALUES, PENDING, Tape, Value, known_calls, local
-from lazulite.core.tensor import Tensor, from_array
-from lazulite.core.work import INPUT, SCALAR, decode
+from lazulite.core.recording.tape import HARD_VALUES, PENDING, Tape, Value, known_calls, local
+from lazulite.core.tensors import placement
+from lazulite.core.tensors.history import VJP, GradNode, released, releases
+from lazulite.core.tensors.tensor import Tensor, from_array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -46,7 +48,7 @@ def record(op: Op, operands: Sequence[Any], static: Mapping[str, Any] = NO_STATI
     key: list[Any] = [op, tape.precision]
     entry: list[Any] = [None]
     inputs: list[Any] = []
-    parents: list[Step] = []
+    parents: list[GradNode] = []
     scalars: tuple[Any, ...] = ()
     needs = 0
     for x in operands:
@@ -89,11 +91,11 @@ def record(op: Op, operands: Sequence[Any], static: Mapping[str, Any] = NO_STATI
 
     step = None
     if needs and tape.grad_enabled and call.differentiable:
-        pullback = call.pullbacks.get(needs) or pullback_of(call, needs)
-        step = _new(Step)
-        step.rule = pullback
+        vjp = call.vjps.get(needs) or vjp_of(call, needs)
+        step = _new(GradNode)
+        step.rule = vjp
         step.parents = parents
-        step.saved = pullback.pick(inputs + outputs)
+        step.saved = vjp.pick(inputs + outputs)
         step.checked = now = releases.count
         for parent in parents:
             if parent.checked < now and not parent.intact():
@@ -109,7 +111,7 @@ def record(op: Op, operands: Sequence[Any], static: Mapping[str, Any] = NO_STATI
     return result
 
 
-def _several(outputs: list[Value], step: Step | None) -> tuple[Tensor, ...]:
+def _several(outputs: list[Value], step: GradNode | None) -> tuple[Tensor, ...]:
     return tuple(
         Tensor(value, output_of(step, i) if step and value.spec.dtype.is_floating_point else None)
         for i, value in enumerate(outputs)
@@ -198,9 +200,9 @@ def append(
     return outputs
 
 
-def output_of(step: Step, position: int) -> Step:
+def output_of(step: GradNode, position: int) -> GradNode:
     """The origin of one output of an operation that has several."""
-    return released() if step.checked < 0 else Step(position, (step,))
+    return released() if step.checked < 0 else GradNode(position, (step,))
 
 
 def _bind(key: tuple[Any, ...], arity: int, static: Mapping[str, Any]) -> Call:
@@ -226,7 +228,7 @@ def _as_operand(op: Op, x: Any, operands: Sequence[Any]) -> Any:
     if kind is int and not -(2**63) <= x < 2**63:
         raise OverflowError(f"{op.name}: {x} does not fit in 64 bits.")
     if local.tape.tracing:
-        from lazulite.core.primitives import Constant
+        from lazulite.core.ir.primitives import Constant
 
         return Constant(kind(x), SCALAR_SPECS[kind].dtype)()
     if x == -(2**63) and kind is int:
@@ -239,14 +241,14 @@ def _as_tensor(x: Any) -> Any:
     return x if spec is None else from_array(np.array(x), dtypes.DEFAULTS[spec.dtype.kind])
 
 
-def pullback_of(call: Call, needs: int, present: tuple[bool, ...] | None = None) -> Pullback:
+def vjp_of(call: Call, needs: int, present: tuple[bool, ...] | None = None) -> VJP:
     """The gradient of a call for the inputs in `needs`, from those of the outputs `present`."""
-    from lazulite.core.differentiate import differentiate
+    from lazulite.core.autodiff.vjp import differentiate
 
     key = needs if present is None else (needs, present)
-    if key not in call.pullbacks:
-        call.pullbacks[key] = differentiate(call, needs, present)
-    return call.pullbacks[key]
+    if key not in call.vjps:
+        call.vjps[key] = differentiate(call, needs, present)
+    return call.vjps[key]
 
 
 class Trace:
@@ -301,7 +303,7 @@ class Composite:
         single = isinstance(result, Tensor)
         body = trace.graph([result] if single else result).pruned()
         outputs = result._spec if single else tuple(x._spec for x in result)
-        checks = any(node.call.checks for node in body.nodes)
+        checks = any(equation.call.checks for equation in body.equations)
         return Call(self, operands, dict(static), outputs, body, checks)
 
 
@@ -314,7 +316,7 @@ class Subgraph:
         self.name = name
         specs = graph.specs()
         outputs = tuple(specs[place] for place in graph.outputs)
-        checks = any(node.call.checks for node in graph.nodes)
+        checks = any(equation.call.checks for equation in graph.equations)
         self.call = Call(self, graph.inputs, NO_STATIC, outputs, graph, checks)
 
     def bind(self, operands: Sequence[Spec | None], static: Mapping[str, Any]) -> Call:

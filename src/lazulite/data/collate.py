@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import received
 from lazulite.ops.joining import stack
 

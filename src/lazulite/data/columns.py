@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazulite.core.primitives import Gather, Slice
+from lazulite.core.ir.primitives import Gather, Slice
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import received, tensor
 from lazulite.ops.promotion import shaped, spread
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.datasets import Subset, TensorDataset, common_length, is_array
 from lazulite.ops.generators import Generator, next_key
 

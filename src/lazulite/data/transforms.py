@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from lazulite.core import dtypes
 from lazulite.core.errors import DTypeError, ShapeError
+from lazulite.core.ir import dtypes
 from lazulite.core.record import composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.images import Transform, read_image
 from lazulite.ops.creation import tensor
 from lazulite.ops.generators import next_key

@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lazulite.core import dtypes
-from lazulite.core.graph import Call
-from lazulite.core.primitives.movement import Movement
-from lazulite.export.nodes import CONSTANT, Builder, ExportError, Node, in_order
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Call
+from lazulite.core.ir.primitives.movement import Movement
+from lazulite.export.nodes import CONSTANT, ExportError, OnnxBuilder, OnnxNode, in_order
 from lazulite.export.recording import Recorded
 from lazulite.export.translation import Translated
 
@@ -63,7 +63,7 @@ def _steps(recorded: Recorded) -> list[tuple[str, str, int]]:
     numbers = {p: x for p, x in enumerate(recorded.sources) if isinstance(x, int | float)}
     steps = [
         (call.op.name, repr((call.static, *map(numbers.get, operands))), call.outputs[0].size)
-        for call, operands in graph.nodes
+        for call, operands in graph.equations
         if not _only_moves(call)
     ]
     return steps + [("its outputs", "", specs[place].size) for place in graph.outputs]
@@ -72,7 +72,7 @@ def _steps(recorded: Recorded) -> list[tuple[str, str, int]]:
 def _only_moves(call: Call) -> bool:
     if call.body is None:
         return isinstance(call.op, Movement) or not call.inputs
-    return all(_only_moves(node.call) for node in call.body.nodes)
+    return all(_only_moves(node.call) for node in call.body.equations)
 
 
 def _refuse(origins: list[str], sizes: tuple[int, int] | None) -> NoReturn:
@@ -89,9 +89,9 @@ def _refuse(origins: list[str], sizes: tuple[int, int] | None) -> NoReturn:
 
 def merged(translations: Sequence[Translated]) -> Translated:
     """The first translation, changed to serve any batch size. There is one for each of `SIZES`."""
-    first, add = translations[0], Builder()
+    first, add = translations[0], OnnxBuilder()
     batch = add("Gather", add("Shape", first.inputs[0]), 0)
-    formulas: dict[Node, Node] = {}
+    formulas: dict[OnnxNode, OnnxNode] = {}
     for nodes in zip(*(x.nodes for x in translations), strict=True):
         node, add.origin = nodes[0], nodes[0].origin
         if node.op == CONSTANT and len({x.data.tobytes() for x in nodes}) > 1:
@@ -109,7 +109,7 @@ def merged(translations: Sequence[Translated]) -> Translated:
     return first._replace(nodes=in_order([x.node for x in (*first.inputs, *first.outputs)]))
 
 
-def _polynomial(add: Builder, arrays: list[np.ndarray[Any, Any]], batch: Node) -> Node:
+def _polynomial(add: OnnxBuilder, arrays: list[np.ndarray[Any, Any]], batch: OnnxNode) -> OnnxNode:
     """Nodes that give each array for its batch size."""
     shape, dtype = arrays[0].shape, dtypes.as_dtype(arrays[0].dtype)
     fits = [_coefficients(values) for values in zip(*(x.flat for x in arrays), strict=True)]

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Windows
-from lazulite.export.nodes import Builder, Node, Symbol
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Windows
+from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
 from lazulite.nn.functional.convolution import padding_pairs
 from lazulite.nn.functional.windows import Padding, per_axis, spans
 
@@ -24,7 +24,9 @@ def _pads(padding: Padding) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in padding]
 
 
-def _linear(add: Builder, out: Spec, x: Symbol, weight: Symbol, bias: Symbol | None) -> Node | None:
+def _linear(
+    add: OnnxBuilder, out: Spec, x: Symbol, weight: Symbol, bias: Symbol | None
+) -> OnnxNode | None:
     if len(weight.spec.shape) != 2:
         return None
     if len(out.shape) == 2:
@@ -33,7 +35,9 @@ def _linear(add: Builder, out: Spec, x: Symbol, weight: Symbol, bias: Symbol | N
     return product if bias is None else add("Add", product, bias)
 
 
-def _conv(add: Builder, out: Spec, x: Symbol, weight: Symbol, bias: Any, *, settings: Any) -> Any:
+def _conv(
+    add: OnnxBuilder, out: Spec, x: Symbol, weight: Symbol, bias: Any, *, settings: Any
+) -> Any:
     axes, stride, padding, dilation, groups = settings
     if len(out.shape) != axes + 2:
         return None
@@ -43,7 +47,9 @@ def _conv(add: Builder, out: Spec, x: Symbol, weight: Symbol, bias: Any, *, sett
     return add("Conv", *operands, strides=stride, pads=pads, dilations=dilation, group=int(groups))
 
 
-def _conv_transpose(add: Builder, out: Spec, x: Symbol, weight: Symbol, **static: Any) -> Node:
+def _conv_transpose(
+    add: OnnxBuilder, out: Spec, x: Symbol, weight: Symbol, **static: Any
+) -> OnnxNode:
     stride, padding, dilation = static["stride"], static["padding"], static["dilation"]
     window = spans(weight.spec.shape[2:], dilation)
     axes = zip(out.shape[2:], x.spec.shape[2:], stride, window, padding, strict=True)
@@ -52,7 +58,7 @@ def _conv_transpose(add: Builder, out: Spec, x: Symbol, weight: Symbol, **static
     return add("ConvTranspose", x, weight, pads=_pads(padding), output_padding=extra, **settings)
 
 
-def _max_pool(add: Builder, out: Spec, x: Symbol, *, windows: Windows, padding: Padding) -> Any:
+def _max_pool(add: OnnxBuilder, out: Spec, x: Symbol, *, windows: Windows, padding: Padding) -> Any:
     sizes, strides, dilations = windows.sizes, windows.strides, windows.dilations
     too_wide = any(max(pair) >= size for pair, size in zip(padding, sizes, strict=True))
     if len(out.shape) != len(sizes) + 2 or too_wide:
@@ -61,7 +67,7 @@ def _max_pool(add: Builder, out: Spec, x: Symbol, *, windows: Windows, padding: 
     return add("MaxPool", x, kernel_shape=sizes, strides=strides, dilations=dilations, pads=pads)
 
 
-def _avg_pool(add: Builder, out: Spec, x: Symbol, *, settings: Any) -> Node | None:
+def _avg_pool(add: OnnxBuilder, out: Spec, x: Symbol, *, settings: Any) -> OnnxNode | None:
     axes, kernel, stride, padding, ceil_mode, counts_padding, divisor = settings
     if len(out.shape) != axes + 2 or ceil_mode or divisor is not None:
         return None
@@ -71,7 +77,7 @@ def _avg_pool(add: Builder, out: Spec, x: Symbol, *, settings: Any) -> Node | No
     return add("AveragePool", x, count_include_pad=int(counts_padding), **window)
 
 
-def _block_means(add: Builder, out: Spec, x: Symbol, *, size: Shape) -> Node | None:
+def _block_means(add: OnnxBuilder, out: Spec, x: Symbol, *, size: Shape) -> OnnxNode | None:
     if len(out.shape) != len(size) + 2:
         return None
     if set(size) == {1}:
@@ -80,47 +86,47 @@ def _block_means(add: Builder, out: Spec, x: Symbol, *, size: Shape) -> Node | N
     return add("AveragePool", x, kernel_shape=block, strides=block)
 
 
-def _batch_norm(add: Builder, out: Spec, x: Symbol, *vectors: Any, settings: Any) -> Node:
+def _batch_norm(add: OnnxBuilder, out: Spec, x: Symbol, *vectors: Any, settings: Any) -> OnnxNode:
     mean, variance, weight, bias = vectors
     weight, bias = weight or add.filled(1, mean.spec), bias or add.filled(0, mean.spec)
     return add("BatchNormalization", x, weight, bias, mean, variance, epsilon=float(settings[1]))
 
 
 def _layer_norm(
-    add: Builder, out: Spec, x: Symbol, weight: Any, bias: Any, *, settings: Any
+    add: OnnxBuilder, out: Spec, x: Symbol, weight: Any, bias: Any, *, settings: Any
 ) -> Any:
     shape, eps = settings
     operands = _present(x, weight or add.filled(1, Spec(shape, out.dtype)), bias)
     return add("LayerNormalization", *operands, axis=-len(shape), epsilon=float(eps))
 
 
-def _along(operator: str) -> Callable[..., Node | None]:
-    def rule(add: Builder, out: Spec, x: Symbol, *, dim: Any, dtype: Any) -> Node | None:
+def _along(operator: str) -> Callable[..., OnnxNode | None]:
+    def rule(add: OnnxBuilder, out: Spec, x: Symbol, *, dim: Any, dtype: Any) -> OnnxNode | None:
         return add(operator, x, axis=dim) if out.shape and isinstance(dim, int) else None
 
     return rule
 
 
-def _plain(operator: str, **attributes: Any) -> Callable[..., Node]:
+def _plain(operator: str, **attributes: Any) -> Callable[..., OnnxNode]:
     return lambda add, out, *operands: add(operator, *operands, **attributes)
 
 
-def _hardtanh(add: Builder, out: Spec, x: Symbol, *bounds: Symbol) -> Node | None:
+def _hardtanh(add: OnnxBuilder, out: Spec, x: Symbol, *bounds: Symbol) -> OnnxNode | None:
     if any(bound.number is None for bound in bounds):
         return None
     return add("Clip", x, *(add.number(bound.number, out.dtype) for bound in bounds))
 
 
-def _cat(add: Builder, out: Spec, *parts: Symbol, dim: int) -> Node | None:
+def _cat(add: OnnxBuilder, out: Spec, *parts: Symbol, dim: int) -> OnnxNode | None:
     alike = all(len(x.spec.shape) == len(out.shape) and x.spec.size for x in parts)
     return add("Concat", *parts, axis=dim) if alike else None
 
 
-def _stack(add: Builder, out: Spec, *parts: Symbol, dim: int) -> Node:
+def _stack(add: OnnxBuilder, out: Spec, *parts: Symbol, dim: int) -> OnnxNode:
     return add("Concat", *(add("Unsqueeze", x, [dim]) for x in parts), axis=dim)
 
 
-COMPOSITES: dict[str, Callable[..., Node | None]] = {
+COMPOSITES: dict[str, Callable[..., OnnxNode | None]] = {
     "linear": _linear,
     "matmul": _plain("MatMul"),
     "conv": _conv,

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
-from lazulite.core.graph import Spec
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Spec
 from lazulite.core.record import Composite
-from lazulite.core.tensor import Tensor
-from lazulite.export.nodes import Builder, Node, Symbol
+from lazulite.core.tensors.tensor import Tensor
+from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
 from lazulite.ops.elementwise import where
 
 _NAMESAKES = "neg abs exp log sqrt sin cos tanh erf floor ceil round add sub mul div pow"
@@ -48,7 +48,7 @@ def working_type(dtype: DType) -> DType:
     return dtypes.int64 if dtype is dtypes.uint32 or dtype.itemsize == 8 else dtypes.int32
 
 
-def elementwise(add: Builder, function: str, out: Spec, *operands: Symbol) -> Symbol:
+def elementwise(add: OnnxBuilder, function: str, out: Spec, *operands: Symbol) -> Symbol:
     """ONNX broadcasts by itself, so the operands stay as small as they are."""
     dtype = operands[-1].spec.dtype
     if function in _LOGICAL:
@@ -68,7 +68,7 @@ def elementwise(add: Builder, function: str, out: Spec, *operands: Symbol) -> Sy
     return Symbol(node, out, np.broadcast_shapes(*(x.shape for x in operands)))
 
 
-def _remainder(add: Builder, dtype: DType, a: Node, b: Node) -> Node:
+def _remainder(add: OnnxBuilder, dtype: DType, a: OnnxNode, b: OnnxNode) -> OnnxNode:
     """With the sign of `b`. For floats, ONNX has only C's, with that of `a`."""
     if not dtype.is_floating_point:
         return add("Mod", a, b)
@@ -77,11 +77,11 @@ def _remainder(add: Builder, dtype: DType, a: Node, b: Node) -> Node:
     return add("Where", opposed, add("Add", rest, b), rest)
 
 
-def _whole_quotient(add: Builder, dtype: DType, a: Node, b: Node) -> Node:
+def _whole_quotient(add: OnnxBuilder, dtype: DType, a: OnnxNode, b: OnnxNode) -> OnnxNode:
     return add("Div", add("Sub", a, add("Mod", a, b)), b)
 
 
-def _atan2(add: Builder, dtype: DType, y: Node, x: Node) -> Node:
+def _atan2(add: OnnxBuilder, dtype: DType, y: OnnxNode, x: OnnxNode) -> OnnxNode:
     zero, up, down = (add.number(value, dtype) for value in (0, math.pi, -math.pi))
     angle = add("Where", add("Equal", y, zero), zero, add("Atan", add("Div", y, x)))
     turned = add("Add", angle, add("Where", add("Less", y, zero), down, up))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazulite.core.extras import require
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.tensor import Tensor, sync
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.tensors.tensor import Tensor, sync
 from lazulite.export.batch import FIX, SIZES, check_same, check_same_steps, merged
 from lazulite.export.nodes import ExportError
 from lazulite.export.recording import Recorded, record_call

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazulite.core.dtypes import DType
-from lazulite.core.graph import Shape, Spec
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
 
 # Beside ONNX's own operators. All but a constant have a name among their attributes.
 INPUT, WEIGHT, CONSTANT, REFUSED = "input", "weight", "constant", "refused"
@@ -20,9 +20,9 @@ class ExportError(RuntimeError, ValueError):
 
 
 @dataclass(eq=False)
-class Node:
+class OnnxNode:
     op: str
-    inputs: tuple[Node, ...]
+    inputs: tuple[OnnxNode, ...]
     attributes: dict[str, Any]
     origin: str  # the operation that the model called
     data: Any = field(default=None, repr=False)  # a constant's array, or a weight's tensor
@@ -31,12 +31,12 @@ class Node:
 class Symbol(NamedTuple):
     """A tensor of some spec. Its node gives `shape`, which broadcasts to the spec's."""
 
-    node: Node
+    node: OnnxNode
     spec: Spec
     shape: Shape
 
     @classmethod
-    def of(cls, node: Node, spec: Spec) -> Symbol:
+    def of(cls, node: OnnxNode, spec: Spec) -> Symbol:
         return cls(node, spec, spec.shape)
 
     @property
@@ -45,53 +45,53 @@ class Symbol(NamedTuple):
         return self.node.data.item() if self.node.op == CONSTANT and not self.shape else None
 
 
-class Builder:
+class OnnxBuilder:
     """Makes nodes. An operand is a node, a symbol, an array, or whole numbers for an int64."""
 
     def __init__(self) -> None:
         self.origin = ""
 
-    def __call__(self, op: str, *operands: Any, **attributes: Any) -> Node:
-        return Node(op, tuple(map(self.node, operands)), attributes, self.origin)
+    def __call__(self, op: str, *operands: Any, **attributes: Any) -> OnnxNode:
+        return OnnxNode(op, tuple(map(self.node, operands)), attributes, self.origin)
 
-    def node(self, x: Any) -> Node:
+    def node(self, x: Any) -> OnnxNode:
         """An operand at its full shape."""
         if isinstance(x, Symbol):
             return x.node if x.shape == x.spec.shape else self("Expand", x.node, x.spec.shape)
-        if isinstance(x, Node):
+        if isinstance(x, OnnxNode):
             return x
         array = np.asarray(x, None if isinstance(x, np.ndarray | np.generic) else np.int64)
-        return Node(CONSTANT, (), {}, self.origin, array)
+        return OnnxNode(CONSTANT, (), {}, self.origin, array)
 
-    def number(self, value: Any, dtype: DType) -> Node:
+    def number(self, value: Any, dtype: DType) -> OnnxNode:
         return self.node(np.array(value).astype(dtype.numpy))
 
     def filled(self, value: Any, spec: Spec) -> Symbol:
         return Symbol(self.number(value, spec.dtype), spec, ())
 
-    def cast(self, x: Node, old: DType, new: DType) -> Node:
+    def cast(self, x: OnnxNode, old: DType, new: DType) -> OnnxNode:
         if old.name == new.name:
             return x
         if x.op == CONSTANT and not x.data.ndim:
             return self.number(x.data, new)
         return self("Cast", x, to=new)
 
-    def reshape(self, x: Any, shape: Sequence[int]) -> Node:
+    def reshape(self, x: Any, shape: Sequence[int]) -> OnnxNode:
         x = self.node(x)
         while x.op == "Reshape":
             x = x.inputs[0]
         return self("Reshape", x, shape, allowzero=int(0 in shape))
 
-    def transpose(self, x: Any, dims: Iterable[int]) -> Node:
+    def transpose(self, x: Any, dims: Iterable[int]) -> OnnxNode:
         dims = list(dims)
         return self.node(x) if dims == sorted(dims) else self("Transpose", x, perm=dims)
 
-    def refuse(self, reason: str) -> Node:
+    def refuse(self, reason: str) -> OnnxNode:
         """A node that fails the export, if an output turns out to need it."""
         return self(REFUSED, name=reason)
 
 
-def in_order(outputs: Sequence[Node]) -> list[Node]:
+def in_order(outputs: Sequence[OnnxNode]) -> list[OnnxNode]:
     """The nodes that the outputs need, each after its inputs. The order depends on structure."""
     ordered, seen = [], set()
     stack = [(node, False) for node in reversed(outputs)]

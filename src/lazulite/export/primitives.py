@@ -8,30 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
-from lazulite.core import primitives as p
-from lazulite.core.graph import Shape, Spec
+from lazulite.core.ir import dtypes
+from lazulite.core.ir import primitives as p
+from lazulite.core.ir.graph import Shape, Spec
 from lazulite.export.elementwise import elementwise, working_type
-from lazulite.export.nodes import Builder, Node, Symbol
+from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
 
 _REDUCERS = {"add": "Sum", "mul": "Prod", "maximum": "Max", "minimum": "Min"}
 _PAST_THE_START = np.iinfo(np.int64).min
 
 
-def _check(add: Builder, op: p.Check, out: Spec, valid: Symbol, values: Symbol) -> Node:
+def _check(add: OnnxBuilder, op: p.Check, out: Spec, valid: Symbol, values: Symbol) -> OnnxNode:
     """A zero, read from a table of one entry: so if any value is bad, the runtime raises."""
     bad = add("Cast", add("Not", valid.node), to=dtypes.int64)
     return add("Gather", [0], add("ReduceSum", bad, keepdims=0), name=op.message.replace("{}", "?"))
 
 
-def _reshape(add: Builder, op: p.Reshape, out: Spec, x: Symbol) -> Symbol | Node:
+def _reshape(add: OnnxBuilder, op: p.Reshape, out: Spec, x: Symbol) -> Symbol | OnnxNode:
     kept = len(out.shape) - len(x.spec.shape)
     if not x.shape or (kept > 0 and out.shape == (1,) * kept + x.spec.shape):
         return Symbol(x.node, out, x.shape)
     return add.reshape(x, out.shape)
 
 
-def _windows(add: Builder, op: p.Windows, out: Spec, x: Symbol) -> Node:
+def _windows(add: OnnxBuilder, op: p.Windows, out: Spec, x: Symbol) -> OnnxNode:
     """Each axis is looked up in a table (positions, taps), and the taps then move to the end."""
     rank, node = len(x.spec.shape), add.node(x)
     lead = rank - len(op.sizes)
@@ -58,18 +58,20 @@ def _runs(op: Any, whole: Shape, part: Shape, offsets: Sequence[Symbol]) -> list
     ]
 
 
-def _sliced(add: Builder, x: Any, runs: list[Run]) -> Node:
+def _sliced(add: OnnxBuilder, x: Any, runs: list[Run]) -> OnnxNode:
     if not runs:
         return add.node(x)
     axes, starts, ends, steps = zip(*runs, strict=True)
     return add("Slice", x, starts, [_PAST_THE_START if n < 0 else n for n in ends], axes, steps)
 
 
-def _slice(add: Builder, op: p.Slice, out: Spec, x: Symbol, *offsets: Symbol) -> Node:
+def _slice(add: OnnxBuilder, op: p.Slice, out: Spec, x: Symbol, *offsets: Symbol) -> OnnxNode:
     return _sliced(add, x, _runs(op, x.spec.shape, out.shape, offsets))
 
 
-def _write(add: Builder, op: Any, out: Spec, base: Symbol, part: Symbol, *offsets: Symbol) -> Node:
+def _write(
+    add: OnnxBuilder, op: Any, out: Spec, base: Symbol, part: Symbol, *offsets: Symbol
+) -> OnnxNode:
     runs = _runs(op, out.shape, part.spec.shape, offsets)
     if runs and base.number is not None and all(step == 1 for *_, step in runs):
         pads, wide = np.zeros((2, len(out.shape)), np.int64), working_type(out.dtype)
@@ -88,11 +90,11 @@ def _write(add: Builder, op: Any, out: Spec, base: Symbol, part: Symbol, *offset
     return node
 
 
-def _clamped(add: Builder, index: Symbol, size: int) -> Symbol:
+def _clamped(add: OnnxBuilder, index: Symbol, size: int) -> Symbol:
     return index._replace(node=add("Clip", index.node, 0, size - 1))
 
 
-def _gather(add: Builder, op: p.Gather, out: Spec, x: Symbol, index: Symbol) -> Node:
+def _gather(add: OnnxBuilder, op: p.Gather, out: Spec, x: Symbol, index: Symbol) -> OnnxNode:
     index, count = _clamped(add, index, x.spec.shape[op.dim]), out.shape[op.dim]
     shape = (1,) * (len(out.shape) - len(index.shape)) + index.shape
     if math.prod(shape) == shape[op.dim] == count:  # whole rows, as in an embedding
@@ -100,15 +102,17 @@ def _gather(add: Builder, op: p.Gather, out: Spec, x: Symbol, index: Symbol) -> 
     return add("GatherElements", x, index, axis=op.dim)
 
 
-def _scatter(add: Builder, op: Any, out: Spec, base: Symbol, index: Symbol, source: Symbol) -> Node:
+def _scatter(
+    add: OnnxBuilder, op: Any, out: Spec, base: Symbol, index: Symbol, source: Symbol
+) -> OnnxNode:
     index, reduction = _clamped(add, index, out.shape[op.dim]), "add" if op.adds else "none"
     return add("ScatterElements", base, index, source, axis=op.dim, reduction=reduction)
 
 
-def _arithmetic(rule: Callable[..., Node]) -> Callable[..., Node]:
+def _arithmetic(rule: Callable[..., OnnxNode]) -> Callable[..., OnnxNode]:
     """A rule that gets its operands in their working type."""
 
-    def widened(add: Builder, op: Any, out: Spec, *operands: Symbol) -> Node:
+    def widened(add: OnnxBuilder, op: Any, out: Spec, *operands: Symbol) -> OnnxNode:
         wide = working_type(out.dtype)
         operands = tuple(x._replace(node=add.cast(x.node, out.dtype, wide)) for x in operands)
         return add.cast(rule(add, op, out, *operands), wide, out.dtype)
@@ -116,17 +120,17 @@ def _arithmetic(rule: Callable[..., Node]) -> Callable[..., Node]:
     return widened
 
 
-def _reduce(add: Builder, op: p.Reduce, out: Spec, x: Symbol) -> Node:
+def _reduce(add: OnnxBuilder, op: p.Reduce, out: Spec, x: Symbol) -> OnnxNode:
     return add("Reduce" + _REDUCERS[op.function], x, op.dims) if op.dims else add.node(x)
 
 
-def _contract(add: Builder, op: p.Contract, out: Spec, a: Symbol, b: Symbol) -> Node:
+def _contract(add: OnnxBuilder, op: p.Contract, out: Spec, a: Symbol, b: Symbol) -> OnnxNode:
     sizes = op.sizes(a.spec, b.spec)
     batch = [c for c in op.out if c in op.left and c in op.right]
     rows, columns = ([c for c in op.out if c not in other] for other in (op.right, op.left))
     summed = [c for c in op.left if c not in op.out]
 
-    def matrices(x: Symbol, letters: str, first: list[str], second: list[str]) -> Node:
+    def matrices(x: Symbol, letters: str, first: list[str], second: list[str]) -> OnnxNode:
         node = add.transpose(x, map(letters.index, batch + first + second))
         if len(first) == len(second) == 1:
             return node
@@ -140,7 +144,7 @@ def _contract(add: Builder, op: p.Contract, out: Spec, a: Symbol, b: Symbol) -> 
     return add.transpose(node, map(order.index, op.out))
 
 
-PRIMITIVES: dict[type, Callable[..., Symbol | Node]] = {
+PRIMITIVES: dict[type, Callable[..., Symbol | OnnxNode]] = {
     p.Constant: lambda add, op, out: add.filled(op.value, out),
     p.Iota: lambda add, op, out: add("Range", 0, op.size, 1),
     p.StopGradient: lambda add, op, out, x: x,

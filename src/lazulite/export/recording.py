@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from lazulite.core import views
 from lazulite.core.devices import Device
-from lazulite.core.graph import Graph, Spec
+from lazulite.core.ir.graph import Graph, Spec
+from lazulite.core.ir.primitives import filled
+from lazulite.core.job import decode
 from lazulite.core.lines import location, users_line
-from lazulite.core.primitives import filled
-from lazulite.core.tape import Tape, Value, local
-from lazulite.core.tensor import Tensor
-from lazulite.core.work import decode
+from lazulite.core.recording.tape import Tape, Value, local
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.export.nodes import ExportError
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Unshaped
@@ -60,9 +60,9 @@ class _Recorder(Tape):
                 "  fix: use `lz.where` for a branch or a mask, or do this outside the model."
             )
         buffers = [value.buffer for value in values]
-        held = [value is wanted or value.buffer.form is not None for value in values]
-        work = self._work(self._decode(self.entries, values), buffers, held)
-        self.device.backend.interpret(work).run(buffers, self.scalars, Tape())
+        held = [value is wanted or value.buffer.descriptor is not None for value in values]
+        job = self._work(self._decode(self.entries, values), buffers, held)
+        self.device.backend.interpret(job).run(buffers, self.scalars, Tape())
         wanted.buffer = buffers[self.places[wanted]]
 
     def recorded(self, outputs: Sequence[Value], weights: dict[Value, Named]) -> Recorded:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lazulite.core import dtypes
-from lazulite.core.graph import Call, Graph, Spec
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Call, Graph, Spec
 from lazulite.core.record import call_for
-from lazulite.core.tape import Value
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.tape import Value
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.export.composites import COMPOSITES
 from lazulite.export.elementwise import FORMULAS
 from lazulite.export.nodes import (
     INPUT,
     REFUSED,
     WEIGHT,
-    Builder,
     ExportError,
-    Node,
+    OnnxBuilder,
+    OnnxNode,
     Symbol,
     in_order,
 )
@@ -29,13 +29,13 @@ from lazulite.export.recording import Recorded
 class Translated(NamedTuple):
     inputs: list[Symbol]
     outputs: list[Symbol]
-    nodes: list[Node]  # in order
+    nodes: list[OnnxNode]  # in order
 
 
 def translate(recorded: Recorded) -> Translated:
     graph, sources, places, weights = recorded
     add, specs = _Translator(), graph.specs()
-    named = {p: Node(WEIGHT, (), {"name": name}, name, x) for p, (name, x) in weights.items()}
+    named = {p: OnnxNode(WEIGHT, (), {"name": name}, name, x) for p, (name, x) in weights.items()}
     names = numbered("input", len(places))
     named |= {place: add(INPUT, name=name) for place, name in zip(places, names, strict=True)}
     given = {place: Symbol.of(node, specs[place]) for place, node in named.items()}
@@ -58,12 +58,12 @@ def numbered(name: str, count: int) -> list[str]:
     return [name] if count == 1 else [f"{name}_{i}" for i in range(count)]
 
 
-class _Translator(Builder):
+class _Translator(OnnxBuilder):
     """Every composite is expanded. Where a rule replaces the result, that work goes unused."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.checks: list[Node] = []
+        self.checks: list[OnnxNode] = []
 
     def constant(self, x: Any, spec: Spec) -> Symbol:
         self.origin = "a constant"
@@ -80,7 +80,7 @@ class _Translator(Builder):
             if name in FORMULAS and out.dtype.is_floating_point:
                 return self.call(call_for(FORMULAS[name], call.operands, {}), inputs)
             result = PRIMITIVES[type(call.op)](self, call.op, out, *inputs)
-            symbol = Symbol.of(result, out) if isinstance(result, Node) else result
+            symbol = Symbol.of(result, out) if isinstance(result, OnnxNode) else result
             self.checks += [symbol.node] if call.checks else []
             return [symbol]
         results = self.walk(call.body, inputs)
@@ -93,7 +93,7 @@ class _Translator(Builder):
 
     def walk(self, graph: Graph, inputs: Sequence[Symbol]) -> list[Symbol]:
         known = list(inputs)
-        for call, places in graph.nodes:
+        for call, places in graph.equations:
             known += self.call(call, [known[place] for place in places])
         return [known[place] for place in graph.outputs]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazulite.core.dtypes import DType
-from lazulite.export.nodes import CONSTANT, INPUT, WEIGHT, ExportError, Node, Symbol
+from lazulite.core.ir.dtypes import DType
+from lazulite.export.nodes import CONSTANT, INPUT, WEIGHT, ExportError, OnnxNode, Symbol
 from lazulite.export.translation import Translated, numbered
 
 OPSET, IR_VERSION = 20, 9
@@ -49,7 +49,7 @@ def serialized(onnx: Any, name: str, graph: Translated, shapes: Sequence[Dimensi
     return model.SerializeToString()
 
 
-def _names(graph: Translated) -> dict[Node, str]:
+def _names(graph: Translated) -> dict[OnnxNode, str]:
     """Nodes that compute the same thing get one name, and so are written once."""
     outputs = [x.node for x in graph.outputs]
     names = dict(zip(outputs, numbered("output", len(outputs)), strict=True))

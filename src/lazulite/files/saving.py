@@ -12,8 +12,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from lazulite.core import devices, dtypes
-from lazulite.core.tensor import Tensor
+from lazulite.core import devices
+from lazulite.core.ir import dtypes
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.files.atomic import replacing
 from lazulite.files.structure import put_together, take_apart
 from lazulite.ops.creation import tensor

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import tensor
 
 MAX_DEPTH = 64

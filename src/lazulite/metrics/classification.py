@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lazulite.core import dtypes
-from lazulite.core.graph import Spec
-from lazulite.core.primitives import Iota, Scatter, filled
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import Iota, Scatter, filled
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.metrics.labels import IGNORED, Rows, rows
 from lazulite.metrics.metric import Array, Summed
 from lazulite.ops.elementwise import where

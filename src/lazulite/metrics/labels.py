@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lazulite.core import dtypes
 from lazulite.core.errors import ShapeError
-from lazulite.core.primitives import Check
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.primitives import Check
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast, shaped, widened
 
 IGNORED = -100  # as in the losses

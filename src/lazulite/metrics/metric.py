@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lazulite.core import views
 from lazulite.core.errors import DeviceError
 from lazulite.core.record import Composite, call_for
-from lazulite.core.tensor import Tensor, value_of
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, value_of
 from lazulite.ops.creation import received, tensor
 
 Array = np.ndarray[Any, Any]

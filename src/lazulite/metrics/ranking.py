@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.errors import DTypeError
-from lazulite.core.primitives import StopGradient
+from lazulite.core.ir.primitives import StopGradient
 from lazulite.core.record import composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.metrics.labels import IGNORED, rows
 from lazulite.metrics.metric import Array, Metric, together
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Spec
-from lazulite.core.primitives import filled
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import filled
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.metrics.metric import Array, Summed
 from lazulite.ops.joining import cat
 from lazulite.ops.promotion import cast, shaped

@@ -14,7 +14,7 @@ import numpy as np
 
 from lazulite import nn
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.files.saving import FilePath, FormatError, load_metadata, save
 from lazulite.models.hub import Repository
 from lazulite.models.photos import Preprocess, is_one

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import CenterCrop, Compose, Normalize, Resize, ToTensor, read_image
 from lazulite.ops.joining import stack
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image, ImageOps
 
-from lazulite.core.graph import Shape
+from lazulite.core.ir.graph import Shape
 from lazulite.data import (
     Compose,
     Normalize,

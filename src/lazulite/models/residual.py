@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lazulite import nn
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.files.saving import FilePath
 from lazulite.models.classifier import IMAGENET_CLASSES, ImageClassifier, Published
 from lazulite.models.photos import Preprocess

@@ -8,8 +8,8 @@ import numpy as np
 
 from lazulite.core import forking
 from lazulite.core.errors import ShapeError
-from lazulite.core.grad_mode import no_grad
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.grad_mode import no_grad
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.random import Generator, next_key
 
 __all__ = [

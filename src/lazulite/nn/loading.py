@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lazulite.core import views
-from lazulite.core.grad_mode import no_grad
-from lazulite.core.tensor import Tensor, sync
+from lazulite.core.recording.grad_mode import no_grad
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, sync
 from lazulite.nn.parameter import (
     Unshaped,
     UnshapedError,

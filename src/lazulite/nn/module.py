@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy import ndarray
 
-from lazulite.core import devices, dtypes, placement, views
+from lazulite.core import devices
 from lazulite.core.devices import Device
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import DeviceError, DTypeError, ShapeError
-from lazulite.core.primitives import filled
-from lazulite.core.tape import SOFT_BYTES, SOFT_VALUES, local
-from lazulite.core.tensor import Tensor, from_array
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.primitives import filled
+from lazulite.core.recording.tape import SOFT_BYTES, SOFT_VALUES, local
+from lazulite.core.tensors import placement, views
+from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.nn import init, loading, printing
 from lazulite.nn.hooks import ForwardHooks, Hook
 from lazulite.nn.parameter import Parameter, Rule, Unshaped, snapshot

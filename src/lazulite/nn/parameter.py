@@ -8,16 +8,18 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from lazulite.core import devices, dtypes, views
+from lazulite.core import devices
 from lazulite.core.devices import Device
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.grad_mode import no_grad
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import filled
-from lazulite.core.tape import Tape, Value, local
-from lazulite.core.tensor import Tensor, from_array
-from lazulite.core.work import WEIGHT
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import filled
+from lazulite.core.job import WEIGHT
+from lazulite.core.recording.grad_mode import no_grad
+from lazulite.core.recording.tape import Tape, Value, local
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.ops import random
 
 Pattern = tuple[int | None, ...]  # a shape, with None for each size that is not known yet

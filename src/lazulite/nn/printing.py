@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from lazulite.core.dtypes import DType
+from lazulite.core.ir.dtypes import DType
 from lazulite.nn.parameter import Parameter, UnshapedParameter, describe, pattern_of
 from lazulite.nn.structure import Holder
 

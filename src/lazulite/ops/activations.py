@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core.dtypes import DType
+from lazulite.core.ir.dtypes import DType
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axes, frozen, numpy_names, placed
 from lazulite.ops.elementwise import maximum, where
 from lazulite.ops.promotion import cast, floating, need_floating, widened

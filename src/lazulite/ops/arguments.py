@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from operator import index
 from typing import Any, cast
 
-from lazulite.core.dtypes import DType, as_dtype
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.placement import home
-from lazulite.core.tensor import Function
+from lazulite.core.ir.dtypes import DType, as_dtype
+from lazulite.core.ir.graph import Shape
+from lazulite.core.tensors.placement import home
+from lazulite.core.tensors.tensor import Function
 
 Dims = int | Sequence[int] | None
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import views
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.primitives import Iota, Windows
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Iota, Windows
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axes, axis, integers, resized
 from lazulite.ops.creation import arange, tensor
 from lazulite.ops.elementwise import where

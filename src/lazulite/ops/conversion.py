@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core import devices, dtypes, views
-from lazulite.core.dtypes import DType
+from lazulite.core import devices
 from lazulite.core.errors import DTypeError
-from lazulite.core.grad_mode import in_grad_mode
-from lazulite.core.placement import moved
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, attribute, method
+from lazulite.core.recording.grad_mode import in_grad_mode
+from lazulite.core.tensors import views
+from lazulite.core.tensors.placement import moved
+from lazulite.core.tensors.tensor import Tensor, attribute, method
 from lazulite.ops.arguments import placed
 from lazulite.ops.moves import is_dense
 from lazulite.ops.promotion import cast

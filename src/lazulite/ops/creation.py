@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import devices, dtypes
-from lazulite.core.dtypes import DType
+from lazulite.core import devices
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.extras import require
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Constant, Iota, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Constant, Iota, filled
 from lazulite.core.record import Composite, record_on
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor, from_array, method
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import Tensor, from_array, method
 from lazulite.ops.arguments import integers, placed
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import stack

@@ -8,11 +8,11 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lazulite.core.dtypes import Kind
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.primitives import Contract
+from lazulite.core.ir.dtypes import Kind
+from lazulite.core.ir.primitives import Contract
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast, common_type, shaped
 
 __all__ = ["einsum"]

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType, Kind
 from lazulite.core.errors import DTypeError
-from lazulite.core.primitives import Check, Elementwise, filled
-from lazulite.core.primitives.elementwise import scaled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType, Kind
+from lazulite.core.ir.primitives import Check, Elementwise, filled
+from lazulite.core.ir.primitives.elementwise import scaled
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Function, Tensor, method
+from lazulite.core.tensors.tensor import Function, Tensor, method
 from lazulite.ops.promotion import (
     cast,
     common_shape,

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import Kind
 from lazulite.core.errors import DTypeError
-from lazulite.core.primitives.elementwise import scaled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import Kind
+from lazulite.core.ir.primitives.elementwise import scaled
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.elementwise import atan2, binary, divided, maximum, minimum, unary, where
 from lazulite.ops.limits import finfo
 from lazulite.ops.promotion import cast, common_type, floating, strong, unified

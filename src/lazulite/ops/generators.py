@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from lazulite.core import devices, programs
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor, sync
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import Tensor, sync
 from lazulite.ops.creation import tensor
 
 __all__ = [

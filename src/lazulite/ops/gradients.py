@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import backward as passes
+from lazulite.core.autodiff import backward as passes
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.grad_mode import in_grad_mode, is_grad_enabled
-from lazulite.core.history import Leaf, Step
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor, attribute, method
+from lazulite.core.recording.grad_mode import in_grad_mode, is_grad_enabled
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.history import GradNode, Leaf
+from lazulite.core.tensors.tensor import Tensor, attribute, method
 from lazulite.ops.creation import as_tensor, zeros_like
 
 __all__ = ["grad", "value_and_grad"]
@@ -42,7 +42,7 @@ def several(given: Any) -> list[Any]:
     return [given] if isinstance(given, (Tensor, np.ndarray)) else list(given)
 
 
-def origins(name: str, inputs: Sequence[Tensor]) -> list[Step]:
+def origins(name: str, inputs: Sequence[Tensor]) -> list[GradNode]:
     """Where the gradients of these tensors are to be found."""
     steps = [x._history() for x in inputs]
     if not steps or None in steps:
@@ -51,7 +51,7 @@ def origins(name: str, inputs: Sequence[Tensor]) -> list[Step]:
     return list(filter(None, steps))
 
 
-def _behind(roots: Iterable[Step | None]) -> list[Step]:
+def _behind(roots: Iterable[GradNode | None]) -> list[GradNode]:
     """These steps and all that they came from, in an order that depends only on the structure."""
     found = dict.fromkeys(filter(None, roots))
     steps = list(found)
@@ -140,9 +140,9 @@ def value_and_grad(
         if not all(-len(args) <= position < len(args) for position in positions):
             raise TypeError(f"grad: argnums is {argnums}, but {len(args)} arguments were given.")
         tracking = is_grad_enabled()
-        steps: dict[Step, Tensor] = {}
+        steps: dict[GradNode, Tensor] = {}
 
-        def watched(given: Any) -> Step:
+        def watched(given: Any) -> GradNode:
             # A step of its own tells this use of a tensor from any other, as in f(x, x).
             x = as_tensor(given)
             if not x.dtype.is_floating_point:
@@ -173,7 +173,7 @@ def value_and_grad(
         if root is not None and steps:
             found_for = passes.gradients((value,), (None,), list(steps), keep, keep)
 
-        def gradient(step: Step) -> Tensor:
+        def gradient(step: GradNode) -> Tensor:
             return found_for[step] if step in found_for else zeros_like(steps[step])
 
         grads = tuple(_mapped(gradient, trees[p % len(args)]) for p in positions)

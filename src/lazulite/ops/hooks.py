@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.history import Hooked, Step
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.history import GradNode, Hooked
+from lazulite.core.tensors.tensor import Tensor, method
 
 
 class HookHandle:
     """Removes a hook: by `remove()`, or at the end of the `with` block that it opens."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: GradNode) -> None:
         self._step = step
         self._key = object()  # not the handle itself, which would tie the step into a cycle
 

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes, views
 from lazulite.core.devices import Device
-from lazulite.core.dtypes import Kind
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.placement import moved
-from lazulite.core.primitives import Check, Gather, Permute, Scatter
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import Kind
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Check, Gather, Permute, Scatter
 from lazulite.core.record import Composite, record
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors import views
+from lazulite.core.tensors.placement import moved
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.creation import as_tensor, tensor
 from lazulite.ops.elementwise import where
 from lazulite.ops.moves import Region, Sliced

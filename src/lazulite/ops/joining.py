@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from operator import index
 from typing import Any
 
-from lazulite.core import dtypes
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Slice, Write, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Slice, Write, filled
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.arguments import axis, numpy_names, resized
 from lazulite.ops.movement import atleast_1d, atleast_2d, atleast_3d
 from lazulite.ops.promotion import cast, shaped, strong

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes, graph
-from lazulite.core.dtypes import DType, Kind
 from lazulite.core.errors import DTypeError
+from lazulite.core.ir import dtypes, graph
+from lazulite.core.ir.dtypes import DType, Kind
 from lazulite.core.record import SCALAR_SPECS
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import strong
 
 __all__ = ["finfo", "get_default_dtype", "iinfo", "promote_types", "result_type"]

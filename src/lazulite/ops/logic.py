@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.core import dtypes
 from lazulite.core.errors import DTypeError
+from lazulite.core.ir import dtypes
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.elementwise import binary, unary, where
 from lazulite.ops.promotion import cast, common_type, floating, unified
 from lazulite.ops.writes import in_place

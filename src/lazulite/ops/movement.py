@@ -9,11 +9,11 @@ from functools import lru_cache
 from operator import index
 from typing import Any
 
-from lazulite.core import views
 from lazulite.core.errors import ShapeError
-from lazulite.core.grad_mode import in_grad_mode
-from lazulite.core.graph import Shape
-from lazulite.core.tensor import Tensor, attribute, method
+from lazulite.core.ir.graph import Shape
+from lazulite.core.recording.grad_mode import in_grad_mode
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, attribute, method
 from lazulite.ops.arguments import Dims, axes, axis, frozen, integers, numpy_names
 from lazulite.ops.moves import Expanded, Permuted, Reshaped, can_view
 from lazulite.ops.promotion import common_shape

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from lazulite.core.graph import Shape
-from lazulite.core.primitives import Permute, Slice, Write
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Permute, Slice, Write
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor
-from lazulite.core.views import moves_of
+from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.views import moves_of
 from lazulite.ops.promotion import fitted, shaped, spread
 
 Strides = tuple[int, ...]

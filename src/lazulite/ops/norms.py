@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import ShapeError
+from lazulite.core.ir.dtypes import DType
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import Dims, axes, axis, integers, numpy_names, placed
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, need_floating, widened

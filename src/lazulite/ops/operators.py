@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops import elementwise, products
 from lazulite.ops.elementwise import OPS
 from lazulite.ops.writes import writing

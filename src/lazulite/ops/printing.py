@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import devices, dtypes
-from lazulite.core.history import RELEASED, Custom, Pullback, Step
-from lazulite.core.tensor import Tensor, method
+from lazulite.core import devices
+from lazulite.core.ir import dtypes
+from lazulite.core.tensors.history import RELEASED, VJP, Custom, GradNode
+from lazulite.core.tensors.tensor import Tensor, method
 
 _PREFIX = "tensor("
 _THRESHOLD = 1000  # a tensor with more elements shows only its edges
@@ -52,13 +53,13 @@ def _contents(x: Tensor) -> str:
     )
 
 
-def _operation(step: Step) -> str:
+def _operation(step: GradNode) -> str:
     rule = step.unhooked()
     if isinstance(rule, int):
         return _operation(step.parents[0])
     if isinstance(rule, Custom):
         return getattr(rule.backward, "__name__", "")
-    name = rule.call.op.name if isinstance(rule, Pullback) else "released" * (rule is RELEASED)
+    name = rule.call.op.name if isinstance(rule, VJP) else "released" * (rule is RELEASED)
     return name.title().replace("_", "")
 
 

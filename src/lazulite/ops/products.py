@@ -6,11 +6,11 @@ from collections.abc import Callable
 from string import ascii_letters
 from typing import Any
 
-from lazulite.core.dtypes import Kind
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.primitives import Contract
+from lazulite.core.ir.dtypes import Kind
+from lazulite.core.ir.primitives import Contract
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axis, integers
 from lazulite.ops.einsum import einsum
 from lazulite.ops.limits import result_type

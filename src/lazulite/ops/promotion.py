@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape, result_type
-from lazulite.core.primitives import Broadcast, Cast, Reshape
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, result_type
+from lazulite.core.ir.primitives import Broadcast, Cast, Reshape
+from lazulite.core.tensors.tensor import Tensor
 
 
 def common_type(*operands: Tensor) -> DType:

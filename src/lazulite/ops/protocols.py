@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.history import released
-from lazulite.core.tensor import Tensor, attribute, from_array, method
+from lazulite.core.ir import dtypes
+from lazulite.core.tensors.history import released
+from lazulite.core.tensors.tensor import Tensor, attribute, from_array, method
 from lazulite.ops.arguments import axis
 
 __all__ = ["Size", "is_floating_point", "is_tensor", "numel"]

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType, Kind
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Iota
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType, Kind
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Iota
 from lazulite.core.record import Composite, record_on
-from lazulite.core.tensor import Tensor, method
-from lazulite.core.views import assign
+from lazulite.core.tensors.tensor import Tensor, method
+from lazulite.core.tensors.views import assign
 from lazulite.ops.arguments import integers, placed
 from lazulite.ops.creation import finished, options_like, tensor
 from lazulite.ops.generators import GOLDEN, Generator, next_key

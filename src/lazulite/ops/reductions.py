@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Iota, Reduce, StopGradient, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Iota, Reduce, StopGradient, filled
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import Dims, axes, frozen, numpy_names, placed
 from lazulite.ops.elementwise import maximum, minimum, where
 from lazulite.ops.promotion import cast, floating, need_floating, shaped, widened

@@ -6,13 +6,13 @@ import math
 from operator import index
 from typing import Any
 
-from lazulite.core import dtypes
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Spec
-from lazulite.core.primitives import Check
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import Check
 from lazulite.core.record import Composite, record, record_on
-from lazulite.core.tensor import Tensor, method
-from lazulite.core.views import assign
+from lazulite.core.tensors.tensor import Tensor, method
+from lazulite.core.tensors.views import assign
 from lazulite.ops.creation import empty, options_like
 from lazulite.ops.generators import Generator, next_key
 from lazulite.ops.promotion import cast, common_shape, common_type, fitted, need_floating

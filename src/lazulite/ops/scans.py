@@ -8,12 +8,12 @@ from collections.abc import Callable
 from operator import index
 from typing import Any
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import ShapeError
-from lazulite.core.primitives import Scan
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.primitives import Scan
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axis, numpy_names, placed, resized
 from lazulite.ops.creation import as_tensor, zeros_like
 from lazulite.ops.elementwise import maximum, minimum, mul, where

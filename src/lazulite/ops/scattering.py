@@ -7,12 +7,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from lazulite.core import dtypes
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.primitives import Gather
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Gather
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axis, resized
 from lazulite.ops.creation import as_tensor, zeros
 from lazulite.ops.elementwise import where

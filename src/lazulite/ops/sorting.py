@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
 from lazulite.core.errors import ShapeError
-from lazulite.core.placement import home
-from lazulite.core.primitives import Gather
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.primitives import Gather
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.tensors.placement import home
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axis, numpy_names, resized
 from lazulite.ops.creation import as_tensor, tensor
 from lazulite.ops.elementwise import where

@@ -8,11 +8,11 @@ from functools import lru_cache
 from operator import index
 from typing import Any
 
-from lazulite.core import views
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor, method
+from lazulite.core.ir.graph import Shape
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axis, integers, numpy_names, resized
 from lazulite.ops.moves import Region, Sliced
 

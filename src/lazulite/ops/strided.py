@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lazulite.core.graph import Shape
-from lazulite.core.primitives import Gather, Iota, Scatter
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Gather, Iota, Scatter
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.moves import Reshaped, Sliced, Strides, dense_strides, restrided
 from lazulite.ops.promotion import shaped, spread
 

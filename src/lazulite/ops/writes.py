@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Spec
-from lazulite.core.primitives import filled
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import filled
 from lazulite.core.record import Composite, record, record_on
-from lazulite.core.tape import local
-from lazulite.core.tensor import Function, Tensor, method
-from lazulite.core.views import assign
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import Function, Tensor, method
+from lazulite.core.tensors.views import assign
 from lazulite.ops.promotion import cast, fitted
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.optim.fused import Fused, Plan, optional
 from lazulite.optim.groups import Group
 from lazulite.optim.optimizer import Parameters, State

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lazulite.core.tensor import Tensor, from_array
+from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.nn.parameter import describe, fits, pattern_of
 from lazulite.ops.promotion import cast, widened
 from lazulite.optim.groups import Group

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import devices, dtypes
-from lazulite.core.backward import has_failed
+from lazulite.core import devices
+from lazulite.core.autodiff.backward import has_failed
+from lazulite.core.autodiff.factored import FACTORED_BYTES
 from lazulite.core.devices import Device
 from lazulite.core.errors import DeviceError, ShapeError
-from lazulite.core.factored import FACTORED_BYTES
-from lazulite.core.grad_mode import enable_grad, no_grad
+from lazulite.core.ir import dtypes
 from lazulite.core.lines import warn_once
-from lazulite.core.tape import Failed, local, undone
-from lazulite.core.tensor import Tensor, sync
+from lazulite.core.recording.grad_mode import enable_grad, no_grad
+from lazulite.core.recording.tape import Failed, local, undone
+from lazulite.core.tensors.tensor import Tensor, sync
 from lazulite.nn.module import Module, clear_gradients
 from lazulite.nn.parameter import snapshot
 from lazulite.optim.groups import Group, Groups

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.optim.fused import Fused, Plan, optional
 from lazulite.optim.groups import Group
 from lazulite.optim.optimizer import Parameters, State

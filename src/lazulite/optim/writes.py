@@ -6,9 +6,9 @@ from collections.abc import Hashable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from lazulite.core import views
 from lazulite.core.record import Composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazulite.core.extras import require
-from lazulite.core.tape import Value
+from lazulite.core.recording.tape import Value
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Unshaped
 from lazulite.report.observe import observe

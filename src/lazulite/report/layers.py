@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lazulite.core.graph import Call, Shape
-from lazulite.core.primitives import Contract
+from lazulite.core.ir.graph import Call, Shape
+from lazulite.core.ir.primitives import Contract
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Parameter, Unshaped
 from lazulite.report.observe import observe
@@ -94,7 +94,7 @@ def _count(parameters: Iterable[Parameter]) -> int:
 def _multiply_adds(call: Call, known: dict[Call, int]) -> int:
     if call not in known:
         if call.body is not None:
-            known[call] = sum(_multiply_adds(node.call, known) for node in call.body.nodes)
+            known[call] = sum(_multiply_adds(node.call, known) for node in call.body.equations)
         elif isinstance(call.op, Contract):
             known[call] = math.prod(call.op.sizes(*call.inputs).values())
         else:

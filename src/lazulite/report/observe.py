@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from lazulite.core.graph import Call, Shape
-from lazulite.core.tape import Tape, Value, local
-from lazulite.core.tensor import Tensor, sync
-from lazulite.core.work import decode
+from lazulite.core.ir.graph import Call, Shape
+from lazulite.core.job import decode
+from lazulite.core.recording.tape import Tape, Value, local
+from lazulite.core.tensors.tensor import Tensor, sync
 from lazulite.nn.modes import evaluating
 from lazulite.nn.module import Module
 

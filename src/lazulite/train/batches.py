@@ -9,7 +9,7 @@ import numpy as np
 
 from lazulite.core import devices
 from lazulite.core.devices import Device
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import DataLoader, Dataset, IterableDataset
 from lazulite.data.datasets import is_array
 from lazulite.nn.module import Module

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.files import FormatError, load, load_metadata, save
 from lazulite.files.atomic import remove_drafts
 from lazulite.files.structure import take_apart

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.grad_mode import no_grad
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.grad_mode import no_grad
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.metrics import Metric
 from lazulite.nn.modes import evaluating
 from lazulite.nn.module import Module

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from typing import Any, Literal
 
 from lazulite.core import programs
-from lazulite.core.grad_mode import enable_grad
-from lazulite.core.tensor import sync
+from lazulite.core.recording.grad_mode import enable_grad
+from lazulite.core.tensors.tensor import sync
 from lazulite.metrics import Metric
 from lazulite.nn.modes import training
 from lazulite.nn.module import Module

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from lazulite.core import dtypes
 from lazulite.core.extras import require
-from lazulite.core.tape import Value
+from lazulite.core.ir import dtypes
+from lazulite.core.recording.tape import Value
 from lazulite.train import ranks
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from lazulite import nn
-from lazulite.core import dtypes
 from lazulite.core.errors import ShapeError
-from lazulite.core.primitives import Check, Iota, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.primitives import Check, Iota, filled
 from lazulite.core.record import SCALAR_SPECS, Composite, call_for, composite, record_values
-from lazulite.core.tensor import Tensor, value_of
+from lazulite.core.tensors.tensor import Tensor, value_of
 from lazulite.metrics import Metric
 from lazulite.nn import functional as F
 from lazulite.nn.module import Module

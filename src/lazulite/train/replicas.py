@@ -13,15 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import backward, dtypes, views
+from lazulite.core.autodiff import backward
 from lazulite.core.devices import CPU
 from lazulite.core.errors import ShapeError
-from lazulite.core.grad_mode import no_grad
-from lazulite.core.graph import Spec
-from lazulite.core.primitives import Slice, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import Slice, filled
 from lazulite.core.record import Composite, composite
-from lazulite.core.tape import Value, local
-from lazulite.core.tensor import Tensor, from_array
+from lazulite.core.recording.grad_mode import no_grad
+from lazulite.core.recording.tape import Value, local
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.nn.layers.normalization import ChannelNorm
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Unshaped

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from lazulite import nn
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.layers.normalization import BatchNorm
 from lazulite.nn.modes import evaluating
 from lazulite.nn.parameter import UnshapedParameter

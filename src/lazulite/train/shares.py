@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import DataLoader
 from lazulite.data.datasets import columns_of
 from lazulite.data.loader import part_of

@@ -88,8 +88,8 @@ class Stream:
         machine.streams[self.ptr] = self
         self.queue, self.recording = deque(), None
 
-    def put(self, work):
-        (self.queue if self.recording is None else self.recording).append(work)
+    def put(self, job):
+        (self.queue if self.recording is None else self.recording).append(job)
 
     def run_until(self, finished):
         assert self.recording is None, "a capture cannot wait"
@@ -129,10 +129,10 @@ class Event:
 
 
 class Graph:
-    def __init__(self, work):
-        self.work = work
+    def __init__(self, job):
+        self.job = job
 
     def launch(self, stream):
         machine.counts["replay"] += 1
-        for each in self.work:
+        for each in self.job:
             stream.put(each)

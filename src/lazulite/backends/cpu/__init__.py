@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from lazulite.backends.cpu import running
-from lazulite.backends.cpu.memory import Buffer, Form, form_for, stored
+from lazulite.backends.cpu.memory import Buffer, Descriptor, descriptor_for, stored
 from lazulite.backends.interpreter import Interpreted
-from lazulite.compiler.layout import checked
-from lazulite.core import dtypes
+from lazulite.compiler.loops.layout import checked
 from lazulite.core.devices import Program
-from lazulite.core.graph import Spec
-from lazulite.core.work import Work
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Spec
+from lazulite.core.job import Job
 
 
 def device_count() -> int:
@@ -40,29 +40,36 @@ class Backend:
         pool.set_thread_count(count)
 
     def store(self, array: Any, spec: Spec) -> Buffer:
-        return stored(array, form_for(array, spec))
+        return stored(array, descriptor_for(array, spec))
 
-    def interpret(self, work: Work) -> Program:
-        return Interpreted(work, self.store)
+    def interpret(self, job: Job) -> Program:
+        return Interpreted(job, self.store)
 
-    def compile(self, work: Work) -> Program:
+    def compile(self, job: Job) -> Program:
         from lazulite.backends.cpu.program import Compiled
         from lazulite.compiler.target import host_target
 
-        return Compiled(work, host_target())
+        return Compiled(job, host_target())
 
-    def convert(self, buffer: Any, form: Any) -> Buffer:
-        if (form.layout, form.dtype) == (buffer.form.layout, buffer.form.dtype):
-            buffer.form = form  # it is only being settled
+    def convert(self, buffer: Any, descriptor: Any) -> Buffer:
+        if (descriptor.layout, descriptor.dtype) == (
+            buffer.descriptor.layout,
+            buffer.descriptor.dtype,
+        ):
+            buffer.descriptor = descriptor  # it is only being settled
             return buffer
-        return stored(buffer.read(), form)
+        return stored(buffer.read(), descriptor)
 
     def layout_of(self, buffer: Buffer) -> Any:
         """A layout that some program chose, as JSON values for `laid_out`; or else None."""
-        form = buffer.form
-        return None if form is Form(form.spec) else [form.settled, form.layout.axes]
+        descriptor = buffer.descriptor
+        return (
+            None
+            if descriptor is Descriptor(descriptor.spec)
+            else [descriptor.pinned, descriptor.layout.axes]
+        )
 
     def laid_out(self, buffer: Buffer, layout: Any) -> Buffer:
         """A copy of a buffer in a layout from `layout_of`, which may have come through a file."""
-        (settled, axes), spec = layout, buffer.form.spec
-        return self.convert(buffer, Form(spec, checked(axes, spec.shape), bool(settled)))
+        (pinned, axes), spec = layout, buffer.descriptor.spec
+        return self.convert(buffer, Descriptor(spec, checked(axes, spec.shape), bool(pinned)))

@@ -11,7 +11,7 @@ import hashlib
 from collections.abc import Sequence
 
 from lazulite.backends.cpu import jit
-from lazulite.compiler.kernel import Kernel
+from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.target import Target
 from lazulite.core.cache import Cache
 
@@ -60,6 +60,6 @@ def load(kernels: Sequence[tuple[Kernel, Pattern]], target: Target) -> list[int]
 
 
 def _emit(kernel: Kernel, pattern: Pattern) -> str:
-    from lazulite.compiler.llvm.tiled import emit  # a warm start never needs the emitter
+    from lazulite.compiler.codegen.llvm.tiled import emit  # a warm start never needs the emitter
 
     return emit(kernel, pattern)

@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lazulite.backends.cpu import running
-from lazulite.compiler.layout import Layout, row_major
-from lazulite.core import dtypes
+from lazulite.compiler.loops.layout import Layout, row_major
 from lazulite.core.devices import CPU
-from lazulite.core.dtypes import DType
-from lazulite.core.graph import Spec
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Spec
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 POOL_BYTES = 256 << 20
@@ -36,7 +36,7 @@ def _size_class(size: int) -> int:
     return max(-(-size // step), 1) * step
 
 
-class Form:
+class Descriptor:
     """A spec in a layout. Equal forms are one object, so they hash by identity.
 
     A form is *settled* once a program has chosen the layout. No other program repacks it then,
@@ -49,17 +49,17 @@ class Form:
         "free",
         "layout",
         "pieces",
-        "settled",
+        "pinned",
         "size",
         "spec",
         "strides",
     )
-    _known: ClassVar[weakref.WeakValueDictionary[Any, Form]] = weakref.WeakValueDictionary()
+    _known: ClassVar[weakref.WeakValueDictionary[Any, Descriptor]] = weakref.WeakValueDictionary()
 
     spec: Spec
     dtype: DType  # in memory: bfloat16, for float32 values that it holds exactly
     layout: Layout
-    settled: bool
+    pinned: bool
     size: int
     free: list[Block]
     pieces: tuple[int, ...]
@@ -69,24 +69,29 @@ class Form:
         cls,
         spec: Spec,
         layout: Layout | None = None,
-        settled: bool = False,
+        pinned: bool = False,
         dtype: DType | None = None,
-    ) -> Form:
+    ) -> Descriptor:
         dtype = dtype or spec.dtype
-        form = cls._known.get((spec, layout, settled, dtype))
-        if form is not None:
-            return form
+        descriptor = cls._known.get((spec, layout, pinned, dtype))
+        if descriptor is not None:
+            return descriptor
         if layout is None:
-            form = Form(spec, row_major(spec.shape), settled, dtype)
+            descriptor = Descriptor(spec, row_major(spec.shape), pinned, dtype)
         else:
-            form = super().__new__(cls)
-            form.spec, form.layout, form.settled, form.dtype = spec, layout, settled, dtype
-            form.size = _size_class(layout.span * dtype.itemsize)
-            form.free = _pool.free[form.size]
+            descriptor = super().__new__(cls)
+            descriptor.spec, descriptor.layout, descriptor.pinned, descriptor.dtype = (
+                spec,
+                layout,
+                pinned,
+                dtype,
+            )
+            descriptor.size = _size_class(layout.span * dtype.itemsize)
+            descriptor.free = _pool.free[descriptor.size]
             pieces = [piece for axis in layout.axes for piece in axis]
-            form.pieces = tuple(piece.size for piece in pieces)
-            form.strides = tuple(piece.stride * dtype.itemsize for piece in pieces)
-        return cls._known.setdefault((spec, layout, settled, dtype), form)
+            descriptor.pieces = tuple(piece.size for piece in pieces)
+            descriptor.strides = tuple(piece.stride * dtype.itemsize for piece in pieces)
+        return cls._known.setdefault((spec, layout, pinned, dtype), descriptor)
 
 
 class _Pool:
@@ -116,46 +121,48 @@ _pool = _Pool()
 class Buffer:
     """Memory for one value. It goes back to the pool with its last reference."""
 
-    __slots__ = ("address", "block", "form")
+    __slots__ = ("address", "block", "descriptor")
     device = CPU
 
-    def __init__(self, form: Form) -> None:
-        self.form = form
+    def __init__(self, descriptor: Descriptor) -> None:
+        self.descriptor = descriptor
         try:
-            block = form.free.pop()
+            block = descriptor.free.pop()
         except IndexError:
-            block = _pool.fresh(form.size)
+            block = _pool.fresh(descriptor.size)
         self.block = block
         self.address = block[1]
 
     def __del__(self, limit: int = POOL_BYTES) -> None:
         try:
-            form = self.form
-            if (len(form.free) + 1) * form.size <= limit:
-                form.free.append(self.block)
+            descriptor = self.descriptor
+            if (len(descriptor.free) + 1) * descriptor.size <= limit:
+                descriptor.free.append(self.block)
         except AttributeError:  # the allocation failed, or was interrupted
             pass
 
     def in_pieces(self) -> np.ndarray[Any, Any]:
         """The memory as an array with an axis for each piece of the layout."""
-        form = self.form
-        return np.ndarray(form.pieces, form.dtype.numpy, self.block[0], 0, form.strides)
+        descriptor = self.descriptor
+        return np.ndarray(
+            descriptor.pieces, descriptor.dtype.numpy, self.block[0], 0, descriptor.strides
+        )
 
     def read(self) -> np.ndarray[Any, Any]:
         running.wait()
-        return self.in_pieces().reshape(self.form.spec.shape)
+        return self.in_pieces().reshape(self.descriptor.spec.shape)
 
 
-def form_for(array: Any, spec: Spec) -> Form:
+def descriptor_for(array: Any, spec: Spec) -> Descriptor:
     """How to store an array. A bfloat16 matrix stays that narrow, even as a float32 value."""
     narrow = spec.dtype is dtypes.float32 and array.itemsize == 2 and array.ndim > 1
     if narrow and array.dtype.name == "bfloat16":
-        return Form(spec, dtype=dtypes.bfloat16)
-    return Form(spec)
+        return Descriptor(spec, dtype=dtypes.bfloat16)
+    return Descriptor(spec)
 
 
-def stored(array: Any, form: Form) -> Buffer:
+def stored(array: Any, descriptor: Descriptor) -> Buffer:
     """A copy of an array, in the given form."""
-    buffer = Buffer(form)
-    buffer.in_pieces()[...] = np.reshape(array, form.pieces)
+    buffer = Buffer(descriptor)
+    buffer.in_pieces()[...] = np.reshape(array, descriptor.pieces)
     return buffer

@@ -11,15 +11,15 @@ from typing import Any
 
 from lazulite.backends.cpu import kernels, pool, running
 from lazulite.backends.cpu.driver import FINISHED
-from lazulite.backends.cpu.memory import Block, Buffer, Form, new_block
+from lazulite.backends.cpu.memory import Block, Buffer, Descriptor, new_block
 from lazulite.backends.cpu.table import Launch, Pointer, Stage, Table
-from lazulite.compiler.expressions import Array
-from lazulite.compiler.kernel import Kernel
+from lazulite.compiler.codegen.kernel import Kernel
+from lazulite.compiler.loops.expressions import Array
 from lazulite.compiler.plan import Plan, plan
 from lazulite.compiler.target import Target
-from lazulite.core.devices import Receipt
+from lazulite.core.devices import Completion
 from lazulite.core.errors import CheckFailed
-from lazulite.core.work import Work
+from lazulite.core.job import Job
 
 # A frame holds the status, the frame's and the arena's addresses, an address for each source
 # and each result with a buffer of its own, and then the Python numbers themselves.
@@ -54,44 +54,46 @@ _arena = _Arena()
 
 
 def bound(
-    work: Work, inputs: Sequence[Array], outputs: Sequence[Array]
-) -> tuple[tuple[Form, ...], list[tuple[int, int]], list[tuple[int, Form]]]:
+    job: Job, inputs: Sequence[Array], outputs: Sequence[Array]
+) -> tuple[tuple[Descriptor, ...], list[tuple[int, int]], list[tuple[int, Descriptor]]]:
     """The sources' forms; results that take over a source's buffer; and those that need one."""
-    given: Sequence[Any] = work.forms
-    forms = tuple(
-        form
-        if array.layout == form.layout and not array.chosen
-        else Form(form.spec, array.layout, True, form.dtype)
-        for form, array in zip(given, inputs, strict=False)
+    given: Sequence[Any] = job.descriptors
+    descriptors = tuple(
+        descriptor
+        if array.layout == descriptor.layout and not array.chosen
+        else Descriptor(descriptor.spec, array.layout, True, descriptor.dtype)
+        for descriptor, array in zip(given, inputs, strict=False)
     )
     source_of = {array: i for i, array in enumerate(inputs)}
-    replaced, specs = dict(work.replaces), work.graph.specs()
+    replaced, specs = dict(job.replaces), job.graph.specs()
     reused: list[tuple[int, int]] = []
-    fresh: list[tuple[int, Form]] = []
-    for output, (place, array) in enumerate(zip(work.results, outputs, strict=True)):
+    fresh: list[tuple[int, Descriptor]] = []
+    for output, (place, array) in enumerate(zip(job.results, outputs, strict=True)):
         if array.home in source_of:
-            reused.append((place, work.sources[source_of[array.home]]))
+            reused.append((place, job.sources[source_of[array.home]]))
         else:
-            settled = output in replaced and forms[replaced[output]].settled
-            fresh.append((place, Form(specs[work.graph.outputs[output]], array.layout, settled)))
-    return forms, reused, fresh
+            pinned = output in replaced and descriptors[replaced[output]].pinned
+            fresh.append(
+                (place, Descriptor(specs[job.graph.outputs[output]], array.layout, pinned))
+            )
+    return descriptors, reused, fresh
 
 
 class Compiled:
     """Runs one `Work`. It keeps only what a run needs, as a process may hold thousands."""
 
-    def __init__(self, work: Work, target: Target) -> None:
-        given: Sequence[Any] = work.forms
+    def __init__(self, job: Job, target: Target) -> None:
+        given: Sequence[Any] = job.descriptors
         self.threads = pool.thread_count()
-        planned = plan(work, given, target, self.threads)
-        self.forms, self.reused, self.fresh = bound(work, planned.inputs, planned.outputs)
+        planned = plan(job, given, target, self.threads)
+        self.descriptors, self.reused, self.fresh = bound(job, planned.inputs, planned.outputs)
 
-        scalars = work.graph.inputs[len(work.sources) :]
+        scalars = job.graph.inputs[len(job.sources) :]
         formats = "".join(SCALAR_FORMATS[spec.dtype.name] for spec in scalars)
-        self.places = (*work.sources, *(place for place, _ in self.fresh))
+        self.places = (*job.sources, *(place for place, _ in self.fresh))
         self.pack = struct.Struct(f"={_BUFFERS + len(self.places)}q{formats}").pack_into
         self.new_frame = ctypes.c_int64 * (_BUFFERS + len(self.places) + len(scalars))
-        self.fresh_bytes = sum(form.size for _, form in self.fresh)
+        self.fresh_bytes = sum(descriptor.size for _, descriptor in self.fresh)
         self.arena_bytes = planned.arena_bytes
         self.target = target
         self.native, self.join = pool.runner()
@@ -99,7 +101,7 @@ class Compiled:
         steps = [step for stage in planned.stages for step in stage]
         self.names = [str(step.part.nest) for step in steps]
         self.kernels = [kernels.shared(step.instance.kernel) for step in steps]
-        self.stages = _stages(planned, len(work.sources))
+        self.stages = _stages(planned, len(job.sources))
         self.checked = planned.checked
         unchecked = [step for stage in planned.stages[self.checked :] for step in stage]
         self.leaves = sum(step.part.cycles for step in unchecked) > _WORTH_LEAVING
@@ -125,7 +127,7 @@ class Compiled:
         self.table = Table(self.stages[: self.checked], self.threads, self.stages[self.checked :])
         return [pattern for _, pattern in wanted]
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt) -> None:
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
         self.runs_until_hot -= 1
         if self.runs_until_hot == 0:
             self._link(exact=True)
@@ -133,8 +135,8 @@ class Compiled:
             running.wait()  # for the memory that the last program holds
         for place, source in self.reused:
             buffers[place] = buffers[source]
-        for place, form in self.fresh:
-            buffers[place] = Buffer(form)
+        for place, descriptor in self.fresh:
+            buffers[place] = Buffer(descriptor)
         block, arena_at, room = _arena.state
         if not self.arena_bytes <= room <= _KEPT_ARENA:
             del block  # or both the old arena and the new would be held
@@ -145,21 +147,21 @@ class Compiled:
         self.pack(frame, 0, 0, frame_at, arena_at, *addresses, *scalars)
 
         table = self.table  # held, in case another thread replaces it meanwhile
-        leaves = self.leaves and not receipt.awaited
+        leaves = self.leaves and not completion.awaited
         earlier = running.held.copy()
         try:
             self.native(table.address, frame_at, leaves)
         finally:  # with no call in it, so Ctrl-C cannot come between
             if leaves:
                 running.held[frame_at] = self.join, (buffers, table, frame, block)
-            receipt.finished = frame[0] == FINISHED
+            completion.finished = frame[0] == FINISHED
         for key in earlier:
             running.held.pop(key, None)
-        if not receipt.finished:
+        if not completion.finished:
             raise CheckFailed
 
     def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt
+        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
     ) -> list[tuple[str, float]]:
         """Run on one thread, a kernel at a time. Returns the seconds that each took."""
         running.wait()
@@ -179,7 +181,7 @@ class Compiled:
 
         timed = object.__new__(Compiled)
         vars(timed).update(vars(self), native=native, runs_until_hot=-1)
-        timed.run(buffers, scalars, receipt)
+        timed.run(buffers, scalars, completion)
         return list(zip(self.names, seconds, strict=True))
 
 

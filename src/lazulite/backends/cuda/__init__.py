@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from lazulite.backends import cpu
-from lazulite.backends.cpu.memory import form_for
+from lazulite.backends.cpu.memory import descriptor_for
 from lazulite.backends.cuda import driver
 from lazulite.backends.interpreter import Interpreted
 from lazulite.core.devices import Program
 from lazulite.core.errors import DeviceError
-from lazulite.core.graph import Spec
-from lazulite.core.work import Work
+from lazulite.core.ir.graph import Spec
+from lazulite.core.job import Job
 
 
 def device_count() -> int:
@@ -39,22 +39,25 @@ class Backend(cpu.Backend):
         self.gpu.wait()
 
     def store(self, array: Any, spec: Spec) -> Any:
-        return self.gpu.uploader.stored(array, form_for(array, spec))
+        return self.gpu.uploader.stored(array, descriptor_for(array, spec))
 
-    def convert(self, buffer: Any, form: Any) -> Any:
+    def convert(self, buffer: Any, descriptor: Any) -> Any:
         with self.gpu.driver.lock, self.gpu.driver.selected:
             self.gpu.refuse_if_failed()
-            if (form.layout, form.dtype) == (buffer.form.layout, buffer.form.dtype):
-                return super().convert(buffer, form)
-            return self.gpu.uploader.stored(buffer.read(), form)
+            if (descriptor.layout, descriptor.dtype) == (
+                buffer.descriptor.layout,
+                buffer.descriptor.dtype,
+            ):
+                return super().convert(buffer, descriptor)
+            return self.gpu.uploader.stored(buffer.read(), descriptor)
 
-    def interpret(self, work: Work) -> Program:
+    def interpret(self, job: Job) -> Program:
         with self.gpu.driver.lock, self.gpu.driver.selected:
             self.gpu.refuse_if_failed()
-        return Interpreted(work, self.store)
+        return Interpreted(job, self.store)
 
-    def compile(self, work: Work) -> Program:
+    def compile(self, job: Job) -> Program:
         from lazulite.backends.cuda.program import Compiled
 
         with self.gpu.driver.lock, self.gpu.driver.selected:
-            return Compiled(work, self.gpu)
+            return Compiled(job, self.gpu)

@@ -13,15 +13,15 @@ from lazulite.backends.cpu import disk_cache
 from lazulite.backends.cpu.kernels import Pattern
 from lazulite.backends.cuda.driver import Driver
 from lazulite.backends.cuda.memory import Uploader
+from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.gpu.grids import Grid
 from lazulite.compiler.gpu.lowering import PTX
 from lazulite.compiler.gpu.plan import FAILED
 from lazulite.compiler.gpu.requests import Request, Routine
-from lazulite.compiler.kernel import Kernel
 from lazulite.core.cache import Cache
-from lazulite.core.devices import Device, Receipt
+from lazulite.core.devices import Completion, Device
 from lazulite.core.errors import CheckFailed
-from lazulite.core.unchecked import Unchecked
+from lazulite.core.recording.transaction import Unchecked
 
 TABLE_SLOTS = 1 << 17
 
@@ -123,13 +123,13 @@ class Gpu:
         if self.has_failed():
             raise CheckFailed
 
-    def commit(self, receipt: Receipt, unchecked: Unchecked | None) -> None:
+    def commit(self, completion: Completion, unchecked: Unchecked | None) -> None:
         """Let a program that is queued count as run, unless the one before it has stopped it."""
         self.refuse_if_failed()
         if unchecked is not None:
             self.unchecked = unchecked, self.turn, self.driver.mark()
             self.turn ^= 1
-        receipt.finished = True
+        completion.finished = True
 
     def raise_failure(self) -> None:
         if self.has_failed():

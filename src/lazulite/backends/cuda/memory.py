@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lazulite.backends.cpu.memory import Form
+from lazulite.backends.cpu.memory import Descriptor
 
 if TYPE_CHECKING:
     from lazulite.backends.cuda.gpu import Gpu
@@ -20,29 +20,31 @@ _SLOTS, _SLOT_BYTES = 8, 32 << 20
 class Buffer:
     """Memory for one value. It goes back to the pool with its last reference."""
 
-    __slots__ = ("address", "device", "form", "gpu", "memory")
+    __slots__ = ("address", "descriptor", "device", "gpu", "memory")
 
-    def __init__(self, gpu: Gpu, form: Form) -> None:
-        self.gpu, self.device, self.form = gpu, gpu.device, form
-        self.memory = gpu.allocate(form.size)
+    def __init__(self, gpu: Gpu, descriptor: Descriptor) -> None:
+        self.gpu, self.device, self.descriptor = gpu, gpu.device, descriptor
+        self.memory = gpu.allocate(descriptor.size)
         self.address: int = self.memory.ptr
 
     def read(self) -> np.ndarray[Any, Any]:
-        form, driver = self.form, self.gpu.driver
-        flat = np.empty(form.layout.span, form.dtype.numpy)
+        descriptor, driver = self.descriptor, self.gpu.driver
+        flat = np.empty(descriptor.layout.span, descriptor.dtype.numpy)
         with driver.lock, driver.selected:
             self.gpu.raise_failure()
             driver.copy(flat.ctypes.data, self.address, flat.nbytes)
             driver.stream.synchronize()
-        return np.ndarray(form.pieces, flat.dtype, flat, 0, form.strides).reshape(form.spec.shape)
+        return np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides).reshape(
+            descriptor.spec.shape
+        )
 
     def cupy(self) -> Any:
-        form, driver = self.form, self.gpu.driver
+        descriptor, driver = self.descriptor, self.gpu.driver
         with driver.lock, driver.selected:
             self.gpu.wait()
-            types = form.dtype.numpy, form.spec.dtype.numpy
-            pieces = driver.exported(self.memory, form.pieces, form.strides, *types)
-            return pieces.reshape(form.spec.shape)
+            types = descriptor.dtype.numpy, descriptor.spec.dtype.numpy
+            pieces = driver.exported(self.memory, descriptor.pieces, descriptor.strides, *types)
+            return pieces.reshape(descriptor.spec.shape)
 
 
 class _Slot(NamedTuple):
@@ -62,17 +64,20 @@ class Uploader:
         self.gpu = gpu
         self.slots: deque[_Slot] = deque()
 
-    def stored(self, array: Any, form: Form) -> Buffer:
+    def stored(self, array: Any, descriptor: Descriptor) -> Buffer:
         """A copy of an array, in the given form. The caller may change the array at once."""
         gpu = self.gpu
         with gpu.driver.lock, gpu.driver.selected:
             if hasattr(array, "__cuda_array_interface__"):
-                buffer, ready = Buffer(gpu, form), gpu.driver.contiguous(array, form.dtype.numpy)
+                buffer, ready = (
+                    Buffer(gpu, descriptor),
+                    gpu.driver.contiguous(array, descriptor.dtype.numpy),
+                )
                 gpu.driver.copy(buffer.address, ready.data.ptr, ready.nbytes)
                 gpu.driver.stream.synchronize()
                 return buffer
-            buffer = Buffer(gpu, form)
-            flat = _in_form(array, form)
+            buffer = Buffer(gpu, descriptor)
+            flat = _in_form(array, descriptor)
             source, size = flat.ctypes.data, flat.nbytes
             if size <= _SMALL:
                 gpu.driver.copy(buffer.address, source, size)
@@ -98,10 +103,12 @@ class Uploader:
             self.slots.append(slot._replace(free=driver.mark()))
 
 
-def _in_form(array: Any, form: Form) -> np.ndarray[Any, Any]:
+def _in_form(array: Any, descriptor: Descriptor) -> np.ndarray[Any, Any]:
     """The bytes of a buffer. A dense array of the right type is not copied."""
-    if form.layout == Form(form.spec).layout:
-        return np.ascontiguousarray(array, form.dtype.numpy)
-    flat = np.zeros(form.layout.span, form.dtype.numpy)
-    np.ndarray(form.pieces, flat.dtype, flat, 0, form.strides)[...] = array.reshape(form.pieces)
+    if descriptor.layout == Descriptor(descriptor.spec).layout:
+        return np.ascontiguousarray(array, descriptor.dtype.numpy)
+    flat = np.zeros(descriptor.layout.span, descriptor.dtype.numpy)
+    np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides)[...] = array.reshape(
+        descriptor.pieces
+    )
     return flat

@@ -17,14 +17,14 @@ from lazulite.backends.cpu.program import SCALAR_FORMATS, bound
 from lazulite.backends.cuda.driver import Queue
 from lazulite.backends.cuda.gpu import TABLE_SLOTS, Gpu
 from lazulite.backends.cuda.memory import Buffer
-from lazulite.compiler.expressions import Array
 from lazulite.compiler.gpu.grids import BLOCK, Launch
 from lazulite.compiler.gpu.plan import REPORT, plan
 from lazulite.compiler.gpu.requests import Routine
-from lazulite.core.devices import Receipt
+from lazulite.compiler.loops.expressions import Array
+from lazulite.core.devices import Completion
 from lazulite.core.errors import CheckFailed
-from lazulite.core.unchecked import Unchecked
-from lazulite.core.work import Work
+from lazulite.core.job import Job
+from lazulite.core.recording.transaction import Unchecked
 
 # After the slots that kernels know, the table holds its own address, the arena's, an address for
 # each of the tape's places, and then the Python numbers themselves.
@@ -68,15 +68,15 @@ class _Call:
 
 
 class Compiled:
-    def __init__(self, work: Work, gpu: Gpu) -> None:
-        self.gpu, self.results = gpu, work.results
-        given: Sequence[Any] = work.forms
-        planned = plan(work, given, gpu.routine)
-        self.forms, self.reused, self.fresh = bound(work, planned.inputs, planned.outputs)
+    def __init__(self, job: Job, gpu: Gpu) -> None:
+        self.gpu, self.results = gpu, job.results
+        given: Sequence[Any] = job.descriptors
+        planned = plan(job, given, gpu.routine)
+        self.descriptors, self.reused, self.fresh = bound(job, planned.inputs, planned.outputs)
         self.checks, self.arena_bytes = planned.checks, planned.arena_bytes
 
-        first = _PLACES + work.places  # of the numbers
-        scalars = work.graph.inputs[len(work.sources) :]
+        first = _PLACES + job.places  # of the numbers
+        scalars = job.graph.inputs[len(job.sources) :]
         if first + len(scalars) > TABLE_SLOTS:
             raise RuntimeError(f"one operation on a GPU has at most {TABLE_SLOTS:,} operands.")
         formats = "".join(SCALAR_FORMATS[spec.dtype.name] for spec in scalars)
@@ -84,7 +84,7 @@ class Compiled:
         self.table = (ctypes.c_int64 * (first + len(scalars)))()
 
         bases = {array: (_ARENA, offset) for array, offset in planned.arena.items()}
-        places = [(_PLACES + place, 0) for place in (*work.results, *work.sources)]
+        places = [(_PLACES + place, 0) for place in (*job.results, *job.sources)]
         places += [(_TABLE, 8 * (first + i)) for i in range(len(scalars))]
         bases.update(zip(planned.outputs + planned.inputs, places, strict=True))
 
@@ -103,11 +103,11 @@ class Compiled:
         self.graphs: dict[tuple[int, ...], Queue | None] = {}
         self.runs = 0
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt) -> None:
-        self._run(buffers, scalars, receipt, self._as_graph)
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
+        self._run(buffers, scalars, completion, self._as_graph)
 
     def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], receipt: Receipt
+        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
     ) -> list[tuple[str, float]]:
         """Run without a graph, and with an event between each step and the next."""
         driver, marks = self.gpu.driver, []
@@ -116,7 +116,7 @@ class Compiled:
         def marked() -> list[Queued]:
             return [mark, *(each for step in self._one_by_one() for each in (step, mark))]
 
-        self._run(buffers, scalars, receipt, marked)
+        self._run(buffers, scalars, completion, marked)
         with driver.lock, driver.selected:
             driver.stream.synchronize()
             laps = itertools.starmap(driver.seconds_between, itertools.pairwise(marks))
@@ -126,32 +126,32 @@ class Compiled:
         self,
         buffers: list[Any],
         scalars: Sequence[Any],
-        receipt: Receipt,
+        completion: Completion,
         steps: Callable[[], list[Queued]],
     ) -> None:
         gpu, table = self.gpu, self.table
         with gpu.driver.lock, gpu.driver.selected:
             for place, source in self.reused:
                 buffers[place] = buffers[source]
-            for place, form in self.fresh:
-                buffers[place] = Buffer(gpu, form)
+            for place, descriptor in self.fresh:
+                buffers[place] = Buffer(gpu, descriptor)
             head = (0, gpu.report_address(), gpu.table.ptr, gpu.arena_of(self.arena_bytes))
             self.format.pack_into(table, 0, *head, *map(_address_of, buffers), *scalars)
             start, size = 8 * REPORT, self.format.size  # the flag before that stays as it is
             gpu.driver.copy(gpu.table.ptr + start, ctypes.addressof(table) + start, size - start)
             unchecked = None
             if self.checks:
-                unchecked = Unchecked(receipt, self.results, buffers, scalars, gpu.device)
+                unchecked = Unchecked(completion, self.results, buffers, scalars, gpu.device)
             waiting = steps()[::-1]
             try:
                 _queue(waiting)
-                gpu.commit(receipt, unchecked)
+                gpu.commit(completion, unchecked)
             except (CheckFailed, *gpu.driver.errors):
                 raise
             except BaseException:  # such as Ctrl-C: half a program would update half the weights
-                if not receipt.finished:
+                if not completion.finished:
                     _queue(waiting)
-                    gpu.commit(receipt, unchecked)
+                    gpu.commit(completion, unchecked)
                 raise
 
     def _one_by_one(self) -> list[Queued]:

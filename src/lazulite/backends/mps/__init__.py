@@ -8,12 +8,12 @@ import platform
 import sys
 from typing import Any
 
-from lazulite.core import dtypes
 from lazulite.core.devices import Buffer, Program
 from lazulite.core.errors import DeviceError
 from lazulite.core.extras import require
-from lazulite.core.graph import Spec
-from lazulite.core.work import Work
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Spec
+from lazulite.core.job import Job
 
 
 def device_count() -> int:
@@ -41,11 +41,11 @@ class Backend:
     def store(self, array: Any, spec: Spec) -> Buffer:
         return self._program.stored(array, spec)
 
-    def convert(self, buffer: Any, form: Any) -> Buffer:
-        return self.store(buffer.read(), form)
+    def convert(self, buffer: Any, descriptor: Any) -> Buffer:
+        return self.store(buffer.read(), descriptor)
 
-    def interpret(self, work: Work) -> Program:
-        return self._program.Program(work, compiled=False)
+    def interpret(self, job: Job) -> Program:
+        return self._program.Program(job, compiled=False)
 
-    def compile(self, work: Work) -> Program:
-        return self._program.Program(work, compiled=True)
+    def compile(self, job: Job) -> Program:
+        return self._program.Program(job, compiled=True)

@@ -9,12 +9,12 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from lazulite.core import dtypes
-from lazulite.core import primitives as p
-from lazulite.core.dtypes import DType
-from lazulite.core.expand import Network, Term
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives.movement import region
+from lazulite.core.ir import dtypes
+from lazulite.core.ir import primitives as p
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.expand import Node, PrimitiveGraph
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives.movement import region
 
 Array = mx.array
 
@@ -215,32 +215,32 @@ TABLE: dict[type, Callable[..., Array]] = {
 }
 
 
-def _needs_cpu(term: Term) -> bool:
+def _needs_cpu(node: Node) -> bool:
     """Whether a term has to run on MLX's CPU stream, which shares the GPU's memory.
 
     Metal has no float64, in which the library keeps some totals. Its scatters race where an index
     repeats, and cannot write int64.
     """
-    wide = any(spec.dtype.name == "float64" for spec in (term.spec, *term.specs))
-    return wide or isinstance(term.primitive, p.Scatter)
+    wide = any(spec.dtype.name == "float64" for spec in (node.spec, *node.specs))
+    return wide or isinstance(node.primitive, p.Scatter)
 
 
-def _applied(term: Term, operands: Sequence[Array]) -> Array:
-    kind = _type(term.spec.dtype)
-    if not term.spec.size:
-        return mx.zeros(term.spec.shape, kind)
-    return TABLE[type(term.primitive)](term.primitive, *operands).astype(kind)
+def _applied(node: Node, operands: Sequence[Array]) -> Array:
+    kind = _type(node.spec.dtype)
+    if not node.spec.size:
+        return mx.zeros(node.spec.shape, kind)
+    return TABLE[type(node.primitive)](node.primitive, *operands).astype(kind)
 
 
-def evaluated(network: Network, inputs: Sequence[Array]) -> list[Array]:
+def evaluated(network: PrimitiveGraph, inputs: Sequence[Array]) -> list[Array]:
     """The network's outputs, as arrays that are yet to be computed."""
     known = dict(zip(network.inputs, inputs, strict=True))
-    for term in network.terms:
-        operands = [known[x] for x in term.inputs]
-        if _needs_cpu(term):
+    for node in network.nodes:
+        operands = [known[x] for x in node.inputs]
+        if _needs_cpu(node):
             with mx.stream(mx.cpu):  # `contiguous` stops fusion, which there needs a C++ compiler
-                known[term] = mx.contiguous(_applied(term, operands))
+                known[node] = mx.contiguous(_applied(node, operands))
         else:
-            known[term] = _applied(term, operands)
+            known[node] = _applied(node, operands)
     # A small view of a large temporary must not keep all of it.
     return [known[x] if _needs_cpu(x) else mx.contiguous(known[x]) for x in network.outputs]

@@ -11,15 +11,15 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
+from lazulite.compiler.codegen.kernel import Kernel
+from lazulite.compiler.codegen.llvm import arithmetic
+from lazulite.compiler.codegen.llvm.control import POINTER, VOID, Builder, Integer
+from lazulite.compiler.codegen.llvm.emit import Emitter, Scope, identity_of
+from lazulite.compiler.codegen.llvm.polynomials import I32, I64, Node, intrinsic, width_of
 from lazulite.compiler.gpu import doubles
 from lazulite.compiler.gpu.grids import BLOCK, Grid
 from lazulite.compiler.gpu.plan import FAILED, REPORT
-from lazulite.compiler.kernel import Kernel
-from lazulite.compiler.llvm import arithmetic
-from lazulite.compiler.llvm.control import POINTER, VOID, Builder, Integer
-from lazulite.compiler.llvm.emit import Emitter, Scope, identity_of
-from lazulite.compiler.llvm.polynomials import I32, I64, Term, intrinsic, width_of
-from lazulite.compiler.nest import Address, Effect, Instruction
+from lazulite.compiler.loops.nest import Address, Effect, Instruction
 
 _GLOBAL, _SHARED = ir.PointerType(addrspace=1), ir.PointerType(addrspace=3)
 _FAN = 8  # partial results that a thread combines between two barriers
@@ -128,7 +128,7 @@ class Thread(Emitter):
         op, dtype, operands, _ = instruction
         if dtype == "float64" and op in doubles.FUNCTIONS:
             return doubles.FUNCTIONS[op](
-                *(Term(self.code, scope.values[x]) for x in operands)
+                *(Node(self.code, scope.values[x]) for x in operands)
             ).value
         return super().evaluate(place, instruction, scope)
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lazulite.compiler.kernel import Instance, Kernel, Numbering
-from lazulite.compiler.nest import Nest
+from lazulite.compiler.codegen.kernel import Instance, Kernel, Numbering
+from lazulite.compiler.loops.nest import Nest
 
 BLOCK = 256  # threads
 _BUSY = 1 << 16  # threads that hide the latency of memory on a large card

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.compiler.expressions import Access, Array, Expr
-from lazulite.compiler.fusion import Group
 from lazulite.compiler.gpu import grids
 from lazulite.compiler.gpu.matrices import multiplied
 from lazulite.compiler.gpu.requests import Libraries, LibraryCall
 from lazulite.compiler.gpu.rewrites import Further, LargeProduct, Requested
-from lazulite.compiler.index import Axis
-from lazulite.compiler.layout import Layout
-from lazulite.compiler.lowering import Lowering
-from lazulite.compiler.ordering import count
-from lazulite.compiler.products import Factor
-from lazulite.compiler.sums import Sum, in_memory_order, in_parts
+from lazulite.compiler.loops.expressions import Access, Array, Expr
+from lazulite.compiler.loops.index import Axis
+from lazulite.compiler.loops.layout import Layout
+from lazulite.compiler.lower.contractions import Factor
+from lazulite.compiler.lower.fusion import Group
+from lazulite.compiler.lower.loop_order import count
+from lazulite.compiler.lower.lowering import Lowering
+from lazulite.compiler.lower.reductions import Sum, in_memory_order, in_parts
 from lazulite.compiler.target import Target
-from lazulite.core import dtypes
-from lazulite.core.expand import Network, Term
-from lazulite.core.primitives import Contract, Reduce
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.expand import Node, PrimitiveGraph
+from lazulite.core.ir.primitives import Contract, Reduce
 
 # The oldest cards that CUDA 13 supports. The driver compiles this PTX for any later one.
 PTX = Target("ptx", "nvptx64-nvidia-cuda", "sm_75", "+ptx70", vector_bytes=16, registers=255)
@@ -29,13 +29,13 @@ class GridLowering(Lowering):
     def __init__(self, libraries: Libraries, *arguments: Any) -> None:
         super().__init__(PTX, 1, *arguments)
         self.libraries = libraries
-        self.answers: dict[Term, list[Array]] = {}
+        self.answers: dict[Node, list[Array]] = {}
 
-    def lower(self, network: Network) -> None:
+    def lower(self, network: PrimitiveGraph) -> None:
         """What a library reads is made in the layout that it wants, rather than copied to it."""
-        for term in network.terms:
-            if isinstance(term.primitive, Requested):
-                for x, operand in zip(term.inputs, term.primitive.request.inputs, strict=True):
+        for node in network.nodes:
+            if isinstance(node.primitive, Requested):
+                for x, operand in zip(node.inputs, node.primitive.request.inputs, strict=True):
                     model = Array.laid_out(operand.dtype, operand.layout)
                     if x not in self.arrays:
                         self.keeps_layout_of.setdefault(x, model)
@@ -65,10 +65,10 @@ class GridLowering(Lowering):
                 for nest in self.nests[before:]:
                     nest.name = nest.name.replace("reduce_add", "product")
 
-    def _laid_out(self, term: Term, layout: Layout) -> Array:
-        array = self.arrays.get(term)
+    def _laid_out(self, node: Node, layout: Layout) -> Array:
+        array = self.arrays.get(node)
         if array is None or array.layout != layout:
-            array = self.arrays[term] = self._copy(term, layout)
+            array = self.arrays[node] = self._copy(node, layout)
         return array
 
     def _reduction(self, op: Reduce, body: Expr, axes: list[Axis], summed: list[Axis]) -> Sum:
@@ -76,7 +76,7 @@ class GridLowering(Lowering):
 
     def _product(
         self,
-        anchor: Term,
+        anchor: Node,
         factors: list[Factor],
         axes: list[Axis],
         summed: list[Axis],

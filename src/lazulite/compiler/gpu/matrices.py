@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from lazulite.compiler.expressions import Access, Array, Expr, load
 from lazulite.compiler.gpu.requests import ALIGNMENT, Libraries, LibraryCall, Operand, Request
-from lazulite.compiler.index import Axis, Lookup, leaves
-from lazulite.compiler.nest import Nest, Store
-from lazulite.compiler.ordering import count, largest, ordered, packed
-from lazulite.compiler.sums import Sum
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
+from lazulite.compiler.loops.expressions import Access, Array, Expr, load
+from lazulite.compiler.loops.index import Axis, Lookup, leaves
+from lazulite.compiler.loops.nest import Nest, Store
+from lazulite.compiler.lower.loop_order import count, largest, ordered, packed
+from lazulite.compiler.lower.reductions import Sum
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
 
 Groups = Sequence[list[Axis]]  # the axes that make up the batch, the rows and the columns
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from lazulite.compiler.arena import first_fit
-from lazulite.compiler.expressions import Access, Array, load
 from lazulite.compiler.gpu.grids import Launch, launch_of
 from lazulite.compiler.gpu.lowering import GridLowering
 from lazulite.compiler.gpu.requests import Libraries, LibraryCall
 from lazulite.compiler.gpu.rewrites import Rewriter
-from lazulite.compiler.index import Affine, Axis
-from lazulite.compiler.nest import Nest, Store
+from lazulite.compiler.loops.expressions import Access, Array, load
+from lazulite.compiler.loops.index import Affine, Axis
+from lazulite.compiler.loops.nest import Nest, Store
+from lazulite.compiler.partition.arena import first_fit
 from lazulite.compiler.plan import Source, lowered
-from lazulite.core.work import Work
+from lazulite.core.job import Job
 
 # The first slots of the table from which kernels take their addresses: a flag that stays set once
 # a check has failed, and the address at which to tell the host so.
@@ -33,12 +33,12 @@ class Plan(NamedTuple):
     arena_bytes: int
 
 
-def plan(work: Work, sources: Sequence[Source], libraries: Libraries) -> Plan:
+def plan(job: Job, sources: Sequence[Source], libraries: Libraries) -> Plan:
     inputs, outputs, nests = lowered(
-        work, sources, partial(Rewriter, libraries), partial(GridLowering, libraries)
+        job, sources, partial(Rewriter, libraries), partial(GridLowering, libraries)
     )
     external = {*inputs, *outputs}
-    steps = _with_fixed_operands(nests, external - {inputs[place] for place in work.weights})
+    steps = _with_fixed_operands(nests, external - {inputs[place] for place in job.weights})
     spans: dict[Array, list[int]] = {}
     for time, (_, arrays) in enumerate(steps):
         for array in arrays:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from lazulite.compiler.expressions import Array
-from lazulite.compiler.layout import Layout, Piece
-from lazulite.compiler.nest import Address, Effect, Instruction, Nest
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
-from lazulite.core.graph import Shape
+from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.loops.layout import Layout, Piece
+from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape
 
 ALIGNMENT = 16  # bytes, of every operand's first element
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lazulite.compiler.fusion import Foreign
 from lazulite.compiler.gpu.requests import Libraries, Operand, Request
-from lazulite.compiler.simplify import Simplifier, constant_of
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
-from lazulite.core.expand import Builder, Term
-from lazulite.core.graph import Call, Shape, Spec
-from lazulite.core.primitives import (
+from lazulite.compiler.lower.fusion import Foreign
+from lazulite.compiler.rewrite.simplify import Simplifier, constant_of
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.expand import Builder, Node
+from lazulite.core.ir.graph import Call, Shape, Spec
+from lazulite.core.ir.primitives import (
     Broadcast,
     Cast,
     Contract,
@@ -23,7 +23,7 @@ from lazulite.core.primitives import (
     StopGradient,
     Write,
 )
-from lazulite.core.primitives.movement import Movement
+from lazulite.core.ir.primitives.movement import Movement
 
 # A library's work needs a second launch for whatever follows it, so it has to be large, and to be
 # bound by arithmetic rather than by memory. Both numbers are estimates that no GPU has tuned.
@@ -63,7 +63,7 @@ class Rewriter(Simplifier):
         super().__init__()
         self.libraries = libraries
 
-    def make(self, primitive: Primitive, *inputs: Term, spec: Spec | None = None) -> Term:
+    def make(self, primitive: Primitive, *inputs: Node, spec: Spec | None = None) -> Node:
         if type(primitive) is Contract:
             a, b = (x.spec for x in inputs)
             out = spec or primitive.infer(a, b)
@@ -75,7 +75,7 @@ class Rewriter(Simplifier):
             return self._scan_in_blocks(primitive.dim, *inputs)
         return super().make(primitive, *inputs, spec=spec)
 
-    def inline(self, call: Call, inputs: Sequence[Term]) -> Sequence[Term]:
+    def inline(self, call: Call, inputs: Sequence[Node]) -> Sequence[Node]:
         # A user's composite may have the same name as one of these.
         ours = getattr(getattr(call.op, "function", None), "__module__", "").startswith("lazulite.")
         rule = _RULES.get(call.op.name) if ours else None
@@ -87,16 +87,16 @@ class Rewriter(Simplifier):
             return dtype, False
         return dtypes.bfloat16 if self.precision == "bfloat16" else dtype, self.precision == "tf32"
 
-    def _as(self, dtype: DType, x: Term) -> Term:
+    def _as(self, dtype: DType, x: Node) -> Node:
         if isinstance(x.primitive, Cast) and x.inputs[0].spec.dtype is dtype in _HALVES:
             return x.inputs[0]  # it has only been widened
         return self.make(Cast(dtype), x)
 
-    def _stored(self, x: Term) -> Term:
+    def _stored(self, x: Node) -> Node:
         """A view becomes a value of its own, so that the work under it fuses with its copy."""
         return Builder.make(self, StopGradient(), x) if isinstance(x.primitive, Movement) else x
 
-    def _ask(self, request: Request, inputs: Sequence[Term], wanted: Sequence[Spec]) -> list[Term]:
+    def _ask(self, request: Request, inputs: Sequence[Node], wanted: Sequence[Spec]) -> list[Node]:
         """The results, or none if the libraries decline."""
         if self.libraries(request) is None:
             return []
@@ -112,7 +112,7 @@ class Rewriter(Simplifier):
             for x, spec in zip(results, wanted, strict=True)
         ]
 
-    def _convolution(self, call: Call, inputs: Sequence[Term]) -> list[Term]:
+    def _convolution(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         name, specs = call.op.name, [*call.inputs, *call.outputs]
         weight, y = (specs[place] for place in _WEIGHT_AND_Y[name])
         if not _is_large(y.size * math.prod(weight.shape[1:]), *specs):
@@ -123,7 +123,7 @@ class Rewriter(Simplifier):
         settings = (call.static[key] for key in ("stride", "padding", "dilation"))
         return self._ask(Request(name, (a, b), (out,), tf32, *settings), inputs, call.outputs)
 
-    def _attention(self, call: Call, inputs: Sequence[Term]) -> list[Term]:
+    def _attention(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         """Fused kernels exist for half precision, and are used without mask, scale or dropout."""
         q, k, v, *extras = call.operands[-7:]
         assert q and k and v
@@ -144,17 +144,17 @@ class Rewriter(Simplifier):
             request = request._replace(inputs=(*given, out, out, totals), outputs=(*given,))
         return self._ask(request, inputs, call.outputs)
 
-    def _scan_in_blocks(self, dim: int, x: Term) -> Term:
+    def _scan_in_blocks(self, dim: int, x: Node) -> Node:
         """A thread scans a block, and the blocks' totals are scanned in turn."""
         shape = x.spec.shape
         wide = dtypes.float64 if x.spec.dtype.is_floating_point else x.spec.dtype
         before, size, after = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
         count = -(-size // _SCAN_BLOCK)
 
-        def part(x: Term, starts: Shape, shape: Shape) -> Term:
+        def part(x: Node, starts: Shape, shape: Shape) -> Node:
             return self.make(Slice(starts, (1,) * len(starts), shape), x)
 
-        def padded(x: Term, starts: Shape, shape: Shape) -> Term:
+        def padded(x: Node, starts: Shape, shape: Shape) -> Node:
             zeros = self.filled(Spec(shape, x.spec.dtype), 0)
             return self.make(Write(starts, (1,) * len(starts)), zeros, x)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazulite.core import dtypes
+from lazulite.core.ir import dtypes
 from lazulite.files.saving import FilePath
 from lazulite.models.hub import Repository
 from lazulite.models.language.config import Config

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lazulite import nn
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.models.language.config import MOST_LAYERS, Config
 from lazulite.models.language.layers import Embedding, Window, awaiting
 from lazulite.models.language.model import LanguageModel

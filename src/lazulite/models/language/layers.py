@@ -10,8 +10,8 @@ import numpy as np
 import lazulite as lz
 from lazulite import nn
 from lazulite.core.record import composite
-from lazulite.core.tape import local
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.tape import local
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import functional as F
 from lazulite.nn.parameter import UnshapedParameter
 

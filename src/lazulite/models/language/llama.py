@@ -9,7 +9,7 @@ import numpy as np
 import lazulite as lz
 from lazulite import nn
 from lazulite.core.record import composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.models.language.config import MOST_LAYERS, Config
 from lazulite.models.language.layers import Embedding, Window, awaiting, linear
 from lazulite.models.language.model import LanguageModel

@@ -14,7 +14,7 @@ import lazulite as lz
 from lazulite import nn
 from lazulite.core import programs
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.models.language.layers import SHORTEST_SPAN, Cache, Embedding, Window, bucket, linear
 from lazulite.models.language.sampling import Sampler
 from lazulite.models.language.text import Message, Tokenizer, until

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.core import views
 from lazulite.core.errors import ShapeError
 from lazulite.core.record import Composite, composite, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops import activations
 from lazulite.ops.activations import log_softmax as log_softmax

@@ -10,13 +10,13 @@ import math
 import string
 from typing import Any
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Contract, Iota, Reduce, StopGradient, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Contract, Iota, Reduce, StopGradient, filled
 from lazulite.core.record import Composite, composite, gradient_of
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.noise import _dropout, check_probability
 from lazulite.ops import random
 from lazulite.ops.elementwise import where

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.lines import warn_once
-from lazulite.core.primitives import (
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import (
     Check,
     Elementwise,
     Iota,
@@ -22,8 +21,9 @@ from lazulite.core.primitives import (
     StopGradient,
     filled,
 )
+from lazulite.core.lines import warn_once
 from lazulite.core.record import composite, gradient_of
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.reducing import chosen, made_by, reduced
 from lazulite.ops.promotion import cast, spread, widened

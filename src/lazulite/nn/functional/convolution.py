@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Contract, Reshape, Slice, Windows, Write, filled
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Contract, Reshape, Slice, Windows, Write, filled
 from lazulite.core.record import Composite, composite, gradient_of, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.windows import (
     Padding,

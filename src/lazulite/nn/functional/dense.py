@@ -6,9 +6,9 @@ import math
 import string
 
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.primitives import Contract
+from lazulite.core.ir.primitives import Contract
 from lazulite.core.record import Composite, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast, spread
 
 __all__ = ["linear"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazulite.core.record import composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops.arguments import frozen
 from lazulite.ops.promotion import cast, common_type, unified, widened

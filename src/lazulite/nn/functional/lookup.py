@@ -5,14 +5,15 @@ from __future__ import annotations
 from operator import index
 from typing import Any
 
-from lazulite.core import dtypes, views
-from lazulite.core.dtypes import Kind
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.grad_mode import no_grad
-from lazulite.core.graph import Spec
-from lazulite.core.primitives import Check, Gather, Scatter, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import Kind
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import Check, Gather, Scatter, filled
 from lazulite.core.record import composite, gradient_of
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.grad_mode import no_grad
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, shaped, spread, widened
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.core import dtypes
 from lazulite.core.errors import ShapeError
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.primitives import Check, Reshape
 from lazulite.core.lines import warn_once
-from lazulite.core.primitives import Check, Reshape
 from lazulite.core.record import Composite, composite, gradient_of, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.activations import logsigmoid
 from lazulite.nn.functional.reducing import chosen, made_by, reduced, total
 from lazulite.ops.elementwise import where

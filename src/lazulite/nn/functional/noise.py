@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core import dtypes, views
-from lazulite.core.primitives import Elementwise, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.primitives import Elementwise, filled
 from lazulite.core.record import composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.windows import by_rank, check_rank
 from lazulite.ops import random

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lazulite.core import dtypes, views
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.primitives import Reduce, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Reduce, filled
 from lazulite.core.record import Composite, composite, gradient_of
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops.arguments import integers
 from lazulite.ops.promotion import cast, shaped, widened

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.primitives import Slice
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Slice
 from lazulite.core.record import composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.windows import Padding, padded
 from lazulite.ops.arguments import integers
 from lazulite.ops.joining import cat

@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Windows, filled
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Windows, filled
 from lazulite.core.record import composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.windows import (
     Padding,
     Sizes,

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Cast, Iota, Reduce, Reshape, Windows, filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Cast, Iota, Reduce, Reshape, Windows, filled
 from lazulite.core.record import Composite, composite, gradient_of, record
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.resizing import resized, selected
 from lazulite.nn.functional.windows import (

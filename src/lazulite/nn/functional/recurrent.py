@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Spec
-from lazulite.core.primitives import Contract, Reduce, Slice, filled
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import Contract, Reduce, Slice, filled
 from lazulite.core.record import composite, gradient_of
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating, linear
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import cat, stack

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core.primitives import Reduce, Reshape
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir.primitives import Reduce, Reshape
+from lazulite.core.tensors.tensor import Tensor
 
 _MOVES = ("reshape", "permute", "slice")
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.primitives import Gather, Reduce
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import Gather, Reduce
 from lazulite.core.record import composite, gradient_of
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.windows import Sizes, per_axis
 from lazulite.ops.creation import tensor

@@ -9,9 +9,9 @@ from inspect import signature
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import Slice, Windows, Write, filled
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Slice, Windows, Write, filled
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast, spread
 
 Sizes = int | Sequence[int]  # one number for every spatial axis, or one for each

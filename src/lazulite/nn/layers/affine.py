@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.core.graph import Shape
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir.graph import Shape
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Parameter, Pattern, Rule, UnshapedParameter, pattern_of

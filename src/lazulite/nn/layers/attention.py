@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lazulite.core import dtypes
-from lazulite.core.dtypes import DType
 from lazulite.core.errors import DTypeError, ShapeError
-from lazulite.core.graph import Shape, Spec
-from lazulite.core.primitives import filled
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import filled
 from lazulite.core.record import composite, record_on
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.functional.attention import attention, attention_weights, causal_mask, noise_for
 from lazulite.nn.functional.dense import linear

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import functional as F
 from lazulite.nn.module import Module
 

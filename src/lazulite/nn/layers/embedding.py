@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.functional.lookup import check_dense, embedding, padding_row
 from lazulite.nn.layers.affine import sizes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_features, linear
 from lazulite.nn.layers.affine import Activation, Affine, sizes
 from lazulite.nn.parameter import UnshapedError

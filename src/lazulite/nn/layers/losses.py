@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import functional as F
 from lazulite.nn.functional.reducing import chosen
 from lazulite.nn.module import Module

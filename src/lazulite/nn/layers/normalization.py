@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from lazulite.core import dtypes
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Shape
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import functional as F
 from lazulite.nn import init
 from lazulite.nn.functional.dense import check_features

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.padding import pad
 from lazulite.nn.functional.windows import Sizes
 from lazulite.nn.module import Module

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.graph import Shape
-from lazulite.core.tensor import Tensor
+from lazulite.core.ir.graph import Shape
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.noise import check_probability, dropout

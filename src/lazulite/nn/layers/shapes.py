@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import functional as F
 from lazulite.nn.functional.windows import Sizes
 from lazulite.nn.module import Module

@@ -9,9 +9,9 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from lazulite.core import dtypes
+from lazulite.core.ir import dtypes
 from lazulite.core.record import record_on
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.functional.activations import gelu, relu
 from lazulite.nn.functional.attention import causal_mask

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from lazulite.core import views
-from lazulite.core.grad_mode import no_grad
 from lazulite.core.record import Composite, composite
-from lazulite.core.tensor import Tensor
+from lazulite.core.recording.grad_mode import no_grad
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.module import Module
 from lazulite.ops.creation import zeros
 from lazulite.ops.elementwise import maximum

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import full, tensor
 from lazulite.ops.joining import cat
 

@@ -1,0 +1,1 @@
+"""From loop nests to kernels, and from kernels to LLVM IR."""

@@ -1,0 +1,75 @@
+"""Moving values between the lanes of vectors: transposes and horizontal reductions."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from llvmlite import ir
+
+from lazulite.compiler.codegen.llvm.polynomials import I32, lanes_of, width_of
+
+Combine = Callable[[ir.Value, ir.Value], ir.Value]
+
+_BLOCK_BITS = 128  # x86 interleaves cheaply only within blocks of this size
+
+
+def _shuffle(code: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: Iterable[int]) -> ir.Value:
+    """The given lanes of a followed by b."""
+    mask = list(lanes)
+    return code.shuffle_vector(a, b, ir.VectorType(I32, len(mask))(mask))
+
+
+def _exchange(code: ir.IRBuilder, a: ir.Value, b: ir.Value, run: int) -> tuple[ir.Value, ir.Value]:
+    """Swap the odd runs of `run` lanes in a with the even runs in b."""
+    n = a.type.count
+    evens = [n + lane - run if lane & run else lane for lane in range(n)]
+    return _shuffle(code, a, b, evens), _shuffle(code, a, b, (lane + run for lane in evens))
+
+
+def transpose(code: ir.IRBuilder, vectors: Sequence[ir.Value]) -> list[ir.Value]:
+    """The columns of a square matrix given as n rows, in n log2(n) shuffles."""
+    rows, n = list(vectors), len(vectors)
+    block = min(n, _BLOCK_BITS // width_of(rows[0].type))
+    half = block // 2
+    # Interleaving the two halves of a block's rows, log2(block) times, transposes that block.
+    low = [lane - lane % block + lane % block // 2 + lane % 2 * n for lane in range(n)]
+    high = [lane + half for lane in low]
+    for _ in range(half.bit_length()):
+        pairs = [(rows[i], rows[i + half]) for i in range(n) if not i & half]
+        rows = [_shuffle(code, a, b, mask) for a, b in pairs for mask in (low, high)]
+    # What remains is to transpose the matrix of blocks.
+    while block < n:
+        for i in range(n):
+            if not i & block:
+                rows[i], rows[i + block] = _exchange(code, rows[i], rows[i + block], block)
+        block *= 2
+    return rows
+
+
+def fold(code: ir.IRBuilder, vector: ir.Value, combine: Combine) -> ir.Value:
+    """Reduce a vector to a scalar, combining its low half with its high half until one is left."""
+    while (n := lanes_of(vector.type)) > 2:
+        halves = range(n // 2), range(n // 2, n)
+        vector = combine(*(_shuffle(code, vector, vector, half) for half in halves))
+    if n == 1:
+        return vector
+    return combine(*(code.extract_element(vector, I32(lane)) for lane in range(2)))
+
+
+def fold_many(code: ir.IRBuilder, vectors: Sequence[ir.Value], combine: Combine) -> ir.Value:
+    """A vector whose lane i is `fold(vectors[i])`, to the bit. Spare lanes hold anything.
+
+    Halving two vectors leaves what fits in one, so each level has half the vectors of the last.
+    """
+    level, n = list(vectors), lanes_of(vectors[0].type)
+    if len(level) > n:
+        raise ValueError(f"fold_many: the folds of {len(level)} vectors do not fit in {n} lanes")
+    if n == 1:
+        return level[0]
+    places, run = [0], n // 2  # places[i] is the lane where the fold of vectors[i] ends up
+    while run:
+        if len(level) % 2:
+            level.append(level[-1])
+        pairs = zip(level[::2], level[1::2], strict=True)
+        level = [combine(*_exchange(code, a, b, run)) for a, b in pairs]
+        places += [place + run for place in places]
+        run //= 2
+    return _shuffle(code, level[0], level[0], places)

@@ -1,0 +1,265 @@
+"""Kernels that work a tile at a time: products, and transpositions.
+
+A tile is computed in registers and put on the stack. The kernel's expressions then run over it in
+ordinary loops, so their code appears once, however large the tile is.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from llvmlite import ir
+
+from lazulite.compiler.codegen.kernel import Kernel
+from lazulite.compiler.codegen.llvm import arithmetic, shuffles
+from lazulite.compiler.codegen.llvm.control import Integer
+from lazulite.compiler.codegen.llvm.emit import Emitter, Scope
+from lazulite.compiler.loops.nest import Address, Instruction
+from lazulite.compiler.lower.fusion import COSTLY
+
+_PLAIN_EPILOGUE = 10  # instructions of a whole kernel; a bias and a ReLU fit
+
+
+def emit(kernel: Kernel, numbers: Sequence[int | None]) -> str:
+    """The IR of a kernel. Each number is baked in, or read at run time if it is None."""
+    if kernel.tile is None:
+        emitter = Emitter(kernel, numbers)
+        emitter.loops(range(kernel.outer), Scope(), emitter.effects)
+    else:
+        emitter = Tiled(kernel, numbers)
+        emitter.tiles(0, Scope(), {})
+    return emitter.finish()
+
+
+class Tiled(Emitter):
+    def __init__(self, kernel: Kernel, numbers: Sequence[int | None]) -> None:
+        super().__init__(kernel, numbers)
+        self.counts = dict(kernel.tile or ())
+        self.in_lanes = kernel.lanes in self.counts  # or else the lanes' axis is summed
+        # The tile on the stack is row-major, with the lanes last.
+        self.order = sorted(self.counts, key=lambda axis: axis == kernel.lanes)
+        self.spans = {a: self.counts[a] * self._unit(a) for a in self.order}
+        self.whole = dict(self.ranges)
+
+    def _unit(self, axis: int) -> int:
+        return self.kernel.vector if axis == self.kernel.lanes else 1
+
+    def tiles(self, axis: int, scope: Scope, firsts: dict[int, Integer]) -> None:
+        """Loop over the outer axes from this one on, in steps of a tile."""
+        if axis == self.kernel.outer:
+            self._tile(scope, firsts)
+            return
+        self.hoist(scope)
+        with self.code.loop(*self.whole[axis], self.spans.get(axis, 1)) as position:
+            if axis in self.counts:
+                self.tiles(axis + 1, scope, firsts | {axis: position})
+            else:
+                self.tiles(axis + 1, scope.inside(axis, position), firsts)
+
+    def _tile(self, scope: Scope, firsts: dict[int, Integer]) -> None:
+        code = self.code
+        if self.kernel.transposed:
+            for place in self.kernel.transposed:
+                self._transpose(place, scope, firsts)
+        else:
+            self._product(scope, firsts)
+        for axis, first in firsts.items():
+            self.ranges[axis] = (
+                first,
+                code.least(code.plus(first, self.spans[axis]), self.whole[axis][1]),
+            )
+        self.loops(self.order, scope, self.effects)
+
+    def _provide(self, place: int, values: Sequence[ir.Value], origins: dict[int, Integer]) -> None:
+        """Put a tile's values on the stack, from where the loops over it will fetch them."""
+        code, dtype = self.code, self.kernel.code[place].dtype
+        each = getattr(values[0].type, "count", 1)
+        stack = code.variable(arithmetic.memory_type(dtype, 1), max(2, each * len(values)))
+        for position, value in enumerate(values):
+            code.write(code.element(stack, position * each, dtype), value)
+
+        def fetch(scope: Scope) -> ir.Value:
+            offset = 0
+            for axis in self.order:
+                within = code.minus(scope.at[axis], origins[axis])
+                offset = code.plus(code.times(offset, self.spans[axis]), within)
+            value = code.read(code.element(stack, offset, dtype), dtype, scope.width)
+            return arithmetic.from_memory(code, dtype, value)
+
+        self.provided[place] = fetch
+
+    def _transpose(self, place: int, scope: Scope, firsts: dict[int, Integer]) -> None:
+        code, kernel, (_, dtype, _, at) = self.code, self.kernel, self.kernel.code[place]
+        across, lanes = self.order
+        mask = self._mask(across, firsts[across], kernel.vector)
+        last = code.minus(code.minus(self.whole[lanes][1], 1), firsts[lanes])
+        corner = scope.inside(across, firsts[across]).inside(lanes, firsts[lanes])
+        first, step = self.pointer(at, dtype, corner, 1), self.number(at.steps[lanes])
+        rows = []
+        for lane in range(kernel.vector):  # lanes past the end read the last one again
+            row = code.least(lane, last) if kernel.tails[1] else lane
+            pointer = code.element(first, code.times(row, step), dtype)
+            rows.append(code.read(pointer, dtype, kernel.vector, mask))
+        self._provide(place, shuffles.transpose(code, rows), firsts)
+
+    def _mask(self, axis: int, first: Integer, lanes: int) -> ir.Value | None:
+        start, stop = self.whole[axis]
+        if isinstance(start, int) and isinstance(stop, int) and stop % lanes == 0:
+            return None
+        return self.code.mask(self.code.minus(stop, first), lanes)
+
+    def _product(self, scope: Scope, firsts: dict[int, Integer]) -> None:
+        code, kernel, vector = self.code, self.kernel, self.kernel.vector
+        place, fold = next((i, x) for i, x in enumerate(kernel.code) if x.op == "fold")
+        kind = arithmetic.register_type(fold.dtype, vector)
+
+        # A tile that would overhang is moved back, and the loops over it skip what is done.
+        corner = Scope(scope)
+        for axis, first in firsts.items():
+            start, stop = self.whole[axis]
+            end = code.rounded_down(code.plus(stop, self._unit(axis) - 1), self._unit(axis))
+            fits = isinstance(start, int) and isinstance(end, int) and end % self.spans[axis] == 0
+            fits = fits or self.counts[axis] == 1
+            corner.at[axis] = (
+                first if fits else code.least(first, code.minus(end, self.spans[axis]))
+            )
+        last_mask = None
+        if self.in_lanes and kernel.tails[1]:
+            lanes = self.order[-1]
+            last_mask = self._mask(
+                lanes, code.plus(corner.at[lanes], self.spans[lanes] - vector), vector
+            )
+
+        cells = list(itertools.product(*(range(self.counts[axis]) for axis in self.order)))
+        for at in kernel.prefetched:
+            self._prefetch_tile(at, corner)
+        if len(kernel.code) > _PLAIN_EPILOGUE or any(x.op in COSTLY for x in kernel.code):
+            code.free_registers()
+        totals = [code.variable(kind) for _ in cells]
+        for total in totals:
+            code.store(arithmetic.constant(fold.dtype, vector, 0), total)
+
+        multiply_add = functools.partial(arithmetic.multiply_add, code, fold.dtype)
+        if kernel.code[fold.operands[0]].op == "multiply_pairs":
+            multiply_add = functools.partial(arithmetic.multiply_add_pairs, code)
+
+        def turn(within: Scope) -> None:
+            rows, columns = kernel.code[fold.operands[0]].operands
+            factors = [self._factor(i, within, last_mask) for i in (rows, columns)]
+            if kernel.next_rows is not None:
+                self._prefetch(kernel.next_rows, rows, within)
+            if kernel.next_columns is not None:
+                self._prefetch_columns(kernel.next_columns, columns, within)
+            # The factor with fewer loads is held in registers, while the other streams past it.
+            streamed = max(factors, key=lambda factor: factor[1])[2]
+            for cell, total in sorted(
+                zip(cells, totals, strict=True), key=lambda x: streamed(x[0])
+            ):
+                a, b = (fetch(cell) for fetch, _, _ in factors)
+                code.store(multiply_add(a, b, code.load(total, typ=kind)), total)
+
+        self._summed(kernel.outer, corner, turn)
+        results = [code.load(total, typ=kind) for total in totals]
+        if not self.in_lanes:
+
+            def add(a: ir.Value, b: ir.Value) -> ir.Value:
+                return arithmetic.apply(code, "add", fold.dtype, a, b)
+
+            groups = [results[i : i + vector] for i in range(0, len(results), vector)]
+            results = [shuffles.fold_many(code, group, add) for group in groups]
+        results = [arithmetic.to_memory(code, fold.dtype, result) for result in results]
+        self._provide(place, results, corner.at)
+
+    def _prefetch(self, axis: int, place: int, scope: Scope) -> None:
+        """Each turn fetches a little of one of the next tile's rows. A bad address is harmless."""
+        code, count = self.code, self.counts[axis]
+        _, dtype, _, at = self._load_of(place)
+        turn = code.i64(scope.at[len(self.kernel.sizes) - 1])
+        row = code.plus(code.and_(turn, code.i64((1 << (count - 1).bit_length()) - 1)), count)
+        ahead = 32 if at.steps[axis] == 1 else code.times(row, self.number(at.steps[axis]))
+        code.prefetch(code.element(self.pointer(at, dtype, scope, 1), ahead, dtype))
+
+    def _prefetch_columns(self, axis: int, place: int, scope: Scope) -> None:
+        """Each turn fetches what the same turn of the next tile along this axis will load."""
+        code, (_, dtype, _, at) = self.code, self._load_of(place)
+        ahead = code.times(self.number(at.steps[axis]), self.spans.get(axis, 1))
+        self._prefetch_row(code.element(self.pointer(at, dtype, scope, 1), ahead, dtype), dtype)
+
+    def _prefetch_row(self, first: ir.Value, dtype: str) -> None:
+        for offset in range(0, self.spans[self.order[-1]], 16):
+            self.code.prefetch(self.code.element(first, offset, dtype))
+
+    def _prefetch_tile(self, at: Address, corner: Scope) -> None:
+        code, accesses = (
+            self.code,
+            [(x.detail, x.dtype) for x in self.kernel.code if x.op == "load"],
+        )
+        accesses += [(e.address, self.kernel.code[e.value].dtype) for e in self.kernel.effects]
+        dtype = next(dtype for other, dtype in accesses if other.array == at.array)
+        scope = Scope(corner)
+        with ExitStack() as loops:
+            for axis in self.order[:-1]:
+                turn = loops.enter_context(code.loop(0, self.counts[axis]))
+                scope.at[axis] = code.plus(corner.at[axis], turn)
+            self._prefetch_row(self.pointer(at, dtype, scope, 1), dtype)
+
+    def _load_of(self, place: int) -> Instruction:
+        found = self.kernel.code[place]
+        return self.kernel.code[found.operands[0]] if found.op == "cast" else found
+
+    def _summed(self, axis: int, scope: Scope, body: Callable[[Scope], None]) -> None:
+        if axis == len(self.kernel.sizes):
+            body(scope)
+        elif axis == self.kernel.lanes:
+            self.lanes_loop(scope, self.kernel.vector, lambda s: self._summed(axis + 1, s, body))
+        elif isinstance(size := self.kernel.sizes[axis], int) and size:
+            for position in range(size):
+                self._summed(axis + 1, scope.inside(axis, position), body)
+        else:
+            with self.code.loop(*self.range_of(axis, scope)) as position:
+                self._summed(axis + 1, scope.inside(axis, position), body)
+
+    def _factor(self, place: int, scope: Scope, last_mask: ir.Value | None) -> tuple[Any, int, Any]:
+        """A function that loads a factor for a cell of the tile, how many different loads there
+        are, and a function that tells them apart."""
+        code, kernel = self.code, self.kernel
+        wanted = kernel.code[place]
+        _, dtype, _, at = self._load_of(place)
+        used = [i for i, axis in enumerate(self.order) if at.steps[axis] != 0]
+        first, spread = self.offset(at, scope)
+        origin = code.element(self.pointers[at.array], first, dtype)
+        lanes = 1 if kernel.lanes is None or at.steps[kernel.lanes] == 0 else kernel.vector
+        loaded: dict[tuple[int, ...], ir.Value] = {}
+
+        def which(cell: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(cell[i] for i in used)
+
+        def fetch(cell: tuple[int, ...]) -> ir.Value:
+            if which(cell) not in loaded:
+                offset = 0
+                for i in used:
+                    step = self.number(at.steps[self.order[i]])
+                    offset = code.plus(
+                        offset, code.times(step, cell[i] * self._unit(self.order[i]))
+                    )
+                pointer = code.element(origin, offset, dtype)
+                if lanes > 1 and at.steps[kernel.lanes] != 1:
+                    pointer = code.element(pointer, code.steps(lanes, spread), dtype)
+                is_last = self.in_lanes and cell[-1] == self.counts[self.order[-1]] - 1
+                value = code.read(pointer, dtype, lanes, last_mask if is_last else scope.mask)
+                value = arithmetic.cast(
+                    code, arithmetic.from_memory(code, dtype, value), dtype, wanted.dtype
+                )
+                if lanes == 1:
+                    value = arithmetic.splat(code, value, kernel.vector)
+                    if scope.mask is not None:
+                        value = code.select(scope.mask, value, value.type(None))
+                loaded[which(cell)] = value
+            return loaded[which(cell)]
+
+        return fetch, math.prod(self.counts[self.order[i]] for i in used), which

@@ -1,0 +1,1 @@
+"""The loop-level IR: axes, affine addresses, layouts, expressions and loop nests."""

@@ -1,0 +1,250 @@
+"""Scalar expressions over loop axes, and how each inlined primitive becomes one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from lazulite.compiler.loops.index import (
+    ZERO,
+    Affine,
+    Index,
+    Lookup,
+    NotAffine,
+    address,
+    flattened,
+    squeezed,
+    through,
+    unflattened,
+)
+from lazulite.compiler.loops.layout import Layout
+from lazulite.core.ir import dtypes
+from lazulite.core.ir import primitives as p
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.expand import Node
+from lazulite.core.ir.graph import Shape
+
+
+class Array:
+    """Memory that kernels read or write: an input, an output, or part of the arena."""
+
+    def __init__(self, dtype: DType, span: int, layout: Layout | None = None) -> None:
+        self.dtype = dtype
+        self.span = span  # in elements
+        self.layout = layout  # None for a working copy, which belongs to no term
+        self.free = False  # whether it is an input that may yet be given another layout
+        self.chosen = False  # whether a product has picked the layout of such an input, or kept it
+        self.finisher: Any = None  # if it holds each task's share of a sum, the nest that adds them
+        self.home = self  # the array whose memory it uses: its own, or an input's
+
+    @staticmethod
+    def laid_out(dtype: DType, layout: Layout) -> Array:
+        return Array(dtype, layout.span, layout)
+
+    @property
+    def nbytes(self) -> int:
+        return self.span * self.dtype.itemsize
+
+
+class Access:
+    """A place in an array. That of a free input waits, as an index, until its layout is chosen."""
+
+    def __init__(self, array: Array, at: Affine, waiting: tuple[Node, Index] | None = None) -> None:
+        self.array = array
+        self.at = at
+        self.waiting = waiting
+
+    def settle(self, layout: Layout | None = None) -> None:
+        """Work out the address, in the given layout if the array is still free."""
+        if self.waiting is not None:
+            array, (node, index) = self.array, self.waiting
+            if array.free and layout is not None:
+                array.layout, array.span = layout, layout.span
+            array.free = False
+            self.at, self.waiting = address_in(array, node, index), None
+
+
+class Expr:
+    """A function from `ELEMENTWISE`, or a "constant", "index", "load", "cast" or "fold"."""
+
+    __slots__ = ("detail", "dtype", "op", "operands")
+
+    def __init__(self, op: str, dtype: DType, *operands: Expr, detail: Any = None) -> None:
+        self.op = op
+        self.dtype = dtype
+        self.operands = operands
+        self.detail = detail  # the number, the Affine, the Access, or the fold's function
+
+    def to(self, dtype: DType) -> Expr:
+        return self if dtype.name == self.dtype.name else Expr("cast", dtype, self)
+
+    def divided(self, size: int, divisor: int) -> list[Expr]:
+        """The quotient and remainder of this index, once it is clamped to 0..size-1."""
+
+        def by(op: str, x: Expr, number: int) -> Expr:
+            return Expr(op, self.dtype, x, Expr("constant", self.dtype, detail=number))
+
+        clamped = by("minimum", by("maximum", self, 0), size - 1)
+        return [by(op, clamped, divisor) for op in ("floor_divide", "remainder")]
+
+
+def load(array: Array, at: Affine) -> Expr:
+    return Expr("load", array.dtype, detail=Access(array, at))
+
+
+def loads_in(roots: Iterable[Expr]) -> Iterator[Access]:
+    """Every load under these expressions, those that give indices included."""
+    waiting, seen = list(roots)[::-1], set()
+    while waiting:
+        expr = waiting.pop()
+        if expr not in seen:
+            seen.add(expr)
+            waiting += expr.operands[::-1]
+            if expr.op == "load":
+                yield expr.detail
+            if expr.op in ("load", "index"):
+                at = expr.detail.at if expr.op == "load" else expr.detail
+                waiting += [atom.value for atom in at.terms if isinstance(atom, Lookup)]
+
+
+class NeedsPlainCopy(Exception):
+    """A term cannot be read this way until it is stored in row-major order."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+def address_in(array: Array, node: Node, index: Index) -> Affine:
+    assert array.layout is not None
+    try:
+        return address(array.layout, index)
+    except NotAffine:
+        raise NeedsPlainCopy(node) from None
+
+
+def padded(index: Index, shape: Shape) -> list[Affine]:
+    """An index for `shape`, from one for its axes that are not of size 1."""
+    positions = iter(index)
+    return [ZERO if size == 1 else next(positions) for size in shape]
+
+
+class Reader:
+    """Builds the expressions of one kernel."""
+
+    def __init__(self, arrays: dict[Node, Array]) -> None:
+        self.arrays = arrays
+        self.roots: dict[Node, Expr] = {}  # those of the kernel, which are read at its own index
+        self._known: dict[tuple[Any, ...], Expr] = {}
+        self._offsets: dict[tuple[Any, ...], Affine] = {}
+
+    def read(self, node: Node, index: Index) -> Expr:
+        if node in self.roots:
+            return self.roots[node]
+        key = (node, *[position.key() for position in index])
+        if key not in self._known:
+            array = self.arrays.get(node)
+            self._known[key] = (
+                self._load(array, node, index) if array else self.compute(node, index)
+            )
+        return self._known[key]
+
+    def compute(self, node: Node, index: Index) -> Expr:
+        return INLINED[_kind(node)](self, node, index, *node.inputs)
+
+    def region(
+        self, op: p.Slice | p.Write, whole: Shape, part: Shape, index: Index, *offsets: Node
+    ) -> Index:
+        """From an index into a part to one into the whole."""
+        given, found = iter(offsets), []
+        for start, step, limit, size, position in zip(
+            op.starts, op.steps, whole, part, index, strict=True
+        ):
+            found.append(position * step + Affine(constant=start or 0))
+            if start is None:
+                reach = step * (size - 1)
+                offset, back = next(given), max(-reach, 0)  # counted from the lowest that fits
+                key = (offset, back, limit - abs(reach))
+                if key not in self._offsets:
+                    first = self.read(offset, ()).to(dtypes.int64)
+                    if back:
+                        first = Expr(
+                            "sub", first.dtype, first, Expr("constant", first.dtype, detail=back)
+                        )
+                    self._offsets[key] = Affine.of(Lookup(first, key[2])) + Affine(constant=back)
+                found[-1] += self._offsets[key]
+        return found
+
+    def looked_up(self, dim: int, size: int, positions: Node, index: Index) -> Index:
+        """The index, with its position along `dim` taken from a tensor."""
+        lookup = Affine.of(Lookup(self.read(positions, index), size))
+        return [lookup if d == dim else position for d, position in enumerate(index)]
+
+    def _load(self, array: Array, node: Node, index: Index) -> Expr:
+        access = Access(array, ZERO, (node, index))
+        if not array.free or any(type(atom) is Lookup for at in index for atom in at.terms):
+            access.settle()
+        return Expr("load", array.dtype, detail=access)
+
+
+def _kind(node: Node) -> type:
+    return p.Elementwise if isinstance(node.primitive, p.Elementwise) else type(node.primitive)
+
+
+def _reshape(reader: Reader, node: Node, index: Index, x: Node) -> Expr:
+    shape = node.spec.shape
+    if squeezed(shape) == squeezed(x.spec.shape):
+        kept = [position for position, size in zip(index, shape, strict=True) if size != 1]
+        return reader.read(x, padded(kept, x.spec.shape))
+    flat, array = flattened(index, shape), reader.arrays.get(x)
+    try:
+        if array is None or array.free:
+            return reader.read(x, unflattened(flat, x.spec.shape))
+        assert array.layout is not None
+        return load(array, through([piece for axis in array.layout.axes for piece in axis], flat))
+    except NotAffine:
+        raise NeedsPlainCopy(x) from None
+
+
+def _permute(reader: Reader, node: Any, index: Index, x: Node) -> Expr:
+    return reader.read(x, [index[node.primitive.dims.index(d)] for d in range(len(index))])
+
+
+def _broadcast(reader: Reader, node: Node, index: Index, x: Node) -> Expr:
+    return reader.read(x, [ZERO if n == 1 else i for i, n in zip(index, x.spec.shape, strict=True)])
+
+
+def _slice(reader: Reader, node: Any, index: Index, x: Node, *offsets: Node) -> Expr:
+    op = node.primitive
+    return reader.read(x, reader.region(op, x.spec.shape, op.shape, index, *offsets))
+
+
+def _windows(reader: Reader, node: Any, index: Index, x: Node) -> Expr:
+    op, rank = node.primitive, len(x.spec.shape)
+    lead = rank - len(op.sizes)
+    axes = zip(index[lead:rank], index[rank:], op.strides, op.dilations, strict=True)
+    return reader.read(x, [*index[:lead], *(at * s + tap * d for at, tap, s, d in axes)])
+
+
+def _gather(reader: Reader, node: Any, index: Index, x: Node, positions: Node) -> Expr:
+    dim = node.primitive.dim
+    return reader.read(x, reader.looked_up(dim, x.spec.shape[dim], positions, index))
+
+
+def _elementwise(reader: Reader, node: Any, index: Index, *operands: Node) -> Expr:
+    values = [reader.read(operand, index) for operand in operands]
+    return Expr(node.primitive.function, node.spec.dtype, *values)
+
+
+INLINED: dict[type, Callable[..., Expr]] = {
+    p.Constant: lambda r, node, i: Expr("constant", node.spec.dtype, detail=node.primitive.value),
+    p.Iota: lambda reader, node, index: Expr("index", dtypes.int64, detail=index[0]),
+    p.StopGradient: lambda reader, node, index, x: reader.read(x, index),
+    p.Cast: lambda reader, node, index, x: reader.read(x, index).to(node.spec.dtype),
+    p.Elementwise: _elementwise,
+    p.Reshape: _reshape,
+    p.Permute: _permute,
+    p.Broadcast: _broadcast,
+    p.Slice: _slice,
+    p.Windows: _windows,
+    p.Gather: _gather,
+}

@@ -1,0 +1,1 @@
+"""From a primitive graph to loop nests: fusion, loop order and layouts."""

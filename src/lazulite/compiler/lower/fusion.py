@@ -1,0 +1,246 @@
+"""Fusion: which terms get a kernel, and which kernels become one.
+
+A *root* is computed once, by one group. Every other term is *inlined*: recomputed inside whatever
+reads it. Roots of one shape that read each other element for element share a group, so a product
+carries its bias, its activation, or an optimizer's whole update with it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from lazulite.compiler.loops.index import squeezed
+from lazulite.compiler.loops.transforms import Transform
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.expand import Node, PrimitiveGraph
+from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.primitives import (
+    Cast,
+    Check,
+    Constant,
+    Contract,
+    Elementwise,
+    Gather,
+    Primitive,
+    Reduce,
+    Reshape,
+    Scan,
+    Scatter,
+    StopGradient,
+    Write,
+)
+from lazulite.core.ir.primitives.movement import Movement
+
+
+class Foreign(Primitive):
+    """What a library computes, from stored operands. Only a compiler's own rewrites make this."""
+
+
+ANCHORS = (Reduce, Contract)  # a group has at most one
+LONERS = (Scan, Scatter, Check, Transform, Foreign)  # have a group to themselves
+POINTWISE = (Elementwise, Cast, StopGradient)
+
+# Compile time grows faster than a kernel's length, and an inlined term is read by recursion.
+_MOST_INLINED, _MOST_IN_A_GROUP, _MOST_ARRAYS = 48, 120, 32
+_CHEAP = 4  # operations that cost less to repeat than a trip through memory
+_SOON, _UNCACHED = 32, 4 << 20  # terms; bytes
+COSTLY = frozenset(
+    ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "div", "pow"]
+) | {"atan2", "floor_divide", "remainder"}
+
+
+def extent(node: Node) -> Shape:
+    """The shape that a root's kernel loops over."""
+    operand = {Write: 1, Scatter: 1, Check: 0}.get(type(node.primitive))
+    return squeezed((node if operand is None else node.inputs[operand]).spec.shape)
+
+
+def _widens_an_input(node: Node) -> bool:
+    """Even a product does this in its registers."""
+    x = node.inputs[0]
+    narrow = x.primitive is None and x.spec.dtype is dtypes.bfloat16
+    return isinstance(node.primitive, Cast) and narrow and node.spec.dtype is dtypes.float32
+
+
+class Reads(NamedTuple):
+    """The roots and inputs that computing a term comes down to."""
+
+    direct: frozenset[Node] = frozenset()  # at the term's own index
+    indirect: frozenset[Node] = frozenset()  # anywhere else
+    operations: int = 0
+    costly: bool = False
+
+    @property
+    def every(self) -> frozenset[Node]:
+        return self.direct | self.indirect
+
+
+class Group:
+    def __init__(self, root: Node, reads: Reads, position: float) -> None:
+        self.roots = [root]
+        self.reads = reads.every  # of roots outside the group, and of inputs
+        self.indirect = reads.indirect
+        self.operations = reads.operations
+        self.position = position  # groups run in order of this
+        self.readers: set[Group] = set()
+        self.stored: list[Node] = []
+
+    @property
+    def anchors(self) -> list[Node]:
+        return [root for root in self.roots if isinstance(root.primitive, ANCHORS)]
+
+
+def fuse(network: PrimitiveGraph) -> list[Group]:
+    """The network's groups, each after those that it reads."""
+    return _Fusion(network).groups()
+
+
+class _Fusion:
+    def __init__(self, network: PrimitiveGraph) -> None:
+        self.network = network
+        self.outputs = set(network.outputs)
+        self.order = {node: place for place, node in enumerate(network.nodes)}
+        self.users: defaultdict[Node, dict[Node, None]] = defaultdict(dict)
+        for node in network.nodes:
+            for operand in node.inputs:
+                self.users[operand][node] = None
+        self.inlined: dict[Node, Reads] = {}
+        self.group_of: dict[Node, Group] = {}
+
+    def groups(self) -> list[Group]:
+        demand = self._demand()
+        for node in self.network.nodes:
+            reads = self._reads(node)
+            if self._is_root(node, reads, *demand[node]):
+                self._place(node, reads)
+            else:
+                self.inlined[node] = reads
+        groups = sorted(dict.fromkeys(self.group_of.values()), key=lambda group: group.position)
+        needed = self.outputs.union(*(group.reads for group in groups))
+        for group in groups:
+            group.roots.sort(key=self.order.__getitem__)
+            group.stored = [root for root in group.roots if root in needed]
+        return groups
+
+    def _demand(self) -> dict[Node, tuple[int, bool]]:
+        """For each term, how many elements its users read, and whether a product is among them."""
+        demand: dict[Node, tuple[int, bool]] = {}
+        for node in reversed(self.network.nodes):
+            elements, multiplied = 0, False
+            for user in self.users[node]:
+                if isinstance(user.primitive, Movement) and user not in self.outputs:
+                    elements += demand[user][0]
+                    multiplied |= demand[user][1]
+                else:
+                    gathered = isinstance(user.primitive, Gather | Movement)
+                    elements += user.spec.size if gathered else node.spec.size
+                    multiplied |= isinstance(user.primitive, Contract | Transform | Foreign)
+            demand[node] = elements, multiplied
+        return demand
+
+    def _reads(self, node: Node) -> Reads:
+        op = node.primitive
+        in_place = isinstance(op, POINTWISE) or (
+            isinstance(op, Reshape) and extent(node) == squeezed(node.inputs[0].spec.shape)
+        )
+        direct: frozenset[Node] = frozenset()
+        indirect: frozenset[Node] = frozenset()
+        operations = int(not isinstance(op, Movement | Constant))
+        costly = isinstance(op, Elementwise) and op.function in COSTLY
+        for position, operand in enumerate(node.inputs):
+            reads = self.inlined.get(operand) or Reads(frozenset([operand]))
+            aligned = in_place or (isinstance(op, Write) and position == 1)
+            if aligned and not isinstance(operand.primitive, Write):
+                direct, indirect = direct | reads.direct, indirect | reads.indirect
+            else:
+                indirect |= reads.every
+            if operand not in node.inputs[:position]:
+                operations += reads.operations
+            costly |= reads.costly
+        return Reads(direct, indirect, operations, costly)
+
+    def _is_root(self, node: Node, reads: Reads, elements: int, multiplied: bool) -> bool:
+        op = node.primitive
+        if node in self.outputs or isinstance(op, (*ANCHORS, *LONERS, Write)):
+            return True
+        if reads.operations > _MOST_INLINED or len(reads.every) > _MOST_ARRAYS // 4:
+            return True
+        if not isinstance(op, (*POINTWISE, Gather)) or _widens_an_input(node):
+            return False
+        if multiplied:
+            return True
+        if elements <= node.spec.size:
+            return False
+        if node.spec.size == 1:  # a kernel computes it once, outside its loops
+            return reads.operations > 4 * _CHEAP
+        return not self._is_cheap(node, reads, elements)
+
+    def _is_cheap(self, node: Node, reads: Reads, elements: int) -> bool:
+        """Whether to recompute a term for each of several users."""
+        arrays = [source for source in reads.every if source.spec.size > 1]
+        large = [source for source in arrays if source.spec.size >= node.spec.size]
+        # What is large and is wanted again much later would make a trip through main memory.
+        distant = max(map(self.order.__getitem__, self.users[node])) - self.order[node] > _SOON
+        lasting = distant and node.spec.nbytes >= _UNCACHED
+        if (reads.costly and not lasting) or reads.operations > _CHEAP * (1 + lasting):
+            return False
+        if not arrays:
+            return True
+        if len(large) > 1 or elements > node.spec.size * len(self.users[node]):
+            return False
+        # If nothing else reads the source, storing this term in its place is free.
+        return all(x.primitive is None or self._is_shared(x) for x in large)
+
+    def _is_shared(self, node: Node) -> bool:
+        while len(self.users[node]) == 1 and node not in self.outputs:
+            (node,) = self.users[node]
+            if not isinstance(node.primitive, Movement):
+                return False
+        return True
+
+    def _place(self, root: Node, reads: Reads) -> None:
+        group = self.group_of[root] = Group(root, reads, self.order[root])
+        for source in self._sources(group.reads):
+            source.readers.add(group)
+        if isinstance(root.primitive, LONERS):
+            return
+        sources = self._sources(reads.direct)
+        if root.spec.size == 1 and len(sources) > 1:
+            return  # it would save nothing, and make one source's readers wait for the others
+        for source in sorted(sources, key=lambda g: -g.position):
+            if extent(source.roots[0]) == extent(root):
+                self._merge(group, source)
+
+    def _sources(self, terms: frozenset[Node]) -> list[Group]:
+        computed = sorted((t for t in terms if t in self.group_of), key=self.order.__getitem__)
+        return list(dict.fromkeys(self.group_of[node] for node in computed))
+
+    def _merge(self, group: Group, other: Group) -> None:
+        """Move `other` into `group`, if one kernel can compute both, at one point in the order."""
+        roots = group.roots + other.roots
+        indirect = group.indirect | other.indirect
+        reads = (group.reads | other.reads).difference(roots)
+        if (
+            isinstance(other.roots[0].primitive, LONERS)
+            or (group.anchors and other.anchors)
+            or not indirect.isdisjoint(roots)
+            or group.operations + other.operations > _MOST_IN_A_GROUP
+            or len(reads) + len(roots) > _MOST_ARRAYS
+        ):
+            return
+        sources = self._sources(reads)
+        readers = (group.readers | other.readers) - {group, other}
+        after = max((source.position for source in sources), default=-1.0)
+        before = min((reader.position for reader in readers), default=float("inf"))
+        choices = (group.position, other.position, (after + before) / 2)
+        position = next((p for p in choices if after < p < before), None)
+        if position is None:
+            return
+        group.roots, group.reads, group.indirect = roots, reads, indirect
+        group.readers, group.position = readers, position
+        group.operations += other.operations
+        self.group_of.update(dict.fromkeys(other.roots, group))
+        for source in sources:
+            source.readers.discard(other)
+            source.readers.add(group)

@@ -1,0 +1,1 @@
+"""Rewrites of a primitive graph into a cheaper one."""

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: the VJP of one call, and the backward pass."""

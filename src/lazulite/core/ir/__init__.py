@@ -1,0 +1,1 @@
+"""The intermediate representation: element types, specs, primitives and graphs."""

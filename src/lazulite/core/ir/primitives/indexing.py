@@ -1,0 +1,79 @@
+"""Primitives that read or write at positions given by a tensor.
+
+Indices are clamped, so no kernel can leave its buffer. Callers report bad ones with a `Check`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives.base import Array, Gradients, Primitive, filled
+from lazulite.core.tensors.tensor import Tensor
+
+
+def _assert_fits(x: Spec, index: Spec, dim: int) -> None:
+    assert index.dtype is dtypes.int64, index
+    assert all(
+        n == m for d, (n, m) in enumerate(zip(x.shape, index.shape, strict=True)) if d != dim
+    )
+    if x.shape[dim] == 0 and index.size:
+        raise IndexError(f"cannot index dimension {dim} of a tensor of shape {x.shape}.")
+
+
+def _positions(x: Array, index: Array, dim: int) -> tuple[Any, ...]:
+    grid = list(np.indices(index.shape, sparse=True))
+    grid[dim] = np.clip(index, 0, max(x.shape[dim] - 1, 0))
+    return tuple(grid)
+
+
+class Gather(Primitive):
+    """out[i, j] = x[i, index[i, j]] for dim 1. The two agree in size on every other axis."""
+
+    dim: int
+
+    def infer(self, x: Spec, index: Spec) -> Spec:
+        _assert_fits(x, index, self.dim)
+        return Spec(index.shape, x.dtype)
+
+    def evaluate(self, x: Array, index: Array) -> Array:
+        return x[_positions(x, index, self.dim)]
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> Gradients:
+        return (Scatter(self.dim, True)(filled(x, 0), index, grad),)
+
+    def cost(self, out: Spec, *operands: Spec) -> float:
+        return 8 * out.size
+
+
+class Scatter(Primitive):
+    """`base`, with `source` written or added, in order, where `Gather` would read."""
+
+    dim: int
+    adds: bool
+
+    def infer(self, base: Spec, index: Spec, source: Spec) -> Spec:
+        _assert_fits(base, index, self.dim)
+        assert source.shape == index.shape, (source, index)
+        assert source.dtype is base.dtype, (source, base)
+        return base
+
+    def evaluate(self, base: Array, index: Array, source: Array) -> Array:
+        out = np.array(base, order="C")
+        if self.adds:
+            np.add.at(out, _positions(base, index, self.dim), source)
+        else:
+            out[_positions(base, index, self.dim)] = source
+        return out
+
+    def gradient(
+        self, grad: Tensor, out: Tensor, base: Tensor, index: Tensor, source: Tensor
+    ) -> Gradients:
+        kept = grad if self.adds else self(grad, index, filled(source, 0))
+        return kept, None, Gather(self.dim)(grad, index)
+
+    def cost(self, out: Spec, *operands: Spec) -> float:
+        return out.size + 20 * operands[1].size

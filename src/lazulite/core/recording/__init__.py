@@ -1,0 +1,1 @@
+"""The tape on which operations wait, its flush, and the transaction around a step."""

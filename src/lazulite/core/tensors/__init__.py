@@ -1,0 +1,1 @@
+"""Tensors: mutable handles on recorded values, with views and history."""

@@ -1,0 +1,207 @@
+"""The tensor: a mutable handle on an immutable value and its history.
+
+Only what concerns the handle is here. Each function in `ops/` attaches its own method.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from lazulite.core import devices
+from lazulite.core.devices import Device
+from lazulite.core.errors import DTypeError, ShapeError
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.job import INPUT
+from lazulite.core.recording.tape import HARD_BYTES, Value, local
+from lazulite.core.tensors.history import GradNode, Leaf
+
+if TYPE_CHECKING:
+    from lazulite.core.autodiff.factored import Factored
+    from lazulite.core.tensors.views import Storage, View
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Tensor:
+    """An n-dimensional array that can track gradients. Make one with `lz.tensor`."""
+
+    __slots__ = ("__dict__", "__weakref__", "_alias", "_origin", "_spec", "_value", "grad")
+    __array_priority__ = 1000  # so that `array + tensor` is a tensor
+    _role = INPUT
+
+    _spec: Spec
+    _value: Value | None  # None if it comes from `_alias`, as a view's does
+    _origin: GradNode | None  # None unless a gradient is required
+    _alias: View | Storage | Factored | None  # a `Storage` if it has had a view
+    grad: Tensor | None
+
+    def __init__(self, value: Value, origin: GradNode | None = None) -> None:
+        try:
+            self._spec = value.spec
+        except AttributeError:
+            raise TypeError("make a tensor with `lz.tensor(data)` or `lz.empty(shape)`.") from None
+        self._value = value
+        self._origin = origin
+        self._alias = None
+        self.grad = None
+
+    def _current(self) -> Value:
+        """The value as of now. For a view, this also brings `_origin` up to date."""
+        if self._value is not None:
+            return self._value
+        assert self._alias is not None
+        return self._alias.current(self)
+
+    def _history(self) -> GradNode | None:
+        if self._value is None and self._alias is not None:
+            self._alias.follow(self)
+        return self._origin
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each dimension, as a tuple."""
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self._spec.shape)
+
+    @property
+    def device(self) -> Device:
+        """Where the contents are, or will be computed."""
+        return (self._value or self._alias).device  # type: ignore[union-attr]
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether this tensor keeps history, or is a leaf that gets a `grad`. It can be set."""
+        return self._history() is not None
+
+    @requires_grad.setter
+    def requires_grad(self, required: bool) -> None:
+        self.requires_grad_(required)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Start or stop tracking gradients for this tensor."""
+        if requires_grad == self.requires_grad:
+            return self
+        if not self.is_leaf:
+            raise RuntimeError("only a leaf can stop requiring a gradient: use `x.detach()`.")
+        if requires_grad and not self.dtype.is_floating_point:
+            raise DTypeError(f"only floating-point tensors have gradients, not {self.dtype}.")
+        self._origin = Leaf(weakref.ref(self)) if requires_grad else None
+        if self._alias is not None:
+            self._alias.stop_following()
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether this tensor was made by the user rather than computed with history."""
+        origin = self._history()
+        return origin is None or isinstance(origin, Leaf)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """The contents, as a new array that the caller owns."""
+        value = self._current()  # held while reading, so that no flush reuses its buffer
+        buffer = value.stored()
+        return np.array(buffer.read(), self._spec.dtype.numpy, order="C")
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self._spec.size != 1:
+            raise ShapeError(f"item: needs one element, but the tensor has shape {self.shape}.")
+        value = self._current()
+        return value.stored().read().item()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Tensor: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __iter__(self) -> Any: ...
+        def __len__(self) -> int: ...
+        def __int__(self) -> int: ...
+        def __float__(self) -> float: ...
+        def __neg__(self) -> Tensor: ...
+        def __abs__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
+
+        _Operator = Callable[["Tensor", Any], "Tensor"]
+        __add__: _Operator
+        __radd__: _Operator
+        __sub__: _Operator
+        __rsub__: _Operator
+        __mul__: _Operator
+        __rmul__: _Operator
+        __truediv__: _Operator
+        __rtruediv__: _Operator
+        __floordiv__: _Operator
+        __mod__: _Operator
+        __pow__: _Operator
+        __rpow__: _Operator
+        __matmul__: _Operator
+        __and__: _Operator
+        __or__: _Operator
+        __xor__: _Operator
+        __lshift__: _Operator
+        __rshift__: _Operator
+        __lt__: _Operator
+        __le__: _Operator
+        __gt__: _Operator
+        __ge__: _Operator
+        __eq__: _Operator  # type: ignore[assignment]
+        __ne__: _Operator  # type: ignore[assignment]
+
+
+def method(*names: str) -> Callable[[Function], Function]:
+    """Also make a function a method of `Tensor`, under its own name and any others given."""
+
+    def attach(function: Function) -> Function:
+        for name in (function.__name__, *names):
+            setattr(Tensor, name, function)
+        return function
+
+    return attach
+
+
+def attribute(name: str, getter: Callable[[Tensor], Any], doc: str) -> None:
+    """Give `Tensor` a property that can only be read."""
+    setattr(Tensor, name, property(getter, doc=doc))
+
+
+def from_array(array: Any, dtype: DType, device: Device | None = None) -> Tensor:
+    """Copy a NumPy array into a new tensor of the given type, by default on the default device."""
+    device = device or devices.default
+    device.check(dtype)
+    return Tensor(value_of(array, dtype, device))
+
+
+def value_of(array: Any, dtype: DType, device: Device) -> Value:
+    """A copy of an array. For the library's own totals, it may have a type the device lacks."""
+    tape = local.tape
+    if tape.bytes > HARD_BYTES:
+        tape.flush()
+    spec = Spec(array.shape, dtype)
+    if tape.entries:
+        tape.bytes += spec.nbytes
+    return Value(spec, device.backend.store(array, spec), tape)
+
+
+def sync(*tensors: Tensor) -> None:
+    """Run all of this thread's pending work, and whatever `tensors` still need. Use it to time."""
+    values = [tensor._current() for tensor in tensors]
+    if local.tape.entries:
+        local.tape.flush(awaited=True)
+    for value in values:
+        value.stored()
+    devices.wait()
