@@ -20,5 +20,6 @@ from lazulite.nn.layers.pooling import *
 from lazulite.nn.layers.recurrent import *
 from lazulite.nn.layers.shapes import *
 from lazulite.nn.layers.transformer import *
+from lazulite.nn.module import Buffer as Buffer
 from lazulite.nn.module import Module as Module
 from lazulite.nn.parameter import Parameter as Parameter

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,14 @@ from lazulite.ops.random import Generator, next_key
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -98,9 +101,15 @@ def kaiming_normal_(
 
 
 def _kaiming_deviation(weight: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, slope) / math.sqrt(
+        _calculate_correct_fan(weight, mode) or 1
+    )
+
+
+def _calculate_correct_fan(weight: Tensor, mode: str) -> int:
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"the mode is 'fan_in' or 'fan_out', not {mode!r}.")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(_fans(weight)[mode == "fan_out"] or 1)
+    return _fans(weight)[mode == "fan_out"]
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -161,6 +170,31 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor.copy_(np.eye(tensor.shape[0], tensor.shape[1]))
 
 
+@no_grad
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Make a convolution's weight pass each input channel through, as far as there are outputs."""
+    if tensor.ndim not in (3, 4, 5) or tensor.shape[0] % groups:
+        raise ShapeError(f"dirac_: {tensor.shape} is no convolution's weight in {groups} groups.")
+    outputs, inputs, *kernel = tensor.shape
+    weight = np.zeros(tensor.shape)
+    centre: Any = (..., *(size // 2 for size in kernel))
+    weight[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+    return tensor.copy_(weight)
+
+
+@no_grad
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Draw a matrix normally, and make the share `sparsity` of each column zero."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_: needs a matrix, not shape {tensor.shape}.")
+    rng = _numpy_stream(generator)
+    ranks = rng.random(tensor.shape).argsort(0)
+    kept = ranks >= math.ceil(sparsity * tensor.shape[0])
+    return tensor.copy_(rng.normal(0, std, tensor.shape) * kept)
+
+
 def _numpy_stream(generator: Generator | None) -> np.random.Generator:
     return np.random.default_rng(next_key(generator))
 
@@ -171,3 +205,6 @@ def _fans(weight: Tensor) -> tuple[int, int]:
         raise ShapeError(f"this rule needs a weight of two or more dimensions, not {weight.shape}.")
     outputs, inputs, *kernel = weight.shape
     return inputs * math.prod(kernel), outputs * math.prod(kernel)
+
+
+_calculate_fan_in_and_fan_out = _fans  # PyTorch's name, which custom layers often import

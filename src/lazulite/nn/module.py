@@ -2,27 +2,55 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import repeat
-from types import FrameType, MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from numpy import ndarray
 
 from lazulite.core import devices
-from lazulite.core.devices import Device
 from lazulite.core.errors import DeviceError, DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.primitives import filled
+from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.recording.tape import SOFT_BYTES, SOFT_VALUES, local
 from lazulite.core.tensors import placement, views
 from lazulite.core.tensors.tensor import Tensor, from_array
-from lazulite.nn import init, loading, printing
-from lazulite.nn.hooks import ForwardHooks, Hook
+from lazulite.nn import hooks, init, loading, printing
+from lazulite.nn.hooks import Callback, Hook, Hooks, hooks_of
 from lazulite.nn.parameter import Parameter, Rule, Unshaped, snapshot
-from lazulite.nn.structure import Holder, descendants, is_structure, joined, members, note_change
+from lazulite.nn.registry import Registry, UnsavedBuffers
+from lazulite.nn.structure import (
+    Holder,
+    Role,
+    descendants,
+    is_structure,
+    joined,
+    members,
+    note_change,
+    role_shown_by,
+    tensors_of,
+    visit_children,
+)
+
+_BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
+_Output = TypeVar("_Output", covariant=True)
+
+
+class _HasForward(Protocol[_Output]):
+    """Through this, type checkers give `model(x)` the type that the model's `forward` returns."""
+
+    @property
+    def forward(self) -> Callable[..., _Output]: ...
+
+
+class _Calls(threading.local):
+    inside = False  # whether a module's call is under way
+
+
+_calls = _Calls()
 
 
 class Module(Holder):
@@ -42,9 +70,15 @@ class Module(Holder):
     training = True
     _frozen = False
     _only_scales = False  # as a norm's weight does, whatever its number of dimensions
-    _buffers: Mapping[str, bool] = MappingProxyType({})  # whether each is saved
-    _hooks: ForwardHooks | None = None
+    _registered_hooks: Hooks | None = None
     _arguments = ""  # of the constructor, for printing
+
+    # PyTorch's own attributes, which much code reads and writes.
+    _modules, _parameters = Registry(Role.MODULE), Registry(Role.PARAMETER)
+    _buffers, _non_persistent_buffers_set = Registry(*_BUFFERS), property(UnsavedBuffers)
+    _forward_pre_hooks, _forward_hooks = hooks.Table("forward_pre"), hooks.Table("forward")
+    _backward_pre_hooks, _backward_hooks = hooks.Table("backward_pre"), hooks.Table("backward")
+    _version = 1  # of the layout of the state dict; `_load_from_state_dict` is told the saved one
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -62,26 +96,43 @@ class Module(Holder):
             """What the module computes. Call the module itself rather than this."""
             raise NotImplementedError(f"{type(self).__name__} does not define forward().")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # A training step comes here once for each layer, so the usual case makes no other call.
-        for x in args:
-            if isinstance(x, ndarray):
-                args = tuple(map(self._accept, args, repeat(args)))
-                break
-        try:
-            if kwargs or self._hooks:
-                kwargs, hooks = {k: self._accept(x, args) for k, x in kwargs.items()}, self._hooks
-                out = hooks.call(self, args, kwargs) if hooks else self.forward(*args, **kwargs)
-            else:
-                out = self.forward(*args)
-        except (ShapeError, DTypeError, DeviceError) as error:
-            _locate(error, sys._getframe())
-            raise
-        tape = local.tape
-        crowded = len(tape.places) > SOFT_VALUES or tape.bytes > SOFT_BYTES
-        if crowded and not any(_frames(_CALL, sys._getframe().f_back)):
-            tape.pause()
-        return out
+    if TYPE_CHECKING:
+
+        def __call__(self: _HasForward[_Output], *args: Any, **kwargs: Any) -> _Output:
+            """Run `forward`, and the module's hooks. NumPy arrays become tensors."""
+            return self.forward(*args, **kwargs)
+
+    else:
+
+        def __call__(self, *args, **kwargs):
+            # A step comes here once for each layer, so the usual case makes no other call.
+            for x in args:
+                if isinstance(x, ndarray):
+                    args = tuple(map(self._accept, args, repeat(args)))
+                    break
+            outermost = not _calls.inside
+            try:
+                if outermost:
+                    _calls.inside = True
+                if not kwargs and self._registered_hooks is None:
+                    out = self.forward(*args)
+                else:
+                    kwargs = {name: self._accept(x, args) for name, x in kwargs.items()}
+                    if self._registered_hooks:
+                        out = hooks.call(self, args, kwargs)
+                    else:
+                        out = self.forward(*args, **kwargs)
+            except (ShapeError, DTypeError, DeviceError) as error:
+                _locate(error, self, outermost)
+                raise
+            finally:
+                if outermost:
+                    _calls.inside = False
+            if outermost:
+                tape = local.tape
+                if len(tape.places) > SOFT_VALUES or tape.bytes > SOFT_BYTES:
+                    tape.pause()
+            return out
 
     def _accept(self, x: Any, args: tuple[Any, ...] = ()) -> Any:
         """An array as a tensor, on the device of the parameters or else of the other arguments.
@@ -106,52 +157,115 @@ class Module(Holder):
                 f" trained.\n  fix: assign nn.Parameter(...), or write {name}.copy_(...) inside"
                 " `with lz.no_grad():`."
             )
+        if isinstance(value, Tensor) and "_as_buffer" in vars(value):
+            self.register_buffer(name, value, vars(value).pop("_as_buffer"))
+            return
         object.__setattr__(self, name, value)
+        if name in self._declared_roles and role_shown_by(value):
+            self._declare(name, None)
         if value is not old and (is_structure(value) or is_structure(old)):
             note_change()
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
+        if name in self._declared_roles:
+            self._declare(name, None)
         note_change()
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Set an attribute to a module."""
         setattr(self, name, module)
+        if module is None:
+            self._register(name, None, Role.MODULE)
+
+    register_module = add_module
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Set an attribute to a parameter."""
-        setattr(self, name, param)
+        if not (param is None or isinstance(param, Parameter)):
+            raise TypeError(
+                f"register_parameter: {name!r} is a {type(param).__name__}, not a Parameter."
+            )
+        self._register(name, param, Role.PARAMETER)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Keep a tensor that is not trained, but is converted by `to` and, if persistent, saved."""
+        if isinstance(tensor, Parameter):  # by its type alone, it would be trained
+            tensor = tensor.detach()
         setattr(self, name, tensor)
-        self._buffers = {**self._buffers, name: persistent}
+        self._declare(name, Role.BUFFER if persistent else Role.UNSAVED_BUFFER)
 
     def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+        self, hook: Callback, *, prepend: bool = False, with_kwargs: bool = False
     ) -> Hook:
         """Call `hook(module, args)` before `forward`. A result replaces the arguments.
 
         With `with_kwargs`, it is `hook(module, args, kwargs)`, and a result is a pair of those.
         """
-        self._hooks = self._hooks or ForwardHooks()
-        return Hook(self._hooks.before, hook, prepend, with_kwargs)
+        return hooks_of(self).add("forward_pre", hook, prepend, with_kwargs=with_kwargs)
 
     def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+        self,
+        hook: Callback,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
     ) -> Hook:
         """Call `hook(module, args, output)` after `forward`. A result replaces the output.
 
-        With `with_kwargs`, it is `hook(module, args, kwargs, output)`.
+        With `with_kwargs`, it is `hook(module, args, kwargs, output)`. With `always_call`, it runs
+        even if `forward` raises, and the output is then None.
         """
-        self._hooks = self._hooks or ForwardHooks()
-        return Hook(self._hooks.after, hook, prepend, with_kwargs)
+        options = {"with_kwargs": with_kwargs, "always_call": always_call}
+        return hooks_of(self).add("forward", hook, prepend, **options)
+
+    def register_full_backward_pre_hook(self, hook: Callback, prepend: bool = False) -> Hook:
+        """Call `hook(module, grad_output)` as gradients reach the outputs. It may return others."""
+        return hooks_of(self).add("backward_pre", hook, prepend)
+
+    def register_full_backward_hook(self, hook: Callback, prepend: bool = False) -> Hook:
+        """Call `hook(module, grad_input, grad_output)`. A result replaces `grad_input`.
+
+        Both are tuples: one entry for each positional argument and each output, which is None for
+        whatever has no gradient.
+        """
+        return hooks_of(self).add("backward", hook, prepend)
+
+    register_backward_hook = register_full_backward_hook
 
     def get_submodule(self, target: str) -> Module:
         """The module at a path such as "body.0"."""
-        found = dict(descendants(self, repeats=True)).get(target)
+        module, path = self, target
+        while path and isinstance(child := vars(module).get(path.partition(".")[0]), Module):
+            module, path = child, path.partition(".")[2]
+        found = dict(descendants(module, repeats=True)).get(path) if path else module
         if found is None:
             raise AttributeError(f"{type(self).__name__} has no module at {target!r}.")
+        return found
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a path such as "body.0". With `strict`, one must be there already."""
+        if not target:
+            raise ValueError("set_submodule: the path is empty.")
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        setattr(self.get_submodule(path), name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a path such as "body.0.weight"."""
+        return self._tensor_at(target, "parameter", Role.PARAMETER)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a path such as "norm.running_mean"."""
+        return self._tensor_at(target, "buffer", *_BUFFERS)
+
+    def _tensor_at(self, target: str, noun: str, *roles: Role) -> Any:
+        named = self._named_members(lambda m: tensors_of(m, *roles), remove_duplicate=False)
+        found = next((x for path, x in named if path == target), None)
+        if found is None:
+            raise AttributeError(f"{type(self).__name__} has no {noun} at {target!r}.")
         return found
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -162,59 +276,119 @@ class Module(Holder):
         """The modules of `named_children`."""
         return (child for _, child in self.named_children())
 
-    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, Module]]:
-        """This module and all below it, with their paths."""
-        return descendants(self, prefix)
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, with their paths, but for those in `memo`."""
+        every = descendants(self, prefix, repeats=not remove_duplicate)
+        return ((path, m) for path, m in every if m not in memo) if memo else every
 
-    def modules(self) -> Iterator[Module]:
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """The modules of `named_modules`."""
-        return (module for _, module in descendants(self))
+        return (module for _, module in descendants(self, repeats=not remove_duplicate))
 
     def named_parameters(
-        self, prefix: str = "", recurse: bool = True
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """Each parameter with its path. A tied one comes once."""
-        return self._gather(lambda module: members(module, Parameter), prefix, recurse)
+        """Each parameter with its path. By default, a tied one comes once."""
+        options = prefix, recurse, remove_duplicate
+        return self._named_members(lambda module: tensors_of(module, Role.PARAMETER), *options)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The tensors of `named_parameters`."""
-        return (param for _, param in self.named_parameters("", recurse))
+        return (param for _, param in self.named_parameters(recurse=recurse))
 
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
-        """Each registered buffer with its path. A shared one comes once."""
-        return self._gather(Module._own_buffers, prefix, recurse)
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Each registered buffer with its path. By default, a shared one comes once."""
+        options = prefix, recurse, remove_duplicate
+        return self._named_members(lambda module: tensors_of(module, *_BUFFERS), *options)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The tensors of `named_buffers`."""
-        return (buffer for _, buffer in self.named_buffers("", recurse))
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def _own_buffers(self) -> Iterator[tuple[str, Tensor]]:
-        return ((name, x) for name, x in members(self, Tensor) if name in self._buffers)
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Any]]:
+        modules = descendants(self, prefix, not remove_duplicate) if recurse else [(prefix, self)]
+        named = (
+            (joined(path, name), x)
+            for path, module in modules
+            for name, x in get_members_fn(module)
+            if x is not None
+        )
+        return _once_each(named) if remove_duplicate else named
 
-    def _gather(self, own: Callable[[Module], Any], prefix: str, recurse: bool) -> Iterator[Any]:
-        modules = descendants(self, prefix) if recurse else [(prefix, self)]
-        return _once_each((joined(path, name), x) for path, m in modules for name, x in own(m))
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """A view of each parameter and buffer, by path. `copy.deepcopy` it to keep these values.
 
-    def _saved(self, prefix: str = "") -> dict[str, Tensor]:
-        """The tensors that make up the state, under each of their paths."""
-        saved: dict[str, Tensor] = {}
-        for path, module in descendants(self, prefix, repeats=True):
-            buffers = [(name, x) for name, x in module._own_buffers() if module._buffers[name]]
-            saved |= {joined(path, n): x for n, x in (*members(module, Parameter), *buffers)}
-        return saved
+        With `keep_vars`, it holds the parameters themselves. A module that defines
+        `get_extra_state()` and `set_extra_state(state)` has other data saved as well.
+        """
+        return loading.state_of(self, destination, prefix, keep_vars)
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """A view of each parameter and buffer, by path. `copy.deepcopy` it to keep these values."""
-        return loading.views_of(self._saved())
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """Add this module's own entries, but not those of its children. A subclass may override."""
+        loading.save_own(self, destination, prefix, keep_vars)
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> loading.IncompatibleKeys:
         """Copy in saved tensors or arrays. If any does not fit, nothing changes.
 
-        With `strict=False`, missing and unexpected keys are returned rather than raised.
+        With `strict=False`, missing and unexpected keys are returned rather than raised. With
+        `assign`, the model gets new parameters, of the saved tensors' types and devices.
         """
-        return loading.load(type(self).__name__, self._saved(), state_dict, strict)
+        return loading.load(self, state_dict, strict, assign)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own entries. A subclass may override it, and rename keys first."""
+        lists = missing_keys, unexpected_keys, error_msgs
+        loading.load_own(self, state_dict, prefix, local_metadata, strict, *lists)
+
+    def register_state_dict_pre_hook(self, hook: Callback) -> Hook:
+        """Call `hook(module, prefix, keep_vars)` before this module's state is gathered."""
+        return hooks_of(self).add("state_dict_pre", hook)
+
+    def register_state_dict_post_hook(self, hook: Callback) -> Hook:
+        """Call `hook(module, state_dict, prefix, local_metadata)`, which may change the dict."""
+        return hooks_of(self).add("state_dict", hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callback) -> Hook:
+        """Call `hook(module, state_dict, prefix, ...)` before this module's entries are loaded.
+
+        The rest are `local_metadata, strict, missing_keys, unexpected_keys, error_msgs`.
+        """
+        return hooks_of(self).add("load_state_dict_pre", hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callback) -> Hook:
+        """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
+        return hooks_of(self).add("load_state_dict", hook)
+
+    _register_state_dict_hook = register_state_dict_post_hook
+
+    def _register_load_state_dict_pre_hook(self, hook: Callback, with_module: bool = False) -> Hook:
+        adapted = hook if with_module else hooks.WithoutOwner(hook)
+        return self.register_load_state_dict_pre_hook(adapted)
 
     def initialize(self, rule: Rule) -> Self:
         """Redraw the weights, now or when they get their shape, and make the biases zero.
@@ -230,10 +404,10 @@ class Module(Holder):
                 param._redraw(rule)
         return self
 
-    def apply(self, function: Callable[[Module], object]) -> Self:
+    def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call a function on each module, children first."""
         for module in _children_first(self, set()):
-            function(module)
+            fn(module)
         return self
 
     def train(self, mode: bool = True) -> Self:
@@ -241,9 +415,7 @@ class Module(Holder):
         if not isinstance(mode, bool):
             raise ValueError(f"train: the mode is True or False, not {mode!r}.")
         self.training = mode and not self._frozen
-        if not any(frame.f_locals["self"] is self for frame in _frames(_TRAIN, sys._getframe(1))):
-            for child in self.children():  # one by one, since a subclass may override `train`
-                child.train(mode)
+        visit_children(self, "train", lambda _, child: child.train(mode))
         return self
 
     def eval(self) -> Self:
@@ -273,12 +445,12 @@ class Module(Holder):
         """Forget the parameters' gradients."""
         clear_gradients(self.parameters(), set_to_none)
 
-    def to(self, *targets: Any, device: Any = None, dtype: Any = None, **hints: bool) -> Self:
+    def to(self, *targets: Any, device: Any = None, dtype: Any = None, **hints: Any) -> Self:
         """Move to a device, or convert floating-point parameters and buffers, in place.
 
         A target is a device, a type, or a tensor whose device and type to take.
         """
-        if hints.keys() - {"non_blocking"}:
+        if hints.keys() - {"non_blocking", "memory_format"}:
             raise TypeError(f"to: unsupported arguments {sorted(hints)}.")
         for target in targets:
             if isinstance(target, Tensor):
@@ -292,16 +464,36 @@ class Module(Holder):
             dtype = dtypes.as_dtype(dtype)
             if not dtype.is_floating_point:
                 raise DTypeError(f"to: a module converts to floating-point types, not {dtype}.")
+
+        def wanted(x: Tensor) -> tuple[DType, devices.Device]:
+            return dtype if dtype and x.dtype.is_floating_point else x.dtype, device or x.device
+
+        def converted(x: Tensor) -> Tensor:
+            return x if wanted(x) == (x.dtype, x.device) else snapshot(x, *wanted(x))
+
         tensors = (*self.parameters(), *self.buffers())
-        wanted = [
-            (x, dtype if dtype and x.dtype.is_floating_point else x.dtype, device or x.device)
-            for x in tensors
-        ]
-        for _, kind, place in wanted:  # before any of them changes
+        for kind, place in map(wanted, tensors):  # before any of them changes
             place.check(kind)
-        for each in wanted:
-            _convert(*each)
+        for x in tensors:
+            if isinstance(x, Unshaped):
+                x._dtype, x._device = wanted(x)
+        self._apply(converted)
         return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Give each parameter, gradient and buffer the value `fn(x)`. `to` comes through here."""
+        if recurse:
+            visit_children(self, "apply", lambda _, child: child._apply(fn))
+        with no_grad():
+            for _, x in tensors_of(self, Role.PARAMETER, *_BUFFERS):
+                if not isinstance(x, Unshaped) and (new := fn(x)) is not x:
+                    views.rebind(x, new)
+                    x.grad = None if x.grad is None else fn(x.grad)
+        return self
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Move to a device without the values: every parameter and buffer becomes zeros."""
+        return self._apply(lambda x: x.new_zeros(x.shape, device=device), recurse)
 
     def cpu(self) -> Self:
         """`to("cpu")`."""
@@ -319,6 +511,24 @@ class Module(Holder):
         """`to(lz.float64)`."""
         return self.to(dtypes.float64)
 
+    def half(self) -> Self:
+        """`to(lz.float16)`."""
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        """`to(lz.bfloat16)`."""
+        return self.to(dtypes.bfloat16)
+
+    def type(self, dst_type: Any) -> Self:
+        """`to(dtype=dst_type)`."""
+        return self.to(dtype=dst_type)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Does nothing, since every model is compiled."""
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def extra_repr(self) -> str:
         """The arguments to print. By default, those of the constructor, if they were plain."""
         return self._arguments
@@ -331,7 +541,11 @@ class Module(Holder):
         return printing.show(self)
 
 
-_CALL, _TRAIN = Module.__call__.__code__, Module.train.__code__
+def Buffer(data: Tensor, *, persistent: bool = True) -> Tensor:
+    """A tensor that a module registers as a buffer: `self.count = nn.Buffer(lz.zeros(()))`."""
+    buffer = data.detach()
+    vars(buffer)["_as_buffer"] = persistent
+    return buffer
 
 
 def clear_gradients(params: Any, set_to_none: bool) -> None:
@@ -358,33 +572,17 @@ def _children_first(module: Module, seen: set[int]) -> Iterator[Module]:
     yield module
 
 
-def _convert(tensor: Tensor, dtype: DType, device: Device) -> None:
-    if isinstance(tensor, Unshaped):
-        tensor._dtype, tensor._device = dtype, device
-    elif tensor.dtype is not dtype or tensor.device is not device:
-        views.rebind(tensor, snapshot(tensor, dtype, device))
-        if tensor.grad is not None:
-            tensor.grad = snapshot(tensor.grad, dtype, device)
-
-
-def _frames(code: object, frame: FrameType | None) -> Iterator[FrameType]:
-    """The calls of some code that are under way, from `frame` outwards."""
-    while frame is not None:
-        if frame.f_code is code:
-            yield frame
-        frame = frame.f_back
-
-
-def _locate(error: Exception, frame: FrameType) -> None:
-    """Add the path of the module whose call `frame` is to an error's message, once."""
+def _locate(error: Exception, module: Module, outermost: bool) -> None:
+    """Name the module that raised an error in its message, with its path as the calls unwind."""
     cause, fix, remedy = str(error).partition("\n  fix:")
-    if "\n  in: " in cause:
+    if "\n  in: " not in cause:
+        vars(error)["raised_in"] = module
+    if (culprit := vars(error).get("raised_in")) is None:
         return
-    module, *outer = (call.f_locals["self"] for call in _frames(_CALL, frame))
-    place = printing.heading(module)
-    for root in reversed(outer):
-        path = next((path for path, m in descendants(root) if m is module), None)
-        if path:
-            place = f"{type(root).__name__}.{path}, {place}"
-            break
-    error.args = (f"{cause}\n  in: {place}{fix}{remedy}",)
+    path = next((path for path, m in descendants(module) if m is culprit), None)
+    if path is not None:
+        place = f"{type(module).__name__}.{path}, " * bool(path) + printing.heading(culprit)
+        cause = cause.partition("\n  in: ")[0]
+        error.args = (f"{cause}\n  in: {place}{fix}{remedy}",)
+    if outermost:
+        del vars(error)["raised_in"]  # so that the error can be pickled

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import enum
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from operator import is_
+from types import MappingProxyType
 from typing import Any
 
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.parameter import Parameter
 
 CONTAINERS = (list, tuple, dict)
@@ -13,8 +17,39 @@ CONTAINERS = (list, tuple, dict)
 _edition = object()  # replaced whenever any module gains or loses a part
 
 
+class Role(enum.Enum):
+    MODULE = enum.auto()
+    PARAMETER = enum.auto()
+    BUFFER = enum.auto()
+    UNSAVED_BUFFER = enum.auto()
+
+
 class Holder:
     """What this file needs to know of a module: its parts are among its attributes."""
+
+    # For the attributes whose values do not show their role: buffers, None, and so on.
+    _declared_roles: Mapping[str, Role] = MappingProxyType({})
+
+    def _role_of(self, name: str) -> Role | None:
+        return role_shown_by(vars(self).get(name)) or self._declared_roles.get(name)
+
+    def _register(self, name: str, value: Any, role: Role | None) -> None:
+        """Set an attribute and its role, with no check."""
+        vars(self)[name] = value
+        self._declare(name, role)
+        if role not in (Role.BUFFER, Role.UNSAVED_BUFFER):
+            note_change()
+
+    def _declare(self, name: str, role: Role | None) -> None:
+        roles = {other: kept for other, kept in self._declared_roles.items() if other != name}
+        # A new dict, because a shallow copy of the module shares the old one.
+        vars(self)["_declared_roles"] = roles if role is None else roles | {name: role}
+
+
+def role_shown_by(value: Any) -> Role | None:
+    if isinstance(value, Holder):
+        return Role.MODULE
+    return Role.PARAMETER if isinstance(value, Parameter) else None
 
 
 PARTS = (Holder, Parameter)
@@ -38,6 +73,36 @@ def members(module: Holder, kind: Any) -> Iterator[tuple[str, Any]]:
     """What a module itself holds of some kind, in attributes or in plain containers."""
     for attribute in list(vars(module).items()):
         yield from (member for member in contents(*attribute) if isinstance(member[1], kind))
+
+
+def tensors_of(module: Holder, *roles: Role) -> Iterator[tuple[str, Tensor]]:
+    """The tensors that a module itself holds in some roles."""
+    for name, x in members(module, Tensor):
+        if (role_shown_by(x) or module._declared_roles.get(name)) in roles:
+            yield name, x
+
+
+class _Walks(threading.local):
+    def __init__(self) -> None:
+        self.inside: frozenset[tuple[str, int]] = frozenset()
+
+
+_walks = _Walks()
+
+
+def visit_children(module: Holder, purpose: str, visit: Callable[[str, Any], object]) -> None:
+    """One level of a walk whose recursion goes through a method that users may override.
+
+    A child that the walk is already inside is left out, since a module may refer to its owner.
+    """
+    outer = _walks.inside
+    try:
+        _walks.inside = inside = outer | {(purpose, id(module))}
+        for name, child in members(module, Holder):
+            if (purpose, id(child)) not in inside:
+                visit(name, child)
+    finally:
+        _walks.inside = outer
 
 
 def descendants(root: Any, prefix: str = "", repeats: bool = False) -> Iterator[tuple[str, Any]]:

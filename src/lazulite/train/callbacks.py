@@ -167,4 +167,5 @@ def _shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
 
 def weights_of(model: Module) -> Mapping[str, Tensor]:
     """A model's state. Where it can, this makes no views: they would slow every later update."""
-    return model._saved() if type(model).state_dict is Module.state_dict else model.state_dict()
+    own = type(model).state_dict is Module.state_dict
+    return model.state_dict(keep_vars=True) if own else model.state_dict()

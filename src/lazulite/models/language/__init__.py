@@ -43,7 +43,8 @@ def language_model(name_or_folder: FilePath = DEFAULT) -> LanguageModel:
         for published, array in repository.weights()
         if (name := model.own_name(published))
     }
-    paths = model._saved()  # a file may have a tied parameter under just one of its names
+    # A file may have a tied parameter under just one of its names.
+    paths = model.state_dict(keep_vars=True)
     found = {id(paths[name]): weight for name, weight in weights.items() if name in paths}
     tied = {name: found[id(param)] for name, param in paths.items() if id(param) in found}
     try:

@@ -16,6 +16,20 @@ from lazulite.nn.parameter import Parameter, Pattern, Rule, UnshapedParameter, p
 Activation = Callable[[Tensor], Tensor]
 
 
+class inferred(property):
+    """A size that a layer reads off its weights. Code that swaps those may assign it as well."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, layer: Any, kind: type | None = None) -> Any:
+        assigned = layer is not None and self.name in vars(layer)
+        return vars(layer)[self.name] if assigned else super().__get__(layer, kind)
+
+    def __set__(self, layer: Any, size: Any) -> None:
+        vars(layer)[self.name] = size
+
+
 class Affine(Module):
     """A layer with a weight (outputs, inputs, *kernel), drawn from ±1 / sqrt(fan_in) by default.
 

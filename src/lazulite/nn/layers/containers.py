@@ -8,6 +8,7 @@ from typing import Any, Self
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Parameter
+from lazulite.nn.structure import Role
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
@@ -18,6 +19,7 @@ class Container(Module):
     """Items in order. Each is an attribute, so its name is its key in a `state_dict`."""
 
     _names: tuple[str, ...] = ()
+    _item_role = Role.MODULE
 
     def _checked(self, item: Any) -> Any:
         """The item to keep: by default, a layer, a function or None."""
@@ -46,6 +48,15 @@ class Container(Module):
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._names = tuple(kept for kept in self._names if kept != name)
+
+    def _role_of(self, name: str) -> Role | None:
+        item = name in self._names and self._item_role  # which may be None, or a plain function
+        return super()._role_of(name) or item or None
+
+    def _register(self, name: str, value: Any, role: Role | None) -> None:
+        if role is self._item_role and name not in self._names:
+            self._names += (name,)
+        super()._register(name, value, role)
 
     def _items(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._names}
@@ -79,13 +90,18 @@ class Listed(Container):
     def __add__(self, other: Iterable[Any]) -> Self:
         return self._like({}).extend([*self, *other])
 
+    def __mul__(self, times: int) -> Self:
+        return self._like({}).extend([*self] * times)
+
+    __rmul__ = __mul__
+
     def insert(self, index: int, item: Any) -> Self:
         """Add an item before `index`."""
         items = list(self)
         items.insert(index, self._checked(item))
         return self._renumber(items)
 
-    def pop(self, index: int = -1) -> Any:
+    def pop(self, index: int | slice = -1) -> Any:
         """Remove an item, and return it."""
         item = self[index]
         del self[index]
@@ -103,17 +119,17 @@ class Listed(Container):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._like({name: getattr(self, name) for name in self._names[index]})
-        return getattr(self, self._name(index))
+        return getattr(self, self._name_at(index))
 
     def __setitem__(self, index: int, item: Any) -> None:
-        self._add(self._name(index), item)
+        self._add(self._name_at(index), item)
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
         del items[index]
         self._renumber(items)
 
-    def _name(self, index: int) -> str:
+    def _name_at(self, index: int) -> str:
         if not -len(self) <= index < len(self):
             raise IndexError(
                 f"index {index} is out of range for a {type(self).__name__} of {len(self)}."
@@ -143,6 +159,10 @@ class Keyed(Container):
     def items(self) -> ItemsView[str, Any]:
         """Each key with its item."""
         return self._items().items()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The item with this key, or else `default`."""
+        return self._items().get(key, default)
 
     def pop(self, key: str) -> Any:
         """Remove an item, and return it."""
@@ -227,6 +247,7 @@ class ParameterList(Listed):
     """A list in which each tensor becomes a parameter."""
 
     _checked = staticmethod(_as_parameter)
+    _item_role = Role.PARAMETER
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
@@ -240,6 +261,7 @@ class ParameterDict(Keyed):
     """A dict in which each tensor becomes a parameter. As in PyTorch, a plain dict is sorted."""
 
     _checked = staticmethod(_as_parameter)
+    _item_role = Role.PARAMETER
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()

@@ -17,7 +17,7 @@ from lazulite.nn.functional.convolution import (
 )
 from lazulite.nn.functional.padding import EDGE_MODES, pad
 from lazulite.nn.functional.windows import Sizes, compact, per_axis
-from lazulite.nn.layers.affine import Activation, Affine, sizes
+from lazulite.nn.layers.affine import Activation, Affine, inferred, sizes
 from lazulite.nn.parameter import Pattern, UnshapedError
 from lazulite.nn.printing import arguments, changed
 
@@ -74,7 +74,7 @@ class Convolution(Affine):
             inputs, self.out_channels, self.kernel_size, bias, activation, device, dtype
         )
 
-    @property
+    @inferred
     def in_channels(self) -> int | None:
         """The input's number of channels, or None until the first input shows it."""
         inputs = self._inputs()
@@ -169,7 +169,7 @@ class TransposedConvolution(Convolution):
         rest = (kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype)
         super().__init__(in_channels, out_channels, *rest, activation=activation)
 
-    @property
+    @inferred
     def in_channels(self) -> int | None:
         """The input's number of channels, or None until the first input shows it."""
         return self._inputs()

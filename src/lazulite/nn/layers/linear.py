@@ -6,7 +6,7 @@ from typing import Any
 
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_features, linear
-from lazulite.nn.layers.affine import Activation, Affine, sizes
+from lazulite.nn.layers.affine import Activation, Affine, inferred, sizes
 from lazulite.nn.parameter import UnshapedError
 from lazulite.nn.printing import arguments
 
@@ -32,7 +32,7 @@ class Linear(Affine):
         inputs, self.out_features = sizes(type(self).__name__, in_features, out_features)
         super().__init__(inputs, self.out_features, (), bias, activation, device, dtype)
 
-    @property
+    @inferred
     def in_features(self) -> int | None:
         """The input's number of features, or None until the first input shows it."""
         return self._inputs()

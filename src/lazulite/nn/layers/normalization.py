@@ -13,7 +13,7 @@ from lazulite.nn import functional as F
 from lazulite.nn import init
 from lazulite.nn.functional.dense import check_features
 from lazulite.nn.functional.normalization import channel_norm, channels_of, check_groups
-from lazulite.nn.layers.affine import whole
+from lazulite.nn.layers.affine import inferred, whole
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Parameter, Unshaped, UnshapedParameter
 from lazulite.nn.printing import arguments, changed
@@ -91,6 +91,7 @@ class ChannelNorm(Norm):
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
     _ranks: ClassVar[tuple[int, ...]]  # the numbers of axes that an input may have
+    _version = 2
 
     def __init__(
         self,
@@ -115,7 +116,7 @@ class ChannelNorm(Norm):
         if num_features is not None:
             self._settle((num_features,))
 
-    @property
+    @inferred
     def num_features(self) -> int | None:
         """The number of channels, or None until the first input shows it."""
         return self._channels()
@@ -130,6 +131,14 @@ class ChannelNorm(Norm):
         """Reset the scales, the shifts and the running statistics."""
         super().reset_parameters()
         self.reset_running_stats()
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        """Weights from the first versions of PyTorch have no count of batches."""
+        if local_metadata.get("version", 1) < 2 and self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
 
     def _check_rank(self, x: Tensor) -> None:
         if x.ndim not in self._ranks:
@@ -251,7 +260,7 @@ class GroupNorm(Norm):
         if num_channels is not None:
             self._settle((num_channels,))
 
-    @property
+    @inferred
     def num_channels(self) -> int | None:
         """The number of channels, or None until the first input shows it."""
         return self._channels()
@@ -279,7 +288,7 @@ class FeatureNorm(Norm):
         if shape:
             self._settle(shape)
 
-    @property
+    @inferred
     def normalized_shape(self) -> Shape | None:
         """The sizes of the last dimensions, or None until the first input shows them."""
         return self._known()
