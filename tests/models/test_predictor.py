@@ -129,3 +129,21 @@ def test_any_change_gives_answers_or_a_value_error(path, data, tmp_path):
         else:
             assert len(answers) == 3, (place, value)
     assert 50 < refused < 100
+
+
+def test_records():
+    model = load_predictor(TABLE)
+    records = [{"size": 2, "colour": "green"}, {"size": 8, "colour": "red"}, {"colour": "red"}]
+    assert_allclose(model.predict(records), model.predict(ROWS))
+    assert_allclose(model.predict(records[1]), model.predict(ROWS)[1:2], rtol=1e-5)
+    assert model.columns == {"size": "number", "colour": "text"}
+
+
+def test_image_bytes_a_folder_and_probabilities(tmp_path):
+    model = load_predictor(IMAGE)
+    for number, swatch in enumerate(SWATCHES):
+        swatch.save(tmp_path / f"{number}.png")
+    assert model.predict((tmp_path / "0.png").read_bytes()).tolist() == ["blue"]
+    shares = model.answers(tmp_path, probabilities=True)["probabilities"]
+    assert shares.argmax(1).tolist() == [2, 0, 1]
+    assert_allclose(shares.sum(1), 1)

@@ -155,8 +155,17 @@ class Table:
 
 
 def as_table(data: Any) -> Table:
-    """A table as it is, or the one that a data frame or a dictionary of lists holds."""
-    return data if isinstance(data, Table) else Table(data)
+    """The table in a data frame, a dictionary of lists, a list of records or one record."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, Mapping) and not any(map(np.ndim, data.values())):
+        data = [data]
+    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        data = {name: [row.get(name) for row in data] for name in names}
+    if not hasattr(data, "items"):
+        raise ValueError(f"expected a table or records, not {type(data).__name__}.")
+    return Table(data)
 
 
 def _listed(names: Sequence[str], most: int = 30) -> str:

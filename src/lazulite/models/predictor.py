@@ -5,16 +5,17 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
+from warnings import warn
 
 import numpy as np
 
 from lazulite.files.saving import FilePath, FormatError, load, load_metadata, save
 from lazulite.models.architectures import Architecture
-from lazulite.models.processing import Array, Classes, Inputs, Target
+from lazulite.models.processing import Array, Classes, Inputs, TableInputs, Target
 from lazulite.models.records import check_range, parse
 from lazulite.ops.creation import zeros
 from lazulite.report import summary
@@ -60,17 +61,37 @@ class Predictor:
         target = self.description.target
         return target.names if isinstance(target, Classes) else None
 
+    @property
+    def columns(self) -> dict[str, str] | None:
+        """Whether each column that the model reads is a "number", "date" or "text".
+
+        It is None for a model of images.
+        """
+        inputs = self.description.inputs
+        if not isinstance(inputs, TableInputs):
+            return None
+        return {column.name: column.kind for column in inputs.encoder.columns}
+
     def predict(self, data: Any) -> Array:
         """The class name or the number for each row or image, in order."""
         return self.answers(data)["prediction"]
 
-    def answers(self, data: Any) -> dict[str, Array]:
-        """The "prediction" for each row or image and, for a class, its "probability"."""
+    def answers(
+        self, data: Any, *, probabilities: bool = False, report: Callable[[str], object] = warn
+    ) -> dict[str, Array]:
+        """The "prediction" for each row or image and, for a class, its "probability".
+
+        On request, "probabilities" has a column for each class. `report` is given a sentence
+        about each doubtful thing in the data.
+        """
+        if probabilities and self.classes is None:
+            raise ValueError("this model predicts a number, so it has no probabilities.")
         with np.errstate(over="ignore"):  # the encoder clips a number that is far out
             parts = list(map(self.description.target.answers, self._scores(data)))
         if not parts:
             raise ValueError("there is no row or image to predict for.")
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        names = [name for name in parts[0] if probabilities or name != "probabilities"]
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     def save(self, path: FilePath) -> None:
         """Write the description and the weights to one file, for `load_predictor`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from lazulite.data import (
     TableEncoder,
     ToTensor,
     default_collate,
+    find_images,
     read_image,
     read_table,
 )
@@ -76,10 +78,14 @@ class ImageInputs:
         return Compose([ToTensor(), Normalize(self.mean, self.std)])
 
     def square(self, source: Any) -> Image.Image:
+        source = io.BytesIO(source) if isinstance(source, bytes | bytearray) else source
         return ImageOps.fit(read_image(source), (self.size, self.size))
 
     def batches(self, data: Any, size: int) -> Iterator[Any]:
-        images = [data] if isinstance(data, str | os.PathLike | Image.Image) else list(data)
+        if isinstance(data, str | os.PathLike) and os.path.isdir(data):
+            data = find_images(data)
+        one = isinstance(data, str | os.PathLike | Image.Image | bytes | bytearray)
+        images = [data] if one else list(data)
         to_tensor = self.to_tensor
         for start in range(0, len(images), size):
             yield default_collate([to_tensor(self.square(x)) for x in images[start : start + size]])
@@ -102,7 +108,9 @@ class Classes:
     def answers(self, scores: Array) -> dict[str, Array]:
         odds = np.exp(scores - scores.max(1, keepdims=True))
         names = np.array(self.names, object)
-        return {"prediction": names[scores.argmax(1)], "probability": 1 / odds.sum(1)}
+        shares = odds / odds.sum(1, keepdims=True)
+        best = {"prediction": names[scores.argmax(1)], "probability": shares.max(1)}
+        return best | {"probabilities": shares}
 
 
 @dataclass(frozen=True)
