@@ -63,7 +63,7 @@ def test_kernel_counts(function, kernels):
 
 def test_every_primitive_and_function_has_a_lowering():
     exported = {x for x in vars(primitives).values() if isinstance(x, type)}
-    lowered = {*expressions.INLINED, *lowering._ALONE, *fusion.ANCHORS, primitives.Write}
+    lowered = {*expressions.INLINED, *lowering._UNFUSED, *fusion.REDUCTIONS, primitives.Write}
     assert {x for x in exported if issubclass(x, primitives.Primitive)} - lowered == {
         primitives.Primitive
     }
@@ -79,7 +79,7 @@ def test_an_update_rides_on_the_gradient_and_reuses_the_weight():
     with lz.profile() as report:
         train(model, opt, x)
     assert model.weight._value.buffer.address == address
-    assert any(kernel.name.startswith("product+add+sub") for kernel in report.kernels)
+    assert any(kernel.name.startswith("contract+add+sub") for kernel in report.kernels)
 
 
 def test_a_write_at_a_position_copies_nothing():
@@ -140,7 +140,7 @@ def test_many_threads_would_all_get_work(plans):
     lz.sync(F.conv2d(x, weight, padding=1))
     job, layouts, target, _ = plans[-1][1]
     steps = [step for stage in program.plan(job, layouts, target, 16).stages for step in stage]
-    assert max(steps, key=lambda step: step.part.cycles).bundle.tasks >= 16
+    assert max(steps, key=lambda step: step.part.cycles).pipeline.tasks >= 16
 
 
 @pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])

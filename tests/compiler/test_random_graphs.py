@@ -13,7 +13,7 @@ import pytest
 import lazulite as lz
 from lazulite.backends import cpu
 from lazulite.backends.cpu import memory, pool, program
-from lazulite.compiler.rewrite import contractions as rewrites
+from lazulite.compiler.rewrite import cpu as rewrites
 from lazulite.compiler.target import host_target, runnable_levels, target_named
 from lazulite.core import programs
 from lazulite.core.ir import primitives as p

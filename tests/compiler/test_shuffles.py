@@ -50,12 +50,12 @@ def test_transpose(dtype, n):
 @pytest.mark.parametrize("lanes", [1, 2, 4, 16])
 def test_fold(lanes):
     rows = np.random.default_rng(0).standard_normal((3, lanes), "float32")
-    result = run(lambda code, xs: [shuffles.fold(code, x, code.fsub) for x in xs], rows, 3)
+    result = run(lambda code, xs: [shuffles.reduce_lanes(code, x, code.fsub) for x in xs], rows, 3)
     np.testing.assert_array_equal(result, subtractions(rows))
 
 
 @pytest.mark.parametrize(("count", "lanes"), [(1, 1), (2, 2), (1, 8), (3, 4), (9, 16), (16, 16)])
-def test_fold_many_matches_fold_in_few_steps(count, lanes):
+def test_reduce_many_matches_fold_in_few_steps(count, lanes):
     rows, steps = np.random.default_rng(0).standard_normal((count, lanes), "float32"), []
 
     def emit(code, vectors):
@@ -63,12 +63,12 @@ def test_fold_many_matches_fold_in_few_steps(count, lanes):
             steps.append(code.fsub(a, b))
             return steps[-1]
 
-        return [shuffles.fold_many(code, vectors, combine)]
+        return [shuffles.reduce_many(code, vectors, combine)]
 
     np.testing.assert_array_equal(run(emit, rows, lanes)[:count], subtractions(rows))
     assert len(steps) < count + lanes.bit_length() - 1
 
 
-def test_fold_many_refuses_more_vectors_than_lanes():
+def test_reduce_many_refuses_more_vectors_than_lanes():
     with pytest.raises(ValueError, match="3 vectors do not fit in 2 lanes"):
-        run(lambda code, xs: [shuffles.fold_many(code, xs, code.fadd)], np.ones((3, 2)), 2)
+        run(lambda code, xs: [shuffles.reduce_many(code, xs, code.fadd)], np.ones((3, 2)), 2)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lazulite as lz
-from lazulite.compiler.rewrite import contractions as rewrites
+from lazulite.compiler.rewrite import cpu as rewrites
 from lazulite.compiler.rewrite import winograd
 from lazulite.core import programs
 from lazulite.nn import functional as F

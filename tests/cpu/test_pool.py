@@ -75,20 +75,20 @@ def run(stages, *addresses, rest=(), meanwhile=None):
     return frame[0]
 
 
-def python_launch(function, pointers=(), numbers=(), scale=1, extent=1 << 40):
+def python_launch(function, pointers=(), numbers=(), slice_size=1, extent=1 << 40):
     kernel = Kernel(lambda *arguments: function(*arguments) or 0)
     KEPT.append(kernel)
-    return Launch(ctypes.cast(kernel, ctypes.c_void_p).value, pointers, numbers, scale, extent)
+    return Launch(ctypes.cast(kernel, ctypes.c_void_p).value, pointers, numbers, slice_size, extent)
 
 
-def run_python(function, granules, chunk=1, *arguments, **keywords):
+def run_python(function, slices, slices_per_task=1, *arguments, **keywords):
     launch = python_launch(function, *arguments, **keywords)
-    assert run([Stage((launch,), granules, chunk)], 1000, 2000) == 1
+    assert run([Stage((launch,), slices, slices_per_task)], 1000, 2000) == 1
 
 
-def mix(out, x, size, scale=1, result=0):
+def mix(out, x, size, slice_size=1, result=0):
     function = jit.load("test mix", lambda: MIX, host_target())
-    return Launch(function, (Pointer(out), Pointer(x)), (size - 1, result), scale, size)
+    return Launch(function, (Pointer(out), Pointer(x)), (size - 1, result), slice_size, size)
 
 
 def check_random_program(seed):
@@ -98,9 +98,9 @@ def check_random_program(seed):
     arrays = rng.integers(0, 100, (2, size))
     expected, stages = arrays.copy(), []
     for step in range(40):
-        out, scale, repeats = step % 2, int(rng.integers(1, 200)), int(rng.integers(1, 4))
-        launches = (mix(1 + out, 2 - out, size, scale),) * repeats
-        stages.append(Stage(launches, -(-size // scale), int(rng.integers(1, 50))))
+        out, slice_size, repeats = step % 2, int(rng.integers(1, 200)), int(rng.integers(1, 4))
+        launches = (mix(1 + out, 2 - out, size, slice_size),) * repeats
+        stages.append(Stage(launches, -(-size // slice_size), int(rng.integers(1, 50))))
         for _ in launches:
             expected[out] = 3 * expected[out] + expected[1 - out, ::-1]
     cut, away = rng.integers(41), rng.random() * 1e-3
@@ -112,14 +112,14 @@ def check_random_program(seed):
 
 def check_threads_meet(count):
     meeting = threading.Barrier(count, timeout=20)
-    lanes = []
+    workers = []
 
     def meet(pointers, *_):
         meeting.wait()
-        lanes.append(pointers[0] - 1000)
+        workers.append(pointers[0] - 1000)
 
-    run_python(meet, count, pointers=(Pointer(1, per_lane=1),))
-    assert sorted(lanes) == list(range(count))
+    run_python(meet, count, pointers=(Pointer(1, per_worker=1),))
+    assert sorted(workers) == list(range(count))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 8])
@@ -131,12 +131,12 @@ def test_random_programs(threads):
 
 def test_arguments_of_each_task():
     calls = []
-    pointers = (Pointer(2, 8, per_granule=16), *(Pointer(1, i) for i in range(255)))
+    pointers = (Pointer(2, 8, per_slice=16), *(Pointer(1, i) for i in range(255)))
 
     def note(pointers, numbers, start, stop):
         calls.append((start, stop, pointers[0], pointers[255], numbers[:2]))
 
-    run_python(note, 7, 3, pointers, (-5, 1 << 50), scale=10, extent=64)
+    run_python(note, 7, 3, pointers, (-5, 1 << 50), slice_size=10, extent=64)
     assert sorted(calls) == [
         (10 * n, min(10 * n + 10, 64), 2008 - 16 * n, 1254, [-5, 1 << 50]) for n in range(7)
     ]
@@ -149,7 +149,7 @@ def test_workers_run_at_once_and_wake_from_sleep():
 
 
 @pytest.mark.parametrize(("threads", "tasks"), [(4, 1), (4, 2), (2, 30), (1, 30)])
-def test_lanes_stay_below_threads_and_tasks(threads, tasks):
+def test_workers_stay_below_threads_and_tasks(threads, tasks):
     check_threads_meet(4)
     pool.set_thread_count(threads)
     owners = set()
@@ -158,7 +158,7 @@ def test_lanes_stay_below_threads_and_tasks(threads, tasks):
         owners.add((pointers[0] - 1000, threading.get_ident()))
         time.sleep(0.001)
 
-    run_python(note, tasks, pointers=(Pointer(1, per_lane=1),))
+    run_python(note, tasks, pointers=(Pointer(1, per_worker=1),))
     assert len(dict(owners)) == len(owners)
     assert set(dict(owners)) <= set(range(min(threads, tasks)))
     assert dict(owners).get(0, threading.get_ident()) == threading.get_ident()
@@ -219,11 +219,11 @@ def test_a_stuck_thread_loses_its_other_tasks():
     assert waited == [True] * 15
 
 
-@pytest.mark.parametrize("chunk", [1, 8])
-def test_failure_finishes_its_stage_and_skips_the_rest(chunk):
+@pytest.mark.parametrize("slices_per_task", [1, 8])
+def test_failure_finishes_its_stage_and_skips_the_rest(slices_per_task):
     out, ones = np.zeros(8, np.int64), np.ones(8, np.int64)
     good, bad = mix(1, 2, 8), mix(1, 2, 8, result=7)
-    stages = [Stage((bad, good), 8, chunk), Stage((good,), 8, chunk)]
+    stages = [Stage((bad, good), 8, slices_per_task), Stage((good,), 8, slices_per_task)]
     addresses = out.ctypes.data, ones.ctypes.data
     assert run(stages, *addresses, rest=stages[1:], meanwhile=lambda: None) == 2
     assert out.tolist() == [4] * 8

@@ -174,7 +174,7 @@ def test_a_step_has_one_product_in_each_pass():
         layer = nn.LSTM(16, 16)
         with programs.engine("compiler"), lz.profile() as report:
             layer(lz.ones(length, 4, 16))[0].sum().backward()
-        return sum("product" in launch.name for launch in report.kernels)
+        return sum("contract" in launch.name for launch in report.kernels)
 
     assert products(5) - products(4) == 2
 

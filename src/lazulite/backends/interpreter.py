@@ -15,24 +15,24 @@ from lazulite.core.job import Job
 from lazulite.core.profile import INTERPRETER
 
 
-def evaluate(network: PrimitiveGraph, arrays: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
+def evaluate(graph: PrimitiveGraph, arrays: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
     """The network's outputs, holding each intermediate result only until its last use."""
-    last_use = {operand: node for node in network.nodes for operand in node.inputs}
-    for output in network.outputs:
+    last_use = {operand: node for node in graph.nodes for operand in node.inputs}
+    for output in graph.outputs:
         last_use.pop(output, None)
-    known = dict(zip(network.inputs, arrays, strict=True))
+    known = dict(zip(graph.inputs, arrays, strict=True))
 
     def value(node: Node) -> np.ndarray[Any, Any]:
         return np.asarray(known[node], node.spec.dtype.numpy)  # widens a weight only for its use
 
     with np.errstate(all="ignore"):
-        for node in network.nodes:
+        for node in graph.nodes:
             known[node] = node.primitive.evaluate(*map(value, node.inputs))
             known[node] = value(node)
             for operand in node.inputs:
                 if last_use.get(operand) is node:
                     known.pop(operand, None)
-    return list(map(value, network.outputs))
+    return list(map(value, graph.outputs))
 
 
 class Interpreted:
@@ -44,9 +44,9 @@ class Interpreted:
         self.store = store
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
-        network = expand(self.job.graph)
-        arrays = evaluate(network, [*(buffers[p].read() for p in self.job.sources), *scalars])
-        for place, node in zip(self.job.results[::-1], network.outputs[::-1], strict=True):
+        graph = expand(self.job.graph)
+        arrays = evaluate(graph, [*(buffers[p].read() for p in self.job.sources), *scalars])
+        for place, node in zip(self.job.results[::-1], graph.outputs[::-1], strict=True):
             buffers[place] = self.store(arrays.pop(), node.spec)
         completion.finished = True
 

@@ -7,14 +7,14 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from lazulite.compiler.codegen.kernel import Instance, instantiate
-from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.layout import Layout, row_major
 from lazulite.compiler.loops.nest import Nest
 from lazulite.compiler.lower.lowering import Lowering
 from lazulite.compiler.partition.arena import Location, plan_arena, reuse_inputs
-from lazulite.compiler.partition.slicing import Part
-from lazulite.compiler.partition.stages import Bundle, stages
-from lazulite.compiler.rewrite.contractions import Rewriter
+from lazulite.compiler.partition.slicing import SlicedNest
+from lazulite.compiler.partition.stages import Pipeline, stages
+from lazulite.compiler.rewrite.cpu import CpuRewriter
 from lazulite.compiler.target import Target
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.expand import Builder, Node, PrimitiveGraph, expand
@@ -30,17 +30,17 @@ class Source(Protocol):
     pinned: bool  # whether the layout has to stay
 
 
-class Step(NamedTuple):
-    bundle: Bundle
-    part: Part
+class KernelCall(NamedTuple):
+    pipeline: Pipeline
+    part: SlicedNest
     instance: Instance
 
 
 class Plan(NamedTuple):
-    inputs: list[Array]  # with the layouts in which the program wants them
-    outputs: list[Array]  # one whose `home` is an input takes over that input's buffer
-    stages: list[list[Step]]
-    arena: dict[Array, Location]
+    inputs: list[MemRef]  # with the layouts in which the program wants them
+    outputs: list[MemRef]  # one whose `storage` is an input takes over that input's buffer
+    stages: list[list[KernelCall]]
+    arena: dict[MemRef, Location]
     arena_bytes: int
 
     @property
@@ -52,14 +52,14 @@ class Plan(NamedTuple):
 
 def plan(job: Job, sources: Sequence[Source], target: Target, threads: int) -> Plan:
     inputs, outputs, nests = lowered(
-        job, sources, partial(Rewriter, target), partial(Lowering, target, threads)
+        job, sources, partial(CpuRewriter, target), partial(Lowering, target, threads)
     )
     staged = stages(nests, set(inputs), threads, target.vector_bytes)
     arena, size = plan_arena(staged, {*inputs, *outputs}, threads)
     cached = {array for array, location in arena.items() if location.per_slice}
     steps = [
         [
-            Step(each, part, instantiate(part, target, cached))
+            KernelCall(each, part, instantiate(part, target, cached))
             for each in stage
             for part in each.parts
         ]
@@ -73,25 +73,25 @@ def lowered(
     sources: Sequence[Source],
     rewriter: Callable[[], Builder],
     lowerer: Callable[..., Lowering],
-) -> tuple[list[Array], list[Array], list[Nest]]:
+) -> tuple[list[MemRef], list[MemRef], list[Nest]]:
     """The inputs, the outputs, and nests in an order that they can run in."""
-    network = _with_own_outputs(expand(job.graph, rewriter, [s.dtype for s in sources]))
+    graph = _with_own_outputs(expand(job.graph, rewriter, [s.dtype for s in sources]))
     replaced = dict(job.replaces)
-    inputs = [Array.laid_out(node.spec.dtype, row_major(())) for node in network.inputs]
-    for place, source in enumerate(sources):
-        inputs[place].layout, inputs[place].span = source.layout, source.layout.span
+    inputs = [MemRef.laid_out(node.spec.dtype, row_major(())) for node in graph.inputs]
+    for slot, source in enumerate(sources):
+        inputs[slot].layout, inputs[slot].span = source.layout, source.layout.span
         # Only what outlasts the step is worth repacking.
-        lasting = place in job.weights or place in replaced.values()
-        inputs[place].free = lasting and not source.pinned and network.inputs[place].spec.size > 1
+        lasting = slot in job.weights or slot in replaced.values()
+        inputs[slot].unassigned = lasting and not source.pinned and graph.inputs[slot].spec.size > 1
 
-    kept = [node for place, node in enumerate(network.inputs) if place not in job.reusable]
+    kept = [node for slot, node in enumerate(graph.inputs) if slot not in job.reusable]
     lowering = lowerer(
-        dict(zip(network.inputs, inputs, strict=True)),
-        {network.outputs[output]: inputs[place] for output, place in replaced.items()},
-        {*network.outputs, *kept},
+        dict(zip(graph.inputs, inputs, strict=True)),
+        {graph.outputs[output]: inputs[slot] for output, slot in replaced.items()},
+        {*graph.outputs, *kept},
     )
-    lowering.lower(network)
-    outputs = [lowering.results[node] for node in network.outputs]
+    lowering.lower(graph)
+    outputs = [lowering.results[node] for node in graph.outputs]
     nests = _needed(lowering.nests, set(outputs))
     pairs = [(outputs[o], inputs[i]) for o, i in job.replaces if i in job.reusable]
     external = set(inputs)
@@ -99,18 +99,18 @@ def lowered(
     return inputs, outputs, nests
 
 
-def _with_own_outputs(network: PrimitiveGraph) -> PrimitiveGraph:
+def _with_own_outputs(graph: PrimitiveGraph) -> PrimitiveGraph:
     """Each output gets a buffer of its own, so one that is an input or another output is copied."""
-    taken = set(network.inputs)
-    for place, node in enumerate(network.outputs):
+    taken = set(graph.inputs)
+    for slot, node in enumerate(graph.outputs):
         if node in taken:
-            network.outputs[place] = Node(StopGradient(), (node,), node.spec)
-            network.nodes.append(network.outputs[place])
+            graph.outputs[slot] = Node(StopGradient(), (node,), node.spec)
+            graph.nodes.append(graph.outputs[slot])
         taken.add(node)
-    return network
+    return graph
 
 
-def _needed(nests: list[Nest], arrays: set[Array]) -> list[Nest]:
+def _needed(nests: list[Nest], arrays: set[MemRef]) -> list[Nest]:
     """Drop the copies that were made for attempts which the lowering gave up."""
     kept = []
     for nest in reversed(nests):

@@ -1,18 +1,64 @@
-"""The native routine that runs a whole program on the pool's threads, from its table.
+"""The driver: the native routine that runs a whole program on the thread pool, from its table.
 
-A program is a list of stages, and a stage is cut into tasks. Each *lane* (one thread; the caller
-is lane 0) is dealt a contiguous range of tasks, so that a thread meets the same rows at every step.
-A thread claims a task by decrementing a lane's counter: its own, then the others'. Whoever finishes
-a stage deals the next. So a late thread delays nobody, and the caller can leave and join later.
+A program is a list of stages, and a stage is a list of tasks that can run in parallel. Each
+*worker* is one thread, and the calling thread is worker 0. There is no coordinating thread and no
+barrier: whichever worker finishes a stage's last task starts the next stage. So a late worker
+delays nobody, and the caller can *detach* from a running program and *join* it later.
 
-A thread looks at a stage only between its first claim and its report of what it finished. The
-stage cannot end in that time, so a thread never sees a stale table or frame.
+The LLVM IR below implements this algorithm, with the same function names:
+
+    run(table, frame, async):                 # called from Python
+        join()
+        section(the stages up to the last check, detaches=False)
+        if no check failed:
+            section(the remaining stages, detaches=async)
+
+    section(stages, detaches):
+        for stage in stages:
+            if stage has several tasks and transition(FREE, TAKEN):
+                start(threads)                # create any worker threads that do not exist yet
+                advance(stage)
+                if detaches: pool = DETACHED
+                else: serve(0); pool = FREE
+                return
+            run every task of the stage on this thread
+
+    advance(stage):
+        while stage has one task: run it, and go on to the next stage
+        if no stage is left, or a check has failed:
+            workers[0].over = True; wake(0)
+        else:
+            unfinished = stage.tasks
+            for worker in reversed(workers):  # a contiguous range each, so that a worker meets
+                assign it tasks               # the same rows at every step
+            wake every worker that has tasks
+
+    serve(me):                                # a pool thread's main loop
+        while not workers[me].over:
+            if not await(me): sleep(me)       # spin for about 0.5 ms, then block
+            done = drain(me)
+            if done:
+                done += steal(me)             # drain(other) for every other worker
+                if atomically(unfinished -= done) == 0: advance(next stage)
+
+    drain(owner):
+        while atomically(workers[owner].unclaimed--) > 0: task(the claimed one)
+
+    task(stage, number):
+        for each of the task's slices, for each launch: compute its pointers, and call its kernel
+
+    join():
+        if transition(DETACHED, JOINED): serve(0); pool = FREE
+        else: nap while another caller is doing so
+
+A worker reads a stage only between claiming its first task and subtracting from `unfinished`. The
+stage cannot end in that time, so a worker never reads a table or a frame that has been freed.
 """
 
 import ctypes
 from string import Template
 
-from lazulite.backends.cpu.table import MAX_LANES, MAX_POINTERS
+from lazulite.backends.cpu.table import MAX_POINTERS, MAX_WORKERS
 from lazulite.compiler.target import Target
 
 FINISHED = 1
@@ -20,7 +66,7 @@ FAILED = 2
 
 
 class Shared(ctypes.Structure):
-    """What Python and the driver exchange. The entry point fills in the first two rows."""
+    """What Python and the driver exchange. The driver fills in the first two rows below."""
 
     _fields_ = tuple(
         (name, ctypes.c_int64)
@@ -46,11 +92,11 @@ def source(target: Target) -> str:
         # Arm's own spin hint takes no time on most cores; an instruction barrier does.
         hint="@llvm.aarch64.isb(i32 15)" if arm else "@llvm.x86.sse2.pause()",
         hint_signature="@llvm.aarch64.isb(i32)" if arm else "@llvm.x86.sse2.pause()",
-        max_lanes=MAX_LANES,
+        max_workers=MAX_WORKERS,
         max_pointers=MAX_POINTERS,
         finished=FINISHED,
         failed=FAILED,
-        **{name: number for number, name in enumerate(("free", "taken", "left", "joined"))},
+        **{name: number for number, name in enumerate(("free", "taken", "detached", "joined"))},
         eager_rounds=_EAGER_ROUNDS,
         rounds=_ROUNDS,
         nap_microseconds=_NAP_MICROSECONDS,
@@ -61,21 +107,21 @@ def source(target: Target) -> str:
 # other threads between rounds, and in the end it sleeps.
 ROUND_SECONDS = 4e-6
 _EAGER_ROUNDS = 4
-_ROUNDS = 128  # bridges the Python between two steps
-_NAP_MICROSECONDS = 50  # of a caller that waits for another caller
+_ROUNDS = 128  # long enough to cover the Python that runs between two steps
+_NAP_MICROSECONDS = 50  # how long a caller sleeps while it waits for another caller
 
 _SOURCE = """
-%Stage = type {i64, i64, i64, i64}        ; tasks, granules, chunk, words of launches that follow
-%Launch = type {i64, i64, i64, i64, i64}  ; function, scale, extent, pointers, numbers; then those
-%Pointer = type {i64, i64, i64, i64}      ; slot, offset, per lane, per granule
+%Stage = type {i64, i64, i64, i64}        ; tasks, slices, slices in a task, words of launches
+%Launch = type {i64, i64, i64, i64, i64}  ; function, slice size, extent, pointers, numbers
+%Pointer = type {i64, i64, i64, i64}      ; slot, offset, per worker, per slice
 
-; Whatever threads contend for has 128 bytes to itself: cores fetch cache lines in pairs.
-; A lane: unclaimed tasks, end of its range, stage, frame, lanes in the stage, asleep, lock, and
-; for lane 0 whether the program is over.
-%Lane = type {i64, i64, ptr, ptr, i64, i64, ptr, i64, [8 x i64]}
-; The pool: who has it, the lanes they may use and those started; unfinished tasks; the lanes.
-; It is free; taken by a caller; left by one, with a program running; or joined again.
-%State = type {[16 x i64], [16 x i64], [$max_lanes x %Lane]}
+; Each contended field has 128 bytes to itself, because cores fetch cache lines in pairs.
+; A worker's fields: unclaimed tasks, end of its range of tasks, stage, frame, workers in the stage,
+; asleep, lock, and (for worker 0) whether the program is over.
+%Worker = type {i64, i64, ptr, ptr, i64, i64, ptr, i64, [8 x i64]}
+; The pool's fields: its state, thread limit and started threads; unfinished tasks; the workers.
+; The state is free, taken (by a caller), detached (running with no caller) or joined.
+%State = type {[16 x i64], [16 x i64], [$max_workers x %Worker]}
 
 @state = internal global %State zeroinitializer, align 128
 @shared = internal global [$shared_words x i64] zeroinitializer, align 128
@@ -94,7 +140,7 @@ define ptr @kernel() nounwind {
   ret ptr @shared
 }
 
-define internal void @run(ptr %table, ptr %frame, i64 %leaves) nounwind {
+define internal void @run(ptr %table, ptr %frame, i64 %async) nounwind {
 entry:
   call void @join()
   store i64 0, ptr %frame
@@ -111,25 +157,25 @@ rest:
   %offset = call i64 @word(ptr %table, i64 1)
   %handover = getelementptr i64, ptr %table, i64 %offset
   %following = call ptr @after(ptr %handover)
-  %leaving = icmp ne i64 %leaves, 0
-  %second = select i1 %leaving, ptr %handover, ptr %following
-  call void @section(ptr %second, ptr %frame, i64 %threads, i1 %leaving)
+  %detaches = icmp ne i64 %async, 0
+  %second = select i1 %detaches, ptr %handover, ptr %following
+  call void @section(ptr %second, ptr %frame, i64 %threads, i1 %detaches)
   br label %done
 done:
   ret void
 }
 
-; Run stages alone, up to the first that has several tasks and finds the pool free.
-define internal void @section(ptr %first, ptr %frame, i64 %threads, i1 %leaving) nounwind {
+; Run stages on this thread, up to the first that has several tasks and finds the pool free.
+define internal void @section(ptr %first, ptr %frame, i64 %threads, i1 %detaches) nounwind {
 entry:
   br label %next
 next:
   %stage = phi ptr [%first, %entry], [%following, %ran]
   %tasks = call i64 @tasks(ptr %stage, ptr %frame)
-  %lanes = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
-  switch i64 %lanes, label %reserve [i64 0, label %done  i64 1, label %alone]
+  %workers = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
+  switch i64 %workers, label %reserve [i64 0, label %done  i64 1, label %alone]
 reserve:
-  %reserved = call i1 @pass(i64 $free, i64 $taken)
+  %reserved = call i1 @transition(i64 $free, i64 $taken)
   br i1 %reserved, label %together, label %alone
 alone:
   %task = phi i64 [0, %next], [0, %reserve], [%task.next, %alone]
@@ -152,9 +198,9 @@ share:
   %over = getelementptr %State, ptr @state, i64 0, i32 2, i64 0, i32 7
   store atomic i64 0, ptr %over monotonic, align 8
   call void @advance(ptr %stage, ptr %frame, i64 0)
-  br i1 %leaving, label %leave, label %stay
-leave:
-  store atomic i64 $left, ptr @state release, align 8
+  br i1 %detaches, label %detach, label %stay
+detach:
+  store atomic i64 $detached, ptr @state release, align 8
   br label %done
 stay:
   call void @serve(i64 0)
@@ -164,15 +210,15 @@ done:
   ret void
 }
 
-; Return when a program that was left is over. One caller helps with it, and any others nap.
+; Return when a detached program is over. One caller helps with it, and any others nap.
 define internal void @join() nounwind {
 entry:
   br label %look
 look:
   %holder = load atomic i64, ptr @state acquire, align 8
-  switch i64 %holder, label %done [i64 $left, label %claim  i64 $joined, label %wait]
+  switch i64 %holder, label %done [i64 $detached, label %claim  i64 $joined, label %wait]
 claim:
-  %won = call i1 @pass(i64 $left, i64 $joined)
+  %won = call i1 @transition(i64 $detached, i64 $joined)
   br i1 %won, label %help, label %look
 wait:
   call void @nap()
@@ -191,7 +237,7 @@ entry:
   br label %try
 try:
   call void @join()
-  %won = call i1 @pass(i64 $free, i64 $taken)
+  %won = call i1 @transition(i64 $free, i64 $taken)
   br i1 %won, label %done, label %wait
 wait:
   call void @nap()
@@ -205,21 +251,21 @@ define internal void @release() nounwind {
   ret void
 }
 
-; Make every launch of one task, for each of its granules in turn.
-define internal void @task(ptr %stage, ptr %frame, i64 %task, i64 %lane) nounwind {
+; Make every launch of one task, for each of its slices in turn.
+define internal void @task(ptr %stage, ptr %frame, i64 %task, i64 %worker) nounwind {
 entry:
   %addresses = alloca [$max_pointers x i64]
-  %granules = call i64 @word(ptr %stage, i64 1)
-  %chunk = call i64 @word(ptr %stage, i64 2)
-  %first = mul i64 %task, %chunk
-  %full = add i64 %first, %chunk
-  %last = call i64 @llvm.smin.i64(i64 %full, i64 %granules)
+  %slices = call i64 @word(ptr %stage, i64 1)
+  %per.task = call i64 @word(ptr %stage, i64 2)
+  %first = mul i64 %task, %per.task
+  %full = add i64 %first, %per.task
+  %last = call i64 @llvm.smin.i64(i64 %full, i64 %slices)
   %launches = getelementptr %Stage, ptr %stage, i64 1
   %end = call ptr @after(ptr %stage)
   br label %begin
 begin:
-  %granule = phi i64 [%first, %entry], [%granule.next, %advance]
-  %granule.next = add i64 %granule, 1
+  %slice = phi i64 [%first, %entry], [%slice.next, %advance]
+  %slice.next = add i64 %slice, 1
   %empty = icmp eq ptr %launches, %end
   br i1 %empty, label %done, label %next
 next:
@@ -235,11 +281,11 @@ each:
 resolve:
   %slot = call i64 @word(ptr %pointer, i64 0)
   %offset = call i64 @word(ptr %pointer, i64 1)
-  %per.lane = call i64 @word(ptr %pointer, i64 2)
-  %per.granule = call i64 @word(ptr %pointer, i64 3)
+  %per.worker = call i64 @word(ptr %pointer, i64 2)
+  %per.slice = call i64 @word(ptr %pointer, i64 3)
   %base = call i64 @word(ptr %frame, i64 %slot)
-  %ahead = mul i64 %lane, %per.lane
-  %behind = mul i64 %granule, %per.granule
+  %ahead = mul i64 %worker, %per.worker
+  %behind = mul i64 %slice, %per.slice
   %fixed = add i64 %base, %offset
   %shift = sub i64 %ahead, %behind
   %address = add i64 %fixed, %shift
@@ -249,11 +295,11 @@ resolve:
   br label %each
 call:
   %function = load ptr, ptr %launch
-  %scale = call i64 @word(ptr %launch, i64 1)
+  %slice.size = call i64 @word(ptr %launch, i64 1)
   %extent = call i64 @word(ptr %launch, i64 2)
   %numbers = getelementptr %Pointer, ptr %pointers, i64 %pointer.count
-  %start = mul i64 %granule, %scale
-  %reach = mul i64 %granule.next, %scale
+  %start = mul i64 %slice, %slice.size
+  %reach = mul i64 %slice.next, %slice.size
   %stop = call i64 @llvm.smin.i64(i64 %reach, i64 %extent)
   %nonempty = icmp slt i64 %start, %stop
   br i1 %nonempty, label %launch.it, label %called
@@ -270,13 +316,13 @@ called:
   %more = icmp ne ptr %following, %end
   br i1 %more, label %next, label %advance
 advance:
-  %unfinished = icmp slt i64 %granule.next, %last
+  %unfinished = icmp slt i64 %slice.next, %last
   br i1 %unfinished, label %begin, label %done
 done:
   ret void
 }
 
-; Go on from a stage whose predecessors are done: run those of one task, and deal out the next.
+; Start a stage whose predecessors are done. A stage of one task is run here, at once.
 define internal void @advance(ptr %first, ptr %frame, i64 %me) nounwind {
 entry:
   br label %next
@@ -294,31 +340,31 @@ end:
   br label %announce
 several:
   %threads = call i64 @word(ptr @state, i64 1)
-  %lanes = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
+  %workers = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
   %unfinished = getelementptr %State, ptr @state, i64 0, i32 1
   store atomic i64 %tasks, ptr %unfinished monotonic, align 8
-  br label %deal
-deal:  ; lane 0 last, as whoever gets one of its tasks must find all the others
-  %above = phi i64 [%lanes, %several], [%i, %deal]
-  %stop = phi i64 [%tasks, %several], [%begin, %deal]
+  br label %assign
+assign:  ; worker 0 comes last, so that it sees every other range when it starts to steal
+  %above = phi i64 [%workers, %several], [%i, %assign]
+  %stop = phi i64 [%tasks, %several], [%begin, %assign]
   %i = sub i64 %above, 1
   %scaled = mul i64 %i, %tasks
-  %begin = udiv i64 %scaled, %lanes
+  %begin = udiv i64 %scaled, %workers
   %count = sub i64 %stop, %begin
-  %lane = call ptr @lane(i64 %i)
-  %stop.at = getelementptr %Lane, ptr %lane, i64 0, i32 1
-  %stage.at = getelementptr %Lane, ptr %lane, i64 0, i32 2
-  %frame.at = getelementptr %Lane, ptr %lane, i64 0, i32 3
-  %lanes.at = getelementptr %Lane, ptr %lane, i64 0, i32 4
+  %worker = call ptr @worker(i64 %i)
+  %stop.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
+  %stage.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
+  %frame.at = getelementptr %Worker, ptr %worker, i64 0, i32 3
+  %workers.at = getelementptr %Worker, ptr %worker, i64 0, i32 4
   store i64 %stop, ptr %stop.at
   store ptr %stage, ptr %stage.at
   store ptr %frame, ptr %frame.at
-  store i64 %lanes, ptr %lanes.at
-  store atomic i64 %count, ptr %lane release, align 8
-  %undealt = icmp sgt i64 %i, 0
-  br i1 %undealt, label %deal, label %announce
+  store i64 %workers, ptr %workers.at
+  store atomic i64 %count, ptr %worker release, align 8
+  %unassigned = icmp sgt i64 %i, 0
+  br i1 %unassigned, label %assign, label %announce
 announce:
-  %called = phi i64 [1, %end], [%lanes, %deal]
+  %called = phi i64 [1, %end], [%workers, %assign]
   fence seq_cst  ; pairs with @sleep: a thread sees the news, or is seen to be asleep
   br label %wake
 wake:
@@ -331,17 +377,17 @@ done:
   ret void
 }
 
-; Work on whatever is dealt: for a caller until the program is over, and for a worker for good.
+; Run assigned tasks. The caller returns when the program is over; a pool thread never does.
 define internal void @serve(i64 %me) nounwind {
 entry:
-  %lane = call ptr @lane(i64 %me)
-  %over.at = getelementptr %Lane, ptr %lane, i64 0, i32 7
+  %worker = call ptr @worker(i64 %me)
+  %over.at = getelementptr %Worker, ptr %worker, i64 0, i32 7
   br label %wait
 wait:
-  %news = call i1 @await(ptr %lane)
+  %news = call i1 @await(ptr %worker)
   br i1 %news, label %look, label %sleep
 sleep:
-  call void @sleep(ptr %lane)
+  call void @sleep(ptr %worker)
   br label %wait
 look:
   %over = load atomic i64, ptr %over.at acquire, align 8
@@ -351,19 +397,19 @@ claim:
   %own = call i64 @drain(i64 %me, i64 %me)
   %claimed = icmp sgt i64 %own, 0
   br i1 %claimed, label %survey, label %wait
-survey:  ; with one task to a lane, only an absent thread's is left, and two can see to that
-  %stage.at = getelementptr %Lane, ptr %lane, i64 0, i32 2
-  %frame.at = getelementptr %Lane, ptr %lane, i64 0, i32 3
+survey:  ; with one task each, only a detached caller's is left, so only workers 0 and 1 steal
+  %stage.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
+  %frame.at = getelementptr %Worker, ptr %worker, i64 0, i32 3
   %stage = load ptr, ptr %stage.at
   %frame = load ptr, ptr %frame.at
   %tasks = load i64, ptr %stage
-  %lanes = call i64 @word(ptr %lane, i64 4)
-  %spare = icmp sgt i64 %tasks, %lanes
+  %workers = call i64 @word(ptr %worker, i64 4)
+  %spare = icmp sgt i64 %tasks, %workers
   %early = icmp slt i64 %me, 2
   %steals = or i1 %spare, %early
   br i1 %steals, label %steal, label %report
 steal:
-  %stolen = call i64 @steal(i64 %me, i64 %lanes)
+  %stolen = call i64 @steal(i64 %me, i64 %workers)
   %all = add i64 %own, %stolen
   br label %report
 report:
@@ -380,24 +426,24 @@ done:
   ret void
 }
 
-; Run the unclaimed tasks of one lane, and count them.
+; Run the unclaimed tasks of one worker, and count them.
 define internal i64 @drain(i64 %owner, i64 %me) nounwind {
 entry:
-  %lane = call ptr @lane(i64 %owner)
+  %worker = call ptr @worker(i64 %owner)
   br label %look
 look:
   %count = phi i64 [0, %entry], [%count.next, %run]
-  %seen = load atomic i64, ptr %lane monotonic, align 8
+  %seen = load atomic i64, ptr %worker monotonic, align 8
   %any = icmp sgt i64 %seen, 0
   br i1 %any, label %claim, label %done
 claim:
-  %unclaimed = atomicrmw sub ptr %lane, i64 1 acquire
+  %unclaimed = atomicrmw sub ptr %worker, i64 1 acquire
   %won = icmp sgt i64 %unclaimed, 0
   br i1 %won, label %run, label %done
 run:
-  %end = call i64 @word(ptr %lane, i64 1)
-  %stage.at = getelementptr %Lane, ptr %lane, i64 0, i32 2
-  %frame.at = getelementptr %Lane, ptr %lane, i64 0, i32 3
+  %end = call i64 @word(ptr %worker, i64 1)
+  %stage.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
+  %frame.at = getelementptr %Worker, ptr %worker, i64 0, i32 3
   %stage = load ptr, ptr %stage.at
   %frame = load ptr, ptr %frame.at
   %task = sub i64 %end, %unclaimed
@@ -408,26 +454,26 @@ done:
   ret i64 %count
 }
 
-; Drain every other lane, starting from the next so that thieves spread out.
-define internal i64 @steal(i64 %me, i64 %lanes) nounwind {
+; Drain every other worker, starting from the next so that thieves spread out.
+define internal i64 @steal(i64 %me, i64 %workers) nounwind {
 entry:
   br label %next
 next:
   %step = phi i64 [1, %entry], [%step.next, %next]
   %count = phi i64 [0, %entry], [%count.next, %next]
   %ahead = add i64 %me, %step
-  %owner = urem i64 %ahead, %lanes
+  %owner = urem i64 %ahead, %workers
   %taken = call i64 @drain(i64 %owner, i64 %me)
   %count.next = add i64 %count, %taken
   %step.next = add i64 %step, 1
-  %more = icmp slt i64 %step.next, %lanes
+  %more = icmp slt i64 %step.next, %workers
   br i1 %more, label %next, label %done
 done:
   ret i64 %count.next
 }
 
-; Poll until a lane has news. False if the rounds run out first.
-define internal i1 @await(ptr %lane) nounwind {
+; Spin until a worker has tasks or the program is over. False if the rounds run out first.
+define internal i1 @await(ptr %worker) nounwind {
 entry:
   %pauses = load i64, ptr $pauses_per_round
   br label %begin
@@ -436,7 +482,7 @@ begin:
   br label %poll
 poll:
   %i = phi i64 [0, %begin], [%i.next, %pause]
-  %news = call i1 @news(ptr %lane)
+  %news = call i1 @has_news(ptr %worker)
   br i1 %news, label %done, label %pause
 pause:
   call void $hint
@@ -458,21 +504,21 @@ done:
   ret i1 %news
 }
 
-; A thread sleeps by acquiring its lane's lock, which is held already. Whoever clears the
+; A thread sleeps by acquiring its worker's lock, which is held already. Whoever clears the
 ; asleep flag decides: if it is another thread, one release of the lock follows.
-define internal void @sleep(ptr %lane) nounwind {
+define internal void @sleep(ptr %worker) nounwind {
 entry:
-  %asleep = getelementptr %Lane, ptr %lane, i64 0, i32 5
+  %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 5
   store atomic i64 1, ptr %asleep monotonic, align 8
   fence seq_cst
-  %wanted = call i1 @news(ptr %lane)
+  %wanted = call i1 @has_news(ptr %worker)
   br i1 %wanted, label %retract, label %block
 retract:
   %flag = atomicrmw xchg ptr %asleep, i64 0 acq_rel
   %unnoticed = icmp eq i64 %flag, 1
   br i1 %unnoticed, label %done, label %block
 block:
-  %lock.at = getelementptr %Lane, ptr %lane, i64 0, i32 6
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 6
   %lock = load ptr, ptr %lock.at
   %acquire = load ptr, ptr $acquire_lock
   call i32 %acquire(ptr %lock, i64 -1, i32 0)
@@ -483,8 +529,8 @@ done:
 
 define internal void @wake(i64 %index) nounwind {
 entry:
-  %lane = call ptr @lane(i64 %index)
-  %asleep = getelementptr %Lane, ptr %lane, i64 0, i32 5
+  %worker = call ptr @worker(i64 %index)
+  %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 5
   %seen = load atomic i64, ptr %asleep monotonic, align 8
   %awake = icmp eq i64 %seen, 0
   br i1 %awake, label %done, label %rouse
@@ -493,7 +539,7 @@ rouse:
   %retracted = icmp eq i64 %flag, 0
   br i1 %retracted, label %done, label %release
 release:
-  %lock.at = getelementptr %Lane, ptr %lane, i64 0, i32 6
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 6
   %lock = load ptr, ptr %lock.at
   %release.lock = load ptr, ptr $release_lock
   call void %release.lock(ptr %lock)
@@ -502,14 +548,14 @@ done:
   ret void
 }
 
-; Give the first lanes their locks and workers. The tasks of a thread that is refused get stolen.
-define internal i1 @start(i64 %lanes) nounwind {
+; Create the workers' locks and threads. If the system refuses a thread, its tasks get stolen.
+define internal i1 @start(i64 %workers) nounwind {
 entry:
   %started.at = getelementptr i64, ptr @state, i64 2
   br label %next
 next:
   %index = load i64, ptr %started.at
-  %ready = icmp sge i64 %index, %lanes
+  %ready = icmp sge i64 %index, %workers
   br i1 %ready, label %done, label %allocate
 allocate:
   %allocate.lock = load ptr, ptr $allocate_lock
@@ -517,8 +563,8 @@ allocate:
   %refused = icmp eq ptr %lock, null
   br i1 %refused, label %done, label %hold
 hold:
-  %lane = call ptr @lane(i64 %index)
-  %lock.at = getelementptr %Lane, ptr %lane, i64 0, i32 6
+  %worker = call ptr @worker(i64 %index)
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 6
   store ptr %lock, ptr %lock.at
   %acquire = load ptr, ptr $acquire_lock
   call i32 %acquire(ptr %lock, i64 0, i32 0)
@@ -541,7 +587,7 @@ define internal void @nap() nounwind {
   ret void
 }
 
-; For Python to time: the hint's length differs tenfold between processors.
+; Python times this loop, because the spin hint's duration differs tenfold between processors.
 define internal void @pause(i64 %count) nounwind {
 entry:
   br label %next
@@ -555,21 +601,21 @@ done:
   ret void
 }
 
-; Change who has the pool, if it is still as expected.
-define internal i1 @pass(i64 %from, i64 %to) alwaysinline {
+; Change the pool's state by compare-and-swap.
+define internal i1 @transition(i64 %from, i64 %to) alwaysinline {
   %result = cmpxchg ptr @state, i64 %from, i64 %to acquire acquire
   %changed = extractvalue {i64, i1} %result, 1
   ret i1 %changed
 }
 
-; Whether a lane has tasks, or is told that the program is over.
-define internal i1 @news(ptr %lane) alwaysinline {
-  %unclaimed = load atomic i64, ptr %lane monotonic, align 8
-  %over.at = getelementptr %Lane, ptr %lane, i64 0, i32 7
+; Whether a worker has tasks, or is told that the program is over.
+define internal i1 @has_news(ptr %worker) alwaysinline {
+  %unclaimed = load atomic i64, ptr %worker monotonic, align 8
+  %over.at = getelementptr %Worker, ptr %worker, i64 0, i32 7
   %over = load atomic i64, ptr %over.at monotonic, align 8
-  %dealt = icmp sgt i64 %unclaimed, 0
+  %assigned = icmp sgt i64 %unclaimed, 0
   %ended = icmp ne i64 %over, 0
-  %either = or i1 %dealt, %ended
+  %either = or i1 %assigned, %ended
   ret i1 %either
 }
 
@@ -589,9 +635,9 @@ define internal ptr @after(ptr %stage) alwaysinline {
   ret ptr %end
 }
 
-define internal ptr @lane(i64 %index) alwaysinline {
-  %lane = getelementptr %State, ptr @state, i64 0, i32 2, i64 %index
-  ret ptr %lane
+define internal ptr @worker(i64 %index) alwaysinline {
+  %worker = getelementptr %State, ptr @state, i64 0, i32 2, i64 %index
+  ret ptr %worker
 }
 
 define internal i64 @word(ptr %words, i64 %index) alwaysinline {

@@ -37,9 +37,9 @@ def _size_class(size: int) -> int:
 
 
 class Descriptor:
-    """A spec in a layout. Equal forms are one object, so they hash by identity.
+    """A spec in a layout. Equal descriptors are one object, so they hash by identity.
 
-    A form is *settled* once a program has chosen the layout. No other program repacks it then,
+    A descriptor is *pinned* once a program has chosen the layout. No other program repacks it then,
     or two programs that share a weight could undo each other's work at every step.
     """
 
@@ -162,7 +162,7 @@ def descriptor_for(array: Any, spec: Spec) -> Descriptor:
 
 
 def stored(array: Any, descriptor: Descriptor) -> Buffer:
-    """A copy of an array, in the given form."""
+    """A copy of an array, in the given descriptor."""
     buffer = Buffer(descriptor)
     buffer.in_pieces()[...] = np.reshape(array, descriptor.pieces)
     return buffer

@@ -14,7 +14,7 @@ from typing import Any
 
 from lazulite.backends.cpu import driver, jit, running
 from lazulite.backends.cpu.cores import usable_cores
-from lazulite.backends.cpu.table import MAX_LANES
+from lazulite.backends.cpu.table import MAX_WORKERS
 from lazulite.compiler.target import host_target
 from lazulite.core import forking
 
@@ -26,11 +26,11 @@ _shared: driver.Shared | None = None
 
 
 def runner() -> tuple[Callable[[int, int, bool], None], Callable[[], None]]:
-    """The functions `run(table.address, frame_address, leave)` and `join()`. They survive a fork.
+    """The functions `run(table.address, frame_address, detach)` and `join()`. They survive a fork.
 
     A frame is an array of int64: a status word, then the addresses that pointers refer to.
     `run` releases the GIL, and stores the status: 1 if no kernel failed, or 2 if one did, in
-    which case its stage is completed and the later ones are skipped. With `leave`, it may return
+    which case its stage is completed and the later ones are skipped. With `detach`, it may return
     before the table's `rest` is done, and then `join` or the next `run` waits for that.
     While another thread has the workers, the caller runs every task itself.
     """
@@ -48,7 +48,7 @@ def thread_count() -> int:
     if _threads is None:
         setting = os.environ.get("LAZULITE_THREADS")
         if not setting:
-            _threads = min(usable_cores(), MAX_LANES)
+            _threads = min(usable_cores(), MAX_WORKERS)
         elif setting.isdecimal():
             _threads = _checked(int(setting), "LAZULITE_THREADS")
         else:
@@ -66,8 +66,8 @@ def set_thread_count(count: int) -> None:
 
 
 def _checked(count: int, name: str) -> int:
-    if not 1 <= count <= MAX_LANES:
-        raise ValueError(f"{name} must be between 1 and {MAX_LANES}, not {count}")
+    if not 1 <= count <= MAX_WORKERS:
+        raise ValueError(f"{name} must be between 1 and {MAX_WORKERS}, not {count}")
     return count
 
 

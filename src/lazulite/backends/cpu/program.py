@@ -14,7 +14,7 @@ from lazulite.backends.cpu.driver import FINISHED
 from lazulite.backends.cpu.memory import Block, Buffer, Descriptor, new_block
 from lazulite.backends.cpu.table import Launch, Pointer, Stage, Table
 from lazulite.compiler.codegen.kernel import Kernel
-from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.plan import Plan, plan
 from lazulite.compiler.target import Target
 from lazulite.core.devices import Completion
@@ -54,13 +54,13 @@ _arena = _Arena()
 
 
 def bound(
-    job: Job, inputs: Sequence[Array], outputs: Sequence[Array]
+    job: Job, inputs: Sequence[MemRef], outputs: Sequence[MemRef]
 ) -> tuple[tuple[Descriptor, ...], list[tuple[int, int]], list[tuple[int, Descriptor]]]:
-    """The sources' forms; results that take over a source's buffer; and those that need one."""
+    """The sources' descriptors, the results that reuse a source's buffer, and the other results."""
     given: Sequence[Any] = job.descriptors
     descriptors = tuple(
         descriptor
-        if array.layout == descriptor.layout and not array.chosen
+        if array.layout == descriptor.layout and not array.pinned
         else Descriptor(descriptor.spec, array.layout, True, descriptor.dtype)
         for descriptor, array in zip(given, inputs, strict=False)
     )
@@ -69,8 +69,8 @@ def bound(
     reused: list[tuple[int, int]] = []
     fresh: list[tuple[int, Descriptor]] = []
     for output, (place, array) in enumerate(zip(job.results, outputs, strict=True)):
-        if array.home in source_of:
-            reused.append((place, job.sources[source_of[array.home]]))
+        if array.storage in source_of:
+            reused.append((place, job.sources[source_of[array.storage]]))
         else:
             pinned = output in replaced and descriptors[replaced[output]].pinned
             fresh.append(
@@ -170,7 +170,7 @@ class Compiled:
         def native(table: int, frame_at: int, leave: bool) -> None:
             status, first = ctypes.c_int64.from_address(frame_at), 0
             for stage in self.stages:
-                for task in range(stage.granules):
+                for task in range(stage.slices):
                     for place, launch in enumerate(stage.launches, first):
                         status.value, taken = _time(launch, task, frame_at)
                         seconds[place] += taken
@@ -190,12 +190,12 @@ _Kernel = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_char_p, *[
 
 def _time(launch: Launch, task: int, frame_at: int) -> tuple[int, float]:
     """Call a kernel as the driver would. Returns twice its status, and the seconds it took."""
-    start, stop = task * launch.scale, min((task + 1) * launch.scale, launch.extent)
+    start, stop = task * launch.slice_size, min((task + 1) * launch.slice_size, launch.extent)
     if start >= stop:
         return 0, 0.0
     bases = [ctypes.c_int64.from_address(frame_at + 8 * p.slot).value for p in launch.pointers]
     addresses = [
-        b + p.offset - task * p.per_granule for b, p in zip(bases, launch.pointers, strict=True)
+        b + p.offset - task * p.per_slice for b, p in zip(bases, launch.pointers, strict=True)
     ]
     arguments = [struct.pack(f"{len(words)}q", *words) for words in (addresses, launch.numbers)]
     function = _Kernel(launch.function)
@@ -207,26 +207,30 @@ def _time(launch: Launch, task: int, frame_at: int) -> tuple[int, float]:
 def _stages(planned: Plan, sources: int) -> list[Stage]:
     """The driver's description of a plan, without the kernels' addresses."""
     inputs = set(planned.inputs)
-    stored = [*planned.inputs[:sources], *(x for x in planned.outputs if x.home not in inputs)]
+    stored = [*planned.inputs[:sources], *(x for x in planned.outputs if x.storage not in inputs)]
     slots = {array: Pointer(slot) for slot, array in enumerate(stored, _BUFFERS)}
     for slot, array in enumerate(planned.inputs[sources:], _BUFFERS + len(stored)):
         slots[array] = Pointer(_FRAME, 8 * slot)
     slots |= {array: Pointer(_ARENA, *location) for array, location in planned.arena.items()}
 
-    def pointer(array: Array, offset: int) -> Pointer:
-        base = slots[array.home]
+    def pointer(array: MemRef, offset: int) -> Pointer:
+        base = slots[array.storage]
         return base._replace(offset=base.offset + offset)
 
     return [
         Stage(
             tuple(
                 Launch(
-                    0, tuple(pointer(*p) for p in x.pointers), x.numbers, part.scale, part.extent
+                    0,
+                    tuple(pointer(*p) for p in x.pointers),
+                    x.numbers,
+                    part.slice_size,
+                    part.extent,
                 )
                 for _, part, x in stage
             ),
-            granules=max(step.bundle.slices for step in stage),
-            chunk=max(step.part.slices_in_a_task for step in stage),
+            slices=max(step.pipeline.slices for step in stage),
+            slices_per_task=max(step.part.slices_in_a_task for step in stage),
         )
         for stage in planned.stages
     ]

@@ -17,10 +17,10 @@ from lazulite.backends.cpu.program import SCALAR_FORMATS, bound
 from lazulite.backends.cuda.driver import Queue
 from lazulite.backends.cuda.gpu import TABLE_SLOTS, Gpu
 from lazulite.backends.cuda.memory import Buffer
-from lazulite.compiler.gpu.grids import BLOCK, Launch
+from lazulite.compiler.gpu.grids import BLOCK, GridLaunch
 from lazulite.compiler.gpu.plan import REPORT, plan
 from lazulite.compiler.gpu.requests import Routine
-from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.core.devices import Completion
 from lazulite.core.errors import CheckFailed
 from lazulite.core.job import Job
@@ -40,7 +40,7 @@ Queued = tuple[Queue, bool]  # and whether it is harmless to call twice
 
 
 class _Kernel:
-    def __init__(self, gpu: Gpu, launch: Launch, pointers: list[Pointer]) -> None:
+    def __init__(self, gpu: Gpu, launch: GridLaunch, pointers: list[Pointer]) -> None:
         self.gpu, self.name, self.blocks = gpu, launch.name, launch.blocks
         self.structure: Any = kernels.shared((launch.instance.kernel, launch.grid))  # type: ignore[arg-type]
         self.numbers, self.pointers = launch.instance.numbers, pointers
@@ -88,12 +88,12 @@ class Compiled:
         places += [(_TABLE, 8 * (first + i)) for i in range(len(scalars))]
         bases.update(zip(planned.outputs + planned.inputs, places, strict=True))
 
-        def pointers(arrays: Sequence[tuple[Array, int]]) -> list[Pointer]:
-            return [(bases[x.home][0], bases[x.home][1] + offset) for x, offset in arrays]
+        def pointers(arrays: Sequence[tuple[MemRef, int]]) -> list[Pointer]:
+            return [(bases[x.storage][0], bases[x.storage][1] + offset) for x, offset in arrays]
 
         self.steps = [
             _Kernel(gpu, step, pointers(step.instance.pointers))
-            if isinstance(step, Launch)
+            if isinstance(step, GridLaunch)
             else _Call(str(step), step.routine, pointers(step.offsets))
             for step in planned.steps
         ]

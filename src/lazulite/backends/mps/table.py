@@ -193,7 +193,7 @@ def _scatter(op: p.Scatter, base: Array, index: Array, source: Array) -> Array:
     return base.at[tuple(grid)].add(source)
 
 
-# A result is then converted to its term's type, which is all that there is to a `Cast`.
+# A result is then converted to its node's type, which is all that there is to a `Cast`.
 TABLE: dict[type, Callable[..., Array]] = {
     p.Broadcast: lambda op, x: mx.broadcast_to(x, op.shape),
     p.Cast: lambda op, x: x,
@@ -216,7 +216,7 @@ TABLE: dict[type, Callable[..., Array]] = {
 
 
 def _needs_cpu(node: Node) -> bool:
-    """Whether a term has to run on MLX's CPU stream, which shares the GPU's memory.
+    """Whether a node has to run on MLX's CPU stream, which shares the GPU's memory.
 
     Metal has no float64, in which the library keeps some totals. Its scatters race where an index
     repeats, and cannot write int64.

@@ -12,10 +12,10 @@ import struct
 from collections.abc import Container
 from typing import Any, NamedTuple
 
-from lazulite.compiler.codegen.tiles import Candidate, best_tile
-from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.codegen.register_tiles import Candidate, best_tile
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
-from lazulite.compiler.partition.slicing import Part
+from lazulite.compiler.partition.slicing import SlicedNest
 from lazulite.compiler.target import Target
 
 _UNROLLED = 3  # summed loops up to this long, as in pooling
@@ -40,61 +40,66 @@ class Kernel(NamedTuple):
     limits: tuple[tuple[int, int, Number], ...]  # axis, the axis that counts its runs, total
     code: tuple[Instruction, ...]
     effects: tuple[Effect, ...]
-    lanes: int | None = None
-    vector: int = 1  # lanes in a register
-    width: int = 1  # lanes in each turn of the loop
-    tails: tuple[bool, bool] = (True, False)  # whether the lanes have whole turns, and a remainder
-    cut: tuple[int, ...] = ()  # the axis, or two as one, that runs from `start` to `stop`
+    vector_axis: int | None = None
+    lanes: int = 1  # lanes in a register
+    width: int = 1  # lanes in each iteration of the loop
+    tails: tuple[bool, bool] = (
+        True,
+        False,
+    )  # whether the lanes have whole iterations, and a remainder
+    sliced: tuple[int, ...] = ()  # the axis, or two as one, that runs from `start` to `stop`
     serial: tuple[int, ...] = ()
-    share: tuple[Number, Number] | None = None  # a task's part of the cut, and its result's size
+    partial: tuple[Number, Number] | None = None  # a task's part of the cut, and its result's size
     tile: tuple[tuple[int, int], ...] | None = None  # axis and count; vectors for the lanes
     next_rows: int | None = None  # the axis along which a product fetches its next rows ahead
     next_columns: int | None = None  # and its next columns
     prefetched: tuple[Address, ...] = ()  # for a product's epilogue, or another's next row
-    transposed: tuple[int, ...] = ()  # the loads that a tile of a kernel without a product turns
+    transposed: tuple[
+        int, ...
+    ] = ()  # the loads that a tile of a kernel without a product iterations
 
 
 class Instance(NamedTuple):
     kernel: Kernel
     numbers: tuple[int, ...]
-    pointers: tuple[tuple[Array, int], ...]  # an array, and an offset into it in bytes
+    pointers: tuple[tuple[MemRef, int], ...]  # an array, and an offset into it in bytes
 
 
-def _runs(part: Part, axis: int) -> tuple[int, ...]:
+def _runs(part: SlicedNest, axis: int) -> tuple[int, ...]:
     """The lengths that an axis' loop takes."""
     nest = part.nest
     whole = run = nest.sizes[axis]
     if axis in part.axes:
-        run = part.scale if axis == part.axes[-1] else 1
+        run = part.slice_size if axis == part.axes[-1] else 1
     if axis in nest.limits:
         whole = nest.limits[axis][1]
     return (run, whole % run) if whole > run and whole % run else (min(run, whole),)
 
 
-def _product_tile(part: Part, target: Target) -> tuple[tuple[int, int], ...]:
+def _product_tile(part: SlicedNest, target: Target) -> tuple[tuple[int, int], ...]:
     nest = part.nest
     rows, columns = nest.factors
     candidates = []
     for axis in sorted(set(range(nest.outer)) - nest.serial):
         runs = _runs(part, axis)
-        if axis == nest.lanes:
-            runs = tuple(-(-run // part.vector) for run in runs)
+        if axis == nest.vector_axis:
+            runs = tuple(-(-run // part.lanes) for run in runs)
         if min(runs) > _LONG:
             runs = (_EVERY_COUNT_DIVIDES,)
-        steps = [factor.steps[axis] * factor.array.dtype.itemsize for factor in (rows, columns)]
+        steps = [factor.strides[axis] * factor.array.dtype.itemsize for factor in (rows, columns)]
         far = any(step and step % _FAR == 0 for step in steps)
         candidates.append(
-            Candidate(axis, runs, bool(steps[0]), bool(steps[1]), axis == nest.lanes, far)
+            Candidate(axis, runs, bool(steps[0]), bool(steps[1]), axis == nest.vector_axis, far)
         )
-    both = nest.lanes is not None and bool(rows.steps[nest.lanes])
+    both = nest.vector_axis is not None and bool(rows.strides[nest.vector_axis])
     tile = dict(best_tile(tuple(candidates), target.registers, both))
-    if nest.lanes is not None and nest.lanes < nest.outer:
-        tile.setdefault(nest.lanes, 1)
+    if nest.vector_axis is not None and nest.vector_axis < nest.outer:
+        tile.setdefault(nest.vector_axis, 1)
     return tuple(sorted(tile.items()))
 
 
 def _prefetched(
-    nest: Nest, tile: Any, cached: Container[Array]
+    nest: Nest, tile: Any, cached: Container[MemRef]
 ) -> tuple[int | None, list[Address]]:
     """What to fetch ahead: the axis of a product's next rows, and other accesses."""
 
@@ -105,11 +110,11 @@ def _prefetched(
             and not access.lookups
         )
 
-    if nest.lanes is None or nest.lanes >= nest.outer:
+    if nest.vector_axis is None or nest.vector_axis >= nest.outer:
         return None, []
-    if not nest.is_product:  # the processor follows a few streams by itself
-        streams = [a for a in nest.loads + nest.stores if a.steps[nest.lanes] == 1]
-        many = len(streams) > _MOST_STREAMS and nest.lanes > 0 and tile is None
+    if not nest.is_contraction:  # the processor follows a few streams by itself
+        streams = [a for a in nest.loads + nest.stores if a.strides[nest.vector_axis] == 1]
+        many = len(streams) > _MOST_STREAMS and nest.vector_axis > 0 and tile is None
         return None, [
             a
             for a in streams
@@ -117,28 +122,34 @@ def _prefetched(
         ]
     rows, columns = nest.factors
     # Each tile starts new rows, and the processor notices such short streams too late.
-    axes = [axis for axis, n in tile if rows.steps[axis] and not columns.steps[axis] and n > 1]
-    wanted = axes and far(rows) and 1 in (rows.steps[-1], rows.steps[axes[-1]])
-    others = {a.array.home: a for a in nest.loads + nest.stores if not any(a.steps[nest.outer :])}
+    axes = [axis for axis, n in tile if rows.strides[axis] and not columns.strides[axis] and n > 1]
+    wanted = axes and far(rows) and 1 in (rows.strides[-1], rows.strides[axes[-1]])
+    others = {
+        a.array.storage: a for a in nest.loads + nest.stores if not any(a.strides[nest.outer :])
+    }
     return axes[-1] if wanted else None, [
-        a for a in others.values() if far(a) and a.steps[nest.lanes] == 1
+        a for a in others.values() if far(a) and a.strides[nest.vector_axis] == 1
     ]
 
 
-def _next_columns(part: Part, tile: Any, cached: Container[Array]) -> int | None:
-    """The axis to fetch ahead along, if each turn of a tile takes its columns from a new place."""
+def _next_columns(part: SlicedNest, tile: Any, cached: Container[MemRef]) -> int | None:
+    """The axis to prefetch along, if each iteration of a tile loads columns from far away."""
     nest = part.nest
-    if not nest.is_product or nest.lanes is None or nest.lanes >= nest.outer:
+    if not nest.is_contraction or nest.vector_axis is None or nest.vector_axis >= nest.outer:
         return None
     columns, counts = nest.factors[1], dict(tile)
-    apart = abs(columns.steps[-1]) * columns.array.dtype.itemsize >= _APART
+    apart = abs(columns.strides[-1]) * columns.array.dtype.itemsize >= _APART
     if not apart or columns.array in cached or nest.bytes_of([columns]) <= _UNCACHED:
         return None
-    rows = math.prod(size for size, step in zip(nest.sizes, columns.steps, strict=True) if not step)
+    rows = math.prod(
+        size for size, step in zip(nest.sizes, columns.strides, strict=True) if not step
+    )
     if rows > _FEW_ROWS:  # most tiles would find them in the cache, and only pay for asking
         return None
-    counts[nest.lanes] *= part.vector
-    moving = [a for a in range(nest.outer) if columns.steps[a] and nest.sizes[a] > counts.get(a, 1)]
+    counts[nest.vector_axis] *= part.lanes
+    moving = [
+        a for a in range(nest.outer) if columns.strides[a] and nest.sizes[a] > counts.get(a, 1)
+    ]
     return moving[-1] if moving else None
 
 
@@ -148,7 +159,7 @@ class Numbering:
     def __init__(self) -> None:
         self.numbers: list[int] = []
         self.shared: dict[Any, Number] = {}
-        self.pointers: dict[Array, tuple[int, int]] = {}
+        self.pointers: dict[MemRef, tuple[int, int]] = {}
 
     def number(self, value: int, sharing: Any = None) -> Number:
         """Equal strides of one axis share a number, and so a register."""
@@ -164,7 +175,7 @@ class Numbering:
         return Address(
             pointer,
             0 if at.offset == origin else number(at.offset - origin, "offset"),
-            tuple([s if s in (0, 1) else number(s, axis) for axis, s in enumerate(at.steps)]),
+            tuple([s if s in (0, 1) else number(s, axis) for axis, s in enumerate(at.strides)]),
             tuple([(value, number(step), number(size)) for value, step, size in at.lookups]),
         )
 
@@ -189,31 +200,31 @@ class Numbering:
         return Instance(kernel, tuple(self.numbers), tuple(offsets))
 
 
-def instantiate(part: Part, target: Target, cached: Container[Array]) -> Instance:
+def instantiate(part: SlicedNest, target: Target, cached: Container[MemRef]) -> Instance:
     """`cached` arrays stay in a core's cache."""
     nest, numbering = part.nest, Numbering()
     number = numbering.number
-    width, tile = part.vector, None
-    turned_axis, turned = nest.turned_loads()
-    runs = () if nest.lanes is None else _runs(part, nest.lanes)
-    if nest.is_product:
+    width, tile = part.lanes, None
+    transposed_axis, transposed = nest.transposed_loads()
+    runs = () if nest.vector_axis is None else _runs(part, nest.vector_axis)
+    if nest.is_contraction:
         tile = _product_tile(part, target)
-    elif turned_axis is not None and nest.lanes is not None:
-        tile = tuple(sorted([(turned_axis, width), (nest.lanes, 1)]))
-    elif nest.fold is not None and len(nest.code) < 24 and nest.lanes is not None:
-        whole = nest.sizes[nest.lanes]  # several accumulators hide the latency of each
+    elif transposed_axis is not None and nest.vector_axis is not None:
+        tile = tuple(sorted([(transposed_axis, width), (nest.vector_axis, 1)]))
+    elif nest.reduction is not None and len(nest.code) < 24 and nest.vector_axis is not None:
+        whole = nest.sizes[nest.vector_axis]  # several accumulators hide the latency of each
         width *= 4 if whole >= 4 * width else 2 if whole >= 2 * width else 1
     tails = (any(run >= width for run in runs), any(run % width for run in runs))
 
     next_rows, combined = _prefetched(nest, tile, cached)
-    share = None
-    if nest.shares:
-        each = nest.stores[0].array.span // nest.shares
-        share = number(part.scale * part.slices_in_a_task), number(each)
+    partial = None
+    if nest.partials:
+        each = nest.stores[0].array.span // nest.partials
+        partial = number(part.slice_size * part.slices_in_a_task), number(each)
 
     def size(axis: int) -> Number | int:
-        short = nest.sizes[axis] <= _UNROLLED and axis not in (nest.lanes, *nest.limits)
-        innermost = axis >= max(nest.outer, len(nest.sizes) - 2 + nest.is_product)
+        short = nest.sizes[axis] <= _UNROLLED and axis not in (nest.vector_axis, *nest.limits)
+        innermost = axis >= max(nest.outer, len(nest.sizes) - 2 + nest.is_contraction)
         if short and innermost and axis not in part.axes:
             return nest.sizes[axis]
         return 0 if part.axes == (axis,) else number(nest.sizes[axis])
@@ -221,17 +232,17 @@ def instantiate(part: Part, target: Target, cached: Container[Array]) -> Instanc
     kernel = Kernel(
         tuple(map(size, range(len(nest.sizes)))),
         *numbering.body(nest),
-        nest.lanes,
-        part.vector,
+        nest.vector_axis,
+        part.lanes,
         width,
         tails,
         part.axes,
         tuple(sorted(nest.serial)),
-        share,
+        partial,
         tile,
         next_rows,
         _next_columns(part, tile, cached),
         tuple(map(numbering.address, combined)),
-        turned,
+        transposed,
     )
     return numbering.instance(kernel)

@@ -12,7 +12,7 @@ from lazulite.compiler.codegen.llvm import polynomials
 from lazulite.compiler.codegen.llvm.polynomials import (
     F64,
     I64,
-    Node,
+    Register,
     at_most,
     horner,
     suffix,
@@ -30,14 +30,14 @@ _TAU_REST = 2.4492935982947064e-16  # 2 pi - math.tau
 _PIECES, _BITS, _SCALE = 22, 53, 256
 
 
-def _two_sum(a: Node, b: Node) -> tuple[Node, Node]:
+def _two_sum(a: Register, b: Register) -> tuple[Register, Register]:
     """The rounded sum, and what rounding took from it."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def _two_product(a: Node, b: Node | float) -> tuple[Node, Node]:
+def _two_product(a: Register, b: Register | float) -> tuple[Register, Register]:
     product = a * b
     return product, a.call("fma", b, -product)
 
@@ -53,7 +53,7 @@ def _turns_per_radian() -> int:
     return (one << _PIECES * _BITS) // (32 * atan_of_inverse(5) - 8 * atan_of_inverse(239))
 
 
-def _sine(x: Node, quarters: int) -> Node:
+def _sine(x: Register, quarters: int) -> Register:
     """sin(x + quarters * pi / 2). Whole turns drop out of exact products, however large x is."""
     high = low = x.like(0.0)
     for piece in range(1, _PIECES + 1):
@@ -71,20 +71,20 @@ def _sine(x: Node, quarters: int) -> Node:
     return where((quadrant & 2).eq(0), size, -size)
 
 
-def _erf(x: Node) -> Node:
+def _erf(x: Register) -> Register:
     a = at_most(abs(x), 6.0)
     size = a * (polynomials.exp(-(a * a)) * horner(a * a, _ERF))
     return where(a > 5.9, 1.0, at_most(size, 1.0)).call("copysign", x)
 
 
-def _atan(q: Node) -> Node:
+def _atan(q: Register) -> Register:
     far = q > math.tan(math.pi / 8)
     q = where(far, (q - 1.0) / (q + 1.0), q)
     near = q + q * (q * q) * horner(q * q, _ATAN)
     return where(far, near + math.pi / 4, near)
 
 
-def _power(x: Node, y: Node) -> Node:
+def _power(x: Register, y: Register) -> Register:
     """exp magnifies the error of y log(x), so that is carried as the sum of two floats."""
     base = abs(x)
     denormal = base < 2.0**-1022
@@ -105,7 +105,7 @@ def _power(x: Node, y: Node) -> Node:
     return polynomials.signed_power(x, y, where(y.eq(0.0) | base.eq(1.0), 1.0, size))
 
 
-FUNCTIONS: dict[str, Callable[..., Node]] = {
+FUNCTIONS: dict[str, Callable[..., Register]] = {
     "sin": lambda x: where(abs(x) < 2.0**-27, x, _sine(x, 0)),
     "cos": lambda x: _sine(x, 1),
     "erf": _erf,
@@ -127,12 +127,12 @@ def _define_fmod(function: ir.Function) -> None:
     function.linkage = "internal"
     entry, loop, done = (function.append_basic_block() for _ in range(3))
     code = ir.IRBuilder(entry)
-    a, b = (Node(code, x) for x in function.args)
+    a, b = (Register(code, x) for x in function.args)
     divisor = abs(b)
     first = where((abs(a) < math.inf) & (divisor > 0.0), abs(a), math.nan)
     code.branch(loop)
     code.position_at_end(loop)
-    rest, step = (Node(code, code.phi(a.value.type)) for _ in range(2))
+    rest, step = (Register(code, code.phi(a.value.type)) for _ in range(2))
     grows, fits = step + step <= rest, step <= rest
     left = where(fits & ~grows, rest - step, rest)
     following = where(grows, step + step, where(step > divisor, step * 0.5, step))

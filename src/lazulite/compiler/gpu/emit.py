@@ -13,9 +13,9 @@ from llvmlite import ir
 
 from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.codegen.llvm import arithmetic
-from lazulite.compiler.codegen.llvm.control import POINTER, VOID, Builder, Integer
+from lazulite.compiler.codegen.llvm.builder import POINTER, VOID, CodeBuilder, Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Scope, identity_of
-from lazulite.compiler.codegen.llvm.polynomials import I32, I64, Node, intrinsic, width_of
+from lazulite.compiler.codegen.llvm.polynomials import I32, I64, Register, intrinsic, width_of
 from lazulite.compiler.gpu import doubles
 from lazulite.compiler.gpu.grids import BLOCK, Grid
 from lazulite.compiler.gpu.plan import FAILED, REPORT
@@ -33,7 +33,7 @@ def emit(kernel: Kernel, grid: Grid, numbers: Sequence[int | None]) -> str:
     return str(thread.module)
 
 
-class _Code(Builder):
+class _Code(CodeBuilder):
     """Accesses are aligned, or NVPTX would make them in pieces."""
 
     def read(self, at: ir.Value, dtype: str, lanes: int, mask: ir.Value | None = None) -> ir.Value:
@@ -66,7 +66,9 @@ class Thread(Emitter):
         super().__init__(kernel, numbers)
         self.grid = grid
         self.early = {}  # only one member of a team stores
-        self.strides: dict[int, tuple[Integer, int]] = {}  # this thread's first turn, and its step
+        self.strides: dict[
+            int, tuple[Integer, int]
+        ] = {}  # this thread's first iteration, and its step
 
     def _open(self, numbers: Sequence[int | None], arrays: list[int]) -> None:
         parameters = [_GLOBAL] + [I64] * (2 * len(arrays) + numbers.count(None))
@@ -109,9 +111,9 @@ class Thread(Emitter):
         for axis, members in reversed(list(enumerate(grid.members, kernel.outer))):
             rest, first = code.divided(rest, members)
             self.strides[axis] = first, members
-        for place, instruction in enumerate(kernel.code):
-            if instruction.op == "fold" and grid.team > 1:
-                scope.values[place] = self._of_team(instruction, self._fold(instruction, scope, 1))
+        for slot, instruction in enumerate(kernel.code):
+            if instruction.op == "reduce" and grid.team > 1:
+                scope.values[slot] = self._of_team(instruction, self._reduce(instruction, scope, 1))
         with code.if_then(stores):
             self.loops([a for a in kernel.serial if a < kernel.outer], scope, self.effects)
 
@@ -124,22 +126,22 @@ class Thread(Emitter):
         with self.code.loop(first, self.range_of(axes[0], scope)[1], step, runs=False) as position:
             self.loops(axes[1:], scope.inside(axes[0], position), body)
 
-    def evaluate(self, place: int, instruction: Instruction, scope: Scope) -> ir.Value:
+    def evaluate(self, slot: int, instruction: Instruction, scope: Scope) -> ir.Value:
         op, dtype, operands, _ = instruction
         if dtype == "float64" and op in doubles.FUNCTIONS:
             return doubles.FUNCTIONS[op](
-                *(Node(self.code, scope.values[x]) for x in operands)
+                *(Register(self.code, scope.values[x]) for x in operands)
             ).value
-        return super().evaluate(place, instruction, scope)
+        return super().evaluate(slot, instruction, scope)
 
-    def _fold(self, instruction: Instruction, scope: Scope, lanes: int) -> ir.Value:
-        """This thread's share of a fold."""
+    def _reduce(self, instruction: Instruction, scope: Scope, lanes: int) -> ir.Value:
+        """This thread's partial result of a reduction."""
         code, kernel, (_, dtype, (body,), function) = self.code, self.kernel, instruction
         kind = arithmetic.register_type(dtype, 1)
         total = code.variable(kind)
         code.store(arithmetic.constant(dtype, 1, identity_of(function, dtype)), total)
 
-        def turn(within: Scope) -> None:
+        def iteration(within: Scope) -> None:
             value = code.load(total, typ=kind)
             if (function, kernel.code[body].op) == ("add", "mul"):
                 a, b = (within.values[x] for x in kernel.code[body].operands)
@@ -148,18 +150,18 @@ class Thread(Emitter):
                 value = arithmetic.apply(code, function, dtype, value, within.values[body])
             code.store(value, total)
             for at, result, mode in kernel.effects:
-                if mode == "trail":
+                if mode == "running":
                     stored = kernel.code[result].dtype
                     self._write(at, arithmetic.cast(code, value, dtype, stored), stored, within)
 
         inner = Scope(scope)
-        inner.folding = True
-        self.loops(range(kernel.outer, len(kernel.sizes)), inner, turn)
+        inner.reducing = True
+        self.loops(range(kernel.outer, len(kernel.sizes)), inner, iteration)
         return code.load(total, typ=kind)
 
-    def _of_team(self, fold: Instruction, value: ir.Value) -> ir.Value:
-        """Combine the members' shares through shared memory, always in the same tree."""
-        code, dtype, left = self.code, fold.dtype, self.grid.team
+    def _of_team(self, reduction: Instruction, value: ir.Value) -> ir.Value:
+        """Combine the members' partial results through shared memory, always in the same tree."""
+        code, dtype, left = self.code, reduction.dtype, self.grid.team
         apart = 1 if self.grid.along else BLOCK // left
         leader = code.minus(self.thread, code.times(self.member, apart))
         while left > 1:
@@ -178,9 +180,11 @@ class Thread(Emitter):
             places = (
                 code.element(shared, code.plus(first, i * left * apart), dtype) for i in range(fan)
             )
-            shares = (arithmetic.from_memory(code, dtype, code.read(at, dtype, 1)) for at in places)
+            partials = (
+                arithmetic.from_memory(code, dtype, code.read(at, dtype, 1)) for at in places
+            )
             value = functools.reduce(
-                functools.partial(arithmetic.apply, code, fold.detail, dtype), shares
+                functools.partial(arithmetic.apply, code, reduction.detail, dtype), partials
             )
         return value
 
@@ -190,8 +194,8 @@ class Thread(Emitter):
             return
         assert effect.address is not None
         index, _, size = effect.address.lookups[0]
-        place, _ = self.offset(Address(None, 0, (), ((index, 1, size),)), scope)
-        _, owner = self.code.divided(place, self.grid.owners)
+        slot, _ = self.offset(Address(None, 0, (), ((index, 1, size),)), scope)
+        _, owner = self.code.divided(slot, self.grid.owners)
         with self.code.if_then(self.code.is_(owner, "==", self.owner)):
             super()._store(effect, scope)
 

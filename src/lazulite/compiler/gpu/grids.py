@@ -1,8 +1,8 @@
 """How a nest is spread over threads.
 
-Threads take the place of the outer loops, and neighbours differ in the innermost, so they touch
-neighbouring memory. A *team* within one block shares each fold. All of it follows from shapes, and
-nothing is added up in an order that timing could change.
+Threads take the slot of the outer loops, and neighbours differ in the innermost, so they touch
+neighbouring memory. A *team* within one block shares each reduction. Every choice follows from
+shapes, so timing never changes the order of a sum.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ class Grid(NamedTuple):
     members: tuple[int, ...] = ()  # for each summed axis, how many of a team share it
     along: bool = False  # whether a team's threads are neighbours; or else the results' are
     # Of a scatter: each of these threads reads every index, and applies in order those that fall
-    # to it. So no two write to one place.
+    # to it. So no two write to one element.
     owners: int = 1
 
     @property
@@ -31,7 +31,7 @@ class Grid(NamedTuple):
         return math.prod(self.members)
 
 
-class Launch(NamedTuple):
+class GridLaunch(NamedTuple):
     name: str
     instance: Instance
     grid: Grid
@@ -39,31 +39,31 @@ class Launch(NamedTuple):
 
 
 def parts_for(results: int, depth: int, along: bool) -> int:
-    """Into how many partial results, for a second kernel to combine, a fold is cut."""
+    """Into how many partial results, for a second kernel to combine, a reduction is cut."""
     team = _largest_team(results, along)
     chain = depth // team
     return max(1, min(_BUSY // (results * team), chain // _LONG), -(-chain // _LONGEST))
 
 
-def launch_of(nest: Nest) -> Launch:
+def launch_of(nest: Nest) -> GridLaunch:
     numbering = Numbering()
     sizes = tuple(map(numbering.number, nest.sizes))
     kernel = Kernel(sizes, *numbering.body(nest), serial=tuple(sorted(nest.serial)))
     points = math.prod(nest.sizes[axis] for axis in range(nest.outer) if axis not in nest.serial)
     grid = Grid((1,) * (len(sizes) - nest.outer))
-    if nest.serial and nest.fold is None:
-        turns = math.prod(nest.sizes[axis] for axis in nest.serial)
+    if nest.serial and nest.reduction is None:
+        iterations = math.prod(nest.sizes[axis] for axis in nest.serial)
         places = next((size for _, _, size in nest.stores[0].lookups), 1)
-        grid = Grid(owners=_power_of_two(min(places, turns // _SHORTEST, _BUSY // points)))
+        grid = Grid(owners=_power_of_two(min(places, iterations // _SHORTEST, _BUSY // points)))
     elif grid.members and not nest.serial:
         grid = _teams(nest, points)
     blocks = -(-points * grid.owners * grid.team // BLOCK)
-    return Launch(str(nest), numbering.instance(kernel), grid, blocks)
+    return GridLaunch(str(nest), numbering.instance(kernel), grid, blocks)
 
 
 def _teams(nest: Nest, results: int) -> Grid:
     summed = nest.sizes[nest.outer :]
-    depth, along = math.prod(summed), nest.lanes == len(nest.sizes) - 1
+    depth, along = math.prod(summed), nest.vector_axis == len(nest.sizes) - 1
     wanted = max(_BUSY // results, 2 * depth // _LONGEST, _WARP if along else 1)
     left = _power_of_two(min(wanted, depth // _SHORTEST, _largest_team(results, along)))
     members = []

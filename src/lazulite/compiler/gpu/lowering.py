@@ -8,14 +8,14 @@ from lazulite.compiler.gpu import grids
 from lazulite.compiler.gpu.matrices import multiplied
 from lazulite.compiler.gpu.requests import Libraries, LibraryCall
 from lazulite.compiler.gpu.rewrites import Further, LargeProduct, Requested
-from lazulite.compiler.loops.expressions import Access, Array, Expr
+from lazulite.compiler.loops.expressions import Access, Expr, MemRef
 from lazulite.compiler.loops.index import Axis
 from lazulite.compiler.loops.layout import Layout
 from lazulite.compiler.lower.contractions import Factor
-from lazulite.compiler.lower.fusion import Group
+from lazulite.compiler.lower.fusion import FusionGroup
 from lazulite.compiler.lower.loop_order import count
 from lazulite.compiler.lower.lowering import Lowering
-from lazulite.compiler.lower.reductions import Sum, in_memory_order, in_parts
+from lazulite.compiler.lower.reductions import Reduction, in_memory_order, in_parts
 from lazulite.compiler.target import Target
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node, PrimitiveGraph
@@ -29,22 +29,26 @@ class GridLowering(Lowering):
     def __init__(self, libraries: Libraries, *arguments: Any) -> None:
         super().__init__(PTX, 1, *arguments)
         self.libraries = libraries
-        self.answers: dict[Node, list[Array]] = {}
+        self.answers: dict[Node, list[MemRef]] = {}
 
-    def lower(self, network: PrimitiveGraph) -> None:
+    def lower(self, graph: PrimitiveGraph) -> None:
         """What a library reads is made in the layout that it wants, rather than copied to it."""
-        for node in network.nodes:
+        for node in graph.nodes:
             if isinstance(node.primitive, Requested):
                 for x, operand in zip(node.inputs, node.primitive.request.inputs, strict=True):
-                    model = Array.laid_out(operand.dtype, operand.layout)
+                    model = MemRef.laid_out(operand.dtype, operand.layout)
                     if x not in self.arrays:
                         self.keeps_layout_of.setdefault(x, model)
-                    elif self.arrays[x].free:
+                    elif self.arrays[x].unassigned:
                         weight = self.arrays[x]
-                        weight.layout, weight.span, weight.free = model.layout, model.span, False
-        super().lower(network)
+                        weight.layout, weight.span, weight.unassigned = (
+                            model.layout,
+                            model.span,
+                            False,
+                        )
+        super().lower(graph)
 
-    def _group(self, group: Group) -> None:
+    def _group(self, group: FusionGroup) -> None:
         root = group.roots[0]
         op = root.primitive
         if isinstance(op, Requested):
@@ -52,7 +56,7 @@ class GridLowering(Lowering):
             assert routine is not None
             given = zip(root.inputs, op.request.inputs, strict=True)
             inputs = [(self._laid_out(x, operand.layout), 0) for x, operand in given]
-            outputs = [Array.laid_out(out.dtype, out.layout) for out in op.request.outputs]
+            outputs = [MemRef.laid_out(out.dtype, out.layout) for out in op.request.outputs]
             self.nests.append(LibraryCall(op.request, routine, inputs, outputs))
             self.answers[root] = outputs
             self._finish(root, outputs[0])
@@ -61,38 +65,40 @@ class GridLowering(Lowering):
         else:
             before = len(self.nests)
             super()._group(group)
-            if any(isinstance(anchor.primitive, Contract) for anchor in group.anchors):
+            if any(isinstance(reducer.primitive, Contract) for reducer in group.reductions):
                 for nest in self.nests[before:]:
-                    nest.name = nest.name.replace("reduce_add", "product")
+                    nest.name = nest.name.replace("reduce_add", "contract")
 
-    def _laid_out(self, node: Node, layout: Layout) -> Array:
+    def _laid_out(self, node: Node, layout: Layout) -> MemRef:
         array = self.arrays.get(node)
         if array is None or array.layout != layout:
             array = self.arrays[node] = self._copy(node, layout)
         return array
 
-    def _reduction(self, op: Reduce, body: Expr, axes: list[Axis], summed: list[Axis]) -> Sum:
-        return self._fold(op.function, body, axes, summed)
+    def _reduction(self, op: Reduce, body: Expr, axes: list[Axis], summed: list[Axis]) -> Reduction:
+        return self._reduce(op.function, body, axes, summed)
 
     def _product(
         self,
-        anchor: Node,
+        reducer: Node,
         factors: list[Factor],
         axes: list[Axis],
         summed: list[Axis],
         guide: Access | None,
-    ) -> Sum:
-        op, loads = anchor.primitive, [factor.expr for factor in factors]
+    ) -> Reduction:
+        op, loads = reducer.primitive, [factor.expr for factor in factors]
         for factor in factors:
-            factor.access.settle()
+            factor.access.resolve()
         if isinstance(op, LargeProduct):
             whole = multiplied(loads, axes, summed, guide, op.tf32, self.libraries, self.nests)
             if whole is not None:
                 return whole
-        dtype = dtypes.accumulator(anchor.spec.dtype)
-        return self._fold("add", Expr("mul", dtype, *(x.to(dtype) for x in loads)), axes, summed)
+        dtype = dtypes.accumulator(reducer.spec.dtype)
+        return self._reduce("add", Expr("mul", dtype, *(x.to(dtype) for x in loads)), axes, summed)
 
-    def _fold(self, function: str, body: Expr, outer: list[Axis], summed: list[Axis]) -> Sum:
+    def _reduce(
+        self, function: str, body: Expr, outer: list[Axis], summed: list[Axis]
+    ) -> Reduction:
         """One kernel, or two if there are too few results to keep the device busy."""
         whole, across = in_memory_order(function, body, outer, summed)
         parts = grids.parts_for(count(whole.order), count(summed), along=not across)

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 
 from lazulite.compiler.gpu.requests import ALIGNMENT, Libraries, LibraryCall, Operand, Request
-from lazulite.compiler.loops.expressions import Access, Array, Expr, load
+from lazulite.compiler.loops.expressions import Access, Expr, MemRef, load
 from lazulite.compiler.loops.index import Axis, Lookup, leaves
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.lower.loop_order import count, largest, ordered, packed
-from lazulite.compiler.lower.reductions import Sum
+from lazulite.compiler.lower.reductions import Reduction
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 
@@ -25,11 +25,11 @@ def multiplied(
     tf32: bool,
     libraries: Libraries,
     nests: list[Nest],
-) -> Sum | None:
+) -> Reduction | None:
     """The product of two loads, laid out like `guide` if it can be; or None if it is declined."""
     outer = ordered(outer, guide)
-    a, b = sorted(factors, key=lambda factor: bool(outer and factor.detail.at.step(outer[-1])))
-    in_a, in_b = a.detail.at.step, b.detail.at.step
+    a, b = sorted(factors, key=lambda factor: bool(outer and factor.detail.at.stride(outer[-1])))
+    in_a, in_b = a.detail.at.stride, b.detail.at.stride
     bigger = largest([a.detail, b.detail], [*outer, *summed])
     batch = ordered([axis for axis in outer if in_a(axis) and in_b(axis)], bigger)
     rows = ordered([axis for axis in outer if not in_b(axis)], a.detail)
@@ -47,14 +47,14 @@ def multiplied(
     routine = libraries(request)
     if routine is None:
         return None
-    order, result = [*batch, *rows, *columns], Array(out.dtype, out.span)
+    order, result = [*batch, *rows, *columns], MemRef(out.dtype, out.span)
     nests += [*copies, LibraryCall(request, routine, [left_at, right_at], [result])]
-    return Sum(load(result, packed(order)[0]), [], order)
+    return Reduction(load(result, packed(order)[0]), [], order)
 
 
 def _matrices(
     factor: Expr, groups: Groups, dtype: DType, copies: list[Nest]
-) -> tuple[Operand, tuple[Array, int]]:
+) -> tuple[Operand, tuple[MemRef, int]]:
     """A load as matrices, and where they start."""
     access = factor.detail
     operand = _in_place(access, groups) if factor.dtype is dtype else None
@@ -63,8 +63,8 @@ def _matrices(
         finest = ordered([*groups[1], *groups[2]], access)[-1:]
         order = (0, 2, 1) if finest and finest[0] in groups[1] else (0, 1, 2)
         operand = Operand.dense(tuple(map(count, groups)), order, dtype)
-        axes = [axis for place in order for axis in groups[place]]
-        access = Access(Array(dtype, operand.span), packed(axes)[0])
+        axes = [axis for slot in order for axis in groups[slot]]
+        access = Access(MemRef(dtype, operand.span), packed(axes)[0])
         copies.append(Nest("pack", axes, [Store(access, factor.to(dtype))]))
     return operand, (access.array, access.at.constant)
 
@@ -75,11 +75,11 @@ def _in_place(access: Access, groups: Groups) -> Operand | None:
         return None
     pairs = (pair for group in groups for pair in itertools.pairwise(leaves(group)))
     if at.constant * dtype.itemsize % ALIGNMENT or any(
-        at.step(outer) != at.step(inner) * inner.size for outer, inner in pairs
+        at.stride(outer) != at.stride(inner) * inner.size for outer, inner in pairs
     ):
         return None
     _, rows, columns = shape = tuple(map(count, groups))
-    apart, down, across = (at.step(group[-1]) if group else 0 for group in groups)
+    apart, down, across = (at.stride(group[-1]) if group else 0 for group in groups)
     if columns == 1 or across == 1:  # one stride is 1, and the other passes over a whole line
         down, across = columns if rows == 1 else down, 1
         return Operand(shape, (apart, down, across), dtype) if down >= columns else None

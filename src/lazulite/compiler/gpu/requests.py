@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.layout import Layout, Piece
 from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
 from lazulite.core.ir import dtypes
@@ -73,21 +73,21 @@ class LibraryCall(Nest):
         self,
         request: Request,
         routine: Routine,
-        inputs: Sequence[tuple[Array, int]],
-        outputs: Sequence[Array],
+        inputs: Sequence[tuple[MemRef, int]],
+        outputs: Sequence[MemRef],
     ) -> None:
         """Each input is an array and an offset into it."""
         super().__init__(request.name, [], [])
         self.request, self.routine = request, routine
         self.operands = [*inputs, *((array, 0) for array in outputs)]
-        self.operands.append((Array(dtypes.uint8, routine.workspace_bytes), 0))
+        self.operands.append((MemRef(dtypes.uint8, routine.workspace_bytes), 0))
         addresses = [Address(array, offset, (), ()) for array, offset in self.operands]
         self.code = [Instruction("load", "", (), at) for at in addresses[: len(inputs)]]
         self.effects = [Effect(at, 0, "library") for at in addresses[len(inputs) :]]
         self._take_stock()
 
     @property
-    def offsets(self) -> list[tuple[Array, int]]:
+    def offsets(self) -> list[tuple[MemRef, int]]:
         """The operands and the workspace, with offsets in bytes."""
         return [(array, offset * array.dtype.itemsize) for array, offset in self.operands]
 

@@ -58,7 +58,7 @@ class Further(Foreign):
     position: int
 
 
-class Rewriter(Simplifier):
+class GpuRewriter(Simplifier):
     def __init__(self, libraries: Libraries) -> None:
         super().__init__()
         self.libraries = libraries
@@ -114,7 +114,7 @@ class Rewriter(Simplifier):
 
     def _convolution(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         name, specs = call.op.name, [*call.inputs, *call.outputs]
-        weight, y = (specs[place] for place in _WEIGHT_AND_Y[name])
+        weight, y = (specs[slot] for slot in _WEIGHT_AND_Y[name])
         if not _is_large(y.size * math.prod(weight.shape[1:]), *specs):
             return []
         dtype, tf32 = self._rounding(y.dtype)
@@ -180,7 +180,7 @@ _WEIGHT_AND_Y = {
     "convolution_input_gradient": (1, 0),
     "convolution_weight_gradient": (2, 1),
 }
-_RULES = dict.fromkeys(_WEIGHT_AND_Y, Rewriter._convolution) | {
-    "attention": Rewriter._attention,
-    "attention_gradient": Rewriter._attention,
+_RULES = dict.fromkeys(_WEIGHT_AND_Y, GpuRewriter._convolution) | {
+    "attention": GpuRewriter._attention,
+    "attention_gradient": GpuRewriter._attention,
 }

@@ -25,21 +25,21 @@ from lazulite.core.ir.expand import Node
 from lazulite.core.ir.graph import Shape
 
 
-class Array:
+class MemRef:
     """Memory that kernels read or write: an input, an output, or part of the arena."""
 
     def __init__(self, dtype: DType, span: int, layout: Layout | None = None) -> None:
         self.dtype = dtype
         self.span = span  # in elements
-        self.layout = layout  # None for a working copy, which belongs to no term
-        self.free = False  # whether it is an input that may yet be given another layout
-        self.chosen = False  # whether a product has picked the layout of such an input, or kept it
+        self.layout = layout  # None for scratch memory, which holds no node's value
+        self.unassigned = False  # whether it is a weight whose layout the lowering may still pick
+        self.pinned = False  # whether a contraction has picked that layout, so that it must stay
         self.finisher: Any = None  # if it holds each task's share of a sum, the nest that adds them
-        self.home = self  # the array whose memory it uses: its own, or an input's
+        self.storage = self  # the array whose memory it uses: its own, or an input's
 
     @staticmethod
-    def laid_out(dtype: DType, layout: Layout) -> Array:
-        return Array(dtype, layout.span, layout)
+    def laid_out(dtype: DType, layout: Layout) -> MemRef:
+        return MemRef(dtype, layout.span, layout)
 
     @property
     def nbytes(self) -> int:
@@ -47,25 +47,27 @@ class Array:
 
 
 class Access:
-    """A place in an array. That of a free input waits, as an index, until its layout is chosen."""
+    """An address in an array. While the layout is unassigned, it is deferred as an index."""
 
-    def __init__(self, array: Array, at: Affine, waiting: tuple[Node, Index] | None = None) -> None:
+    def __init__(
+        self, array: MemRef, at: Affine, deferred: tuple[Node, Index] | None = None
+    ) -> None:
         self.array = array
         self.at = at
-        self.waiting = waiting
+        self.deferred = deferred
 
-    def settle(self, layout: Layout | None = None) -> None:
-        """Work out the address, in the given layout if the array is still free."""
-        if self.waiting is not None:
-            array, (node, index) = self.array, self.waiting
-            if array.free and layout is not None:
+    def resolve(self, layout: Layout | None = None) -> None:
+        """Compute the address. An array whose layout is unassigned takes `layout`, if given."""
+        if self.deferred is not None:
+            array, (node, index) = self.array, self.deferred
+            if array.unassigned and layout is not None:
                 array.layout, array.span = layout, layout.span
-            array.free = False
-            self.at, self.waiting = address_in(array, node, index), None
+            array.unassigned = False
+            self.at, self.deferred = address_in(array, node, index), None
 
 
 class Expr:
-    """A function from `ELEMENTWISE`, or a "constant", "index", "load", "cast" or "fold"."""
+    """A function from `ELEMENTWISE`, or a "constant", "index", "load", "cast" or "reduce"."""
 
     __slots__ = ("detail", "dtype", "op", "operands")
 
@@ -73,7 +75,7 @@ class Expr:
         self.op = op
         self.dtype = dtype
         self.operands = operands
-        self.detail = detail  # the number, the Affine, the Access, or the fold's function
+        self.detail = detail  # the number, the Affine, the Access, or the reduction's function
 
     def to(self, dtype: DType) -> Expr:
         return self if dtype.name == self.dtype.name else Expr("cast", dtype, self)
@@ -88,33 +90,33 @@ class Expr:
         return [by(op, clamped, divisor) for op in ("floor_divide", "remainder")]
 
 
-def load(array: Array, at: Affine) -> Expr:
+def load(array: MemRef, at: Affine) -> Expr:
     return Expr("load", array.dtype, detail=Access(array, at))
 
 
 def loads_in(roots: Iterable[Expr]) -> Iterator[Access]:
     """Every load under these expressions, those that give indices included."""
-    waiting, seen = list(roots)[::-1], set()
-    while waiting:
-        expr = waiting.pop()
+    stack, seen = list(roots)[::-1], set()
+    while stack:
+        expr = stack.pop()
         if expr not in seen:
             seen.add(expr)
-            waiting += expr.operands[::-1]
+            stack += expr.operands[::-1]
             if expr.op == "load":
                 yield expr.detail
             if expr.op in ("load", "index"):
                 at = expr.detail.at if expr.op == "load" else expr.detail
-                waiting += [atom.value for atom in at.terms if isinstance(atom, Lookup)]
+                stack += [atom.value for atom in at.terms if isinstance(atom, Lookup)]
 
 
 class NeedsPlainCopy(Exception):
-    """A term cannot be read this way until it is stored in row-major order."""
+    """A node cannot be read this way until it is stored in row-major order."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
 
 
-def address_in(array: Array, node: Node, index: Index) -> Affine:
+def address_in(array: MemRef, node: Node, index: Index) -> Affine:
     assert array.layout is not None
     try:
         return address(array.layout, index)
@@ -123,7 +125,7 @@ def address_in(array: Array, node: Node, index: Index) -> Affine:
 
 
 def padded(index: Index, shape: Shape) -> list[Affine]:
-    """An index for `shape`, from one for its axes that are not of size 1."""
+    """An index for `shape`, given the positions along those of its axes whose size is not 1."""
     positions = iter(index)
     return [ZERO if size == 1 else next(positions) for size in shape]
 
@@ -131,9 +133,9 @@ def padded(index: Index, shape: Shape) -> list[Affine]:
 class Reader:
     """Builds the expressions of one kernel."""
 
-    def __init__(self, arrays: dict[Node, Array]) -> None:
+    def __init__(self, arrays: dict[Node, MemRef]) -> None:
         self.arrays = arrays
-        self.roots: dict[Node, Expr] = {}  # those of the kernel, which are read at its own index
+        self.roots: dict[Node, Expr] = {}  # the nodes that this kernel computes at its own index
         self._known: dict[tuple[Any, ...], Expr] = {}
         self._offsets: dict[tuple[Any, ...], Affine] = {}
 
@@ -154,7 +156,7 @@ class Reader:
     def region(
         self, op: p.Slice | p.Write, whole: Shape, part: Shape, index: Index, *offsets: Node
     ) -> Index:
-        """From an index into a part to one into the whole."""
+        """Turn an index into a slice into an index into the whole tensor."""
         given, found = iter(offsets), []
         for start, step, limit, size, position in zip(
             op.starts, op.steps, whole, part, index, strict=True
@@ -179,10 +181,10 @@ class Reader:
         lookup = Affine.of(Lookup(self.read(positions, index), size))
         return [lookup if d == dim else position for d, position in enumerate(index)]
 
-    def _load(self, array: Array, node: Node, index: Index) -> Expr:
+    def _load(self, array: MemRef, node: Node, index: Index) -> Expr:
         access = Access(array, ZERO, (node, index))
-        if not array.free or any(type(atom) is Lookup for at in index for atom in at.terms):
-            access.settle()
+        if not array.unassigned or any(type(atom) is Lookup for at in index for atom in at.terms):
+            access.resolve()
         return Expr("load", array.dtype, detail=access)
 
 
@@ -197,7 +199,7 @@ def _reshape(reader: Reader, node: Node, index: Index, x: Node) -> Expr:
         return reader.read(x, padded(kept, x.spec.shape))
     flat, array = flattened(index, shape), reader.arrays.get(x)
     try:
-        if array is None or array.free:
+        if array is None or array.unassigned:
             return reader.read(x, unflattened(flat, x.spec.shape))
         assert array.layout is not None
         return load(array, through([piece for axis in array.layout.axes for piece in axis], flat))

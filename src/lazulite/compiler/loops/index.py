@@ -21,14 +21,14 @@ _last_split = [object()]  # changes whenever any axis is split
 
 
 class Axis:
-    """A loop from 0 to size. Once it is split, its two parts stand for it everywhere."""
+    """A loop from 0 to size. After a split, its outer and inner parts replace it everywhere."""
 
     __slots__ = ("limit", "parts", "size")
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.parts: tuple[Axis, Axis] | None = None
-        self.limit: tuple[Axis, int] | None = None  # outer part and total, if the last run is short
+        self.limit: tuple[Axis, int] | None = None  # (outer part, total) after an uneven split
 
     def split(self, inner: int) -> tuple[Axis, Axis]:
         self.parts = Axis(-(-self.size // inner)), Axis(inner)
@@ -49,13 +49,13 @@ class Lookup:
         self.size = size
 
     def __divmod__(self, divisor: int) -> tuple[Lookup, Lookup]:
-        """Two lookups that are computed from this one."""
+        """The quotient and the remainder, as lookups."""
         parts = self.value.divided(self.size, divisor)
         return Lookup(parts[0], -(-self.size // divisor)), Lookup(parts[1], divisor)
 
 
 def leaves(axes: Iterable[Axis]) -> list[Axis]:
-    """The loops that these axes have become, outermost first. An axis of size 1 needs none."""
+    """The unsplit axes that make up these axes, outermost first, without those of size 1."""
     found: list[Axis] = []
     for axis in axes:
         if axis.parts:
@@ -90,16 +90,16 @@ class Affine:
         self._checked = _last_split[0]
         while any(atom.parts for atom in self._terms):
             terms = {}
-            for atom, step in self._terms.items():
+            for atom, stride in self._terms.items():
                 if atom.parts:
                     outer, inner = atom.parts
-                    terms[outer], terms[inner] = step * inner.size, step
+                    terms[outer], terms[inner] = stride * inner.size, stride
                 else:
-                    terms[atom] = step
-            self._terms = {atom: step for atom, step in terms.items() if atom.size != 1}
+                    terms[atom] = stride
+            self._terms = {atom: stride for atom, stride in terms.items() if atom.size != 1}
         return self._terms
 
-    def step(self, axis: Axis) -> int:
+    def stride(self, axis: Axis) -> int:
         return self.terms.get(axis, 0)
 
     def key(self) -> tuple[Any, ...]:
@@ -107,8 +107,8 @@ class Affine:
 
     def __add__(self, other: Affine) -> Affine:
         terms = dict(self.terms)
-        for atom, step in other.terms.items():
-            terms[atom] = total = terms.get(atom, 0) + step
+        for atom, stride in other.terms.items():
+            terms[atom] = total = terms.get(atom, 0) + stride
             if not total:
                 del terms[atom]
         return Affine(terms, self.constant + other.constant, _last_split[0])
@@ -116,17 +116,17 @@ class Affine:
     def __mul__(self, factor: int) -> Affine:
         if factor == 1:
             return self
-        terms = {atom: step * factor for atom, step in self.terms.items() if factor}
+        terms = {atom: stride * factor for atom, stride in self.terms.items() if factor}
         return Affine(terms, self.constant * factor, _last_split[0])
 
     def __divmod__(self, divisor: int) -> tuple[Affine, Affine]:
         if len(self.terms) == 1 and not self.constant:
-            ((atom, step),) = self.terms.items()
-            if isinstance(atom, Lookup) and step == 1 and atom.size > divisor > 1:
+            ((atom, stride),) = self.terms.items()
+            if isinstance(atom, Lookup) and stride == 1 and atom.size > divisor > 1:
                 parts = divmod(atom, divisor)
                 return Affine.of(parts[0]), Affine.of(parts[1])
-        for atom, step in list(self.terms.items()):
-            inner, rest = divmod(divisor, abs(step))
+        for atom, stride in list(self.terms.items()):
+            inner, rest = divmod(divisor, abs(stride))
             if (
                 isinstance(atom, Axis)
                 and not rest
@@ -134,9 +134,11 @@ class Affine:
                 and not atom.size % inner
             ):
                 atom.split(inner)
-        whole = {atom: step // divisor for atom, step in self.terms.items() if step % divisor == 0}
-        left = {atom: step for atom, step in self.terms.items() if step % divisor}
-        reaches = [step * (atom.size - 1) for atom, step in left.items()]
+        whole = {
+            atom: stride // divisor for atom, stride in self.terms.items() if stride % divisor == 0
+        }
+        left = {atom: stride for atom, stride in self.terms.items() if stride % divisor}
+        reaches = [stride * (atom.size - 1) for atom, stride in left.items()]
         lowest = self.constant + sum(reach for reach in reaches if reach < 0)
         highest = self.constant + sum(reach for reach in reaches if reach > 0)
         if lowest // divisor != highest // divisor:

@@ -39,9 +39,9 @@ def row_major(shape: Shape) -> Layout:
 
 
 def in_order(shape: Shape, dims: Sequence[int], row: int = 0, spaced: int | None = None) -> Layout:
-    """The axes `dims`, outermost first, with room for `row` elements in the last.
+    """A layout with the axes `dims` outermost first, and the last padded to `row` elements.
 
-    Steps along `spaced` avoid falling into one cache set.
+    The stride of the axis `spaced` is padded so that its elements fall into different cache sets.
     """
     axes: list[tuple[Piece, ...]] = [()] * len(shape)
     stride = 1
@@ -55,7 +55,7 @@ def in_order(shape: Shape, dims: Sequence[int], row: int = 0, spaced: int | None
 
 
 def merged(pieces: Sequence[Piece]) -> tuple[Piece, ...]:
-    """The same positions in the same order, with neighbours joined where no gap parts them."""
+    """The same positions in the same order, with contiguous neighbours joined."""
     joined: list[Piece] = []
     for piece in pieces:
         if joined and joined[-1].stride == piece.size * piece.stride:
@@ -66,7 +66,7 @@ def merged(pieces: Sequence[Piece]) -> tuple[Piece, ...]:
 
 
 def checked(axes: Sequence[Sequence[Sequence[int]]], shape: Shape) -> Layout:
-    """A layout from untrusted numbers. It gives each element its own place, with modest gaps."""
+    """A layout from untrusted numbers. Raises if elements overlap, or if the gaps are huge."""
     layout = Layout(tuple(tuple(Piece(*map(index, piece)) for piece in axis) for axis in axes))
     sound, end = shape == tuple(math.prod(p.size for p in axis) for axis in layout.axes), 1
     for size, stride in sorted((p for axis in layout.axes for p in axis), key=lambda p: p.stride):

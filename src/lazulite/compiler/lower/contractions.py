@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lazulite.compiler.codegen.tiles import cycles_per_product
-from lazulite.compiler.loops.expressions import Access, Array, Expr, load
+from lazulite.compiler.codegen.register_tiles import cycles_per_product
+from lazulite.compiler.loops.expressions import Access, Expr, MemRef, load
 from lazulite.compiler.loops.index import ZERO, Affine, Axis, NotAffine, leaves
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.lower.loop_order import aligned_row, count, layout_along, ordered, packed
-from lazulite.compiler.lower.reductions import Sum, in_blocks, in_parts, in_shares
+from lazulite.compiler.lower.reductions import Reduction, in_blocks, in_parts, in_shares
 from lazulite.compiler.target import Target
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
@@ -53,18 +53,18 @@ class Factor:
 
     def uses(self, axis: Axis) -> bool:
         access = self.expr.detail
-        if access.waiting is None:
+        if access.deferred is None:
             return axis in access.at.terms
-        return any(axis in position.terms for position in access.waiting[1])
+        return any(axis in position.terms for position in access.deferred[1])
 
     def needs_copy(self, lanes: Axis) -> bool:
-        return self.access.waiting is None and self.access.at.step(lanes) not in (0, 1)
+        return self.access.deferred is None and self.access.at.stride(lanes) not in (0, 1)
 
     def overlaps(self, axes: Sequence[Axis]) -> bool:
         """Whether it reads elements more than once, as the windows of a convolution do."""
         reached = 0
-        for axis in sorted(filter(self.uses, axes), key=lambda a: abs(self.access.at.step(a))):
-            step = abs(self.access.at.step(axis))
+        for axis in sorted(filter(self.uses, axes), key=lambda a: abs(self.access.at.stride(a))):
+            step = abs(self.access.at.stride(axis))
             if step <= reached:
                 return True
             reached += step * (axis.size - 1)
@@ -78,9 +78,9 @@ class Products:
         self.threads = threads
         self.target = target
         self.nests = nests
-        self.copies: dict[tuple[Any, ...], tuple[Array, int]] = {}
+        self.copies: dict[tuple[Any, ...], tuple[MemRef, int]] = {}
 
-    def forget(self, array: Array) -> None:
+    def forget(self, array: MemRef) -> None:
         """Drop the copies of an array that is about to be written."""
         self.copies = {key: copy for key, copy in self.copies.items() if key[0] is not array}
 
@@ -91,7 +91,7 @@ class Products:
         outer: list[Axis],
         summed: list[Axis],
         guide: Access | None,
-    ) -> Sum:
+    ) -> Reduction:
         """The sum of two factors' products. `guide` is an array that it will be combined with."""
         vector = min(self.target.vector_bytes // dtype.itemsize, 16)
         outer, summed = leaves(outer), leaves(summed)
@@ -105,12 +105,12 @@ class Products:
             lanes = self._panel(lanes, rows, columns, outer, count(summed), vector)
         outer = leaves(outer)
 
-        known = [factor for factor in (rows, columns) if factor.access.waiting is None]
+        known = [factor for factor in (rows, columns) if factor.access.deferred is None]
         steady = [factor for factor in known if not factor.needs_copy(lanes)] or known
         walked = max(steady, key=lambda factor: factor.overlaps([*outer, *summed]), default=None)
         summed = ordered(summed, walked.access if walked else None)
         order = ordered(
-            outer, guide if guide and (not across or guide.at.step(lanes) == 1) else None
+            outer, guide if guide and (not across or guide.at.stride(lanes) == 1) else None
         )
         loops = sorted(order, key=lambda axis: (not columns.uses(axis), not rows.uses(axis)))
         for axes in (order,) if across else (summed,):
@@ -129,12 +129,14 @@ class Products:
         else:
             product = Expr("mul", dtype, *(factor.expr.to(dtype) for factor in (rows, columns)))
         row = aligned_row(lanes.size, dtype.itemsize) if across and len(order) > 1 else 0
-        whole = Sum(Expr("fold", dtype, product, detail="add"), summed, order, loops, lanes, row)
+        whole = Reduction(
+            Expr("reduce", dtype, product, detail="add"), summed, order, loops, lanes, row
+        )
 
         depth = count(summed)
         if shares := self._shares(factors, leaves(outer), leaves(summed), dtype.itemsize):
             return in_shares(whole, shares, self.nests)
-        strided = abs(rows.access.at.step(summed[-1])) >= 64
+        strided = abs(rows.access.at.stride(summed[-1])) >= 64
         strided &= rows.access.array.nbytes > _LARGE_BYTES
         blocks = (
             (4 if strided else 1)
@@ -146,8 +148,8 @@ class Products:
         reused = count(axis for axis in outer if not columns.uses(axis)) >= 16
         if blocks > 1 and (reused or depth > _LONGEST_CHAIN):
             return in_blocks(whole, blocks, self.nests)
-        if not across or (guide is not None and guide.at.step(lanes) != 1):
-            return in_parts(whole, 1, "product", self.nests)  # the rest wants other lanes
+        if not across or (guide is not None and guide.at.stride(lanes) != 1):
+            return in_parts(whole, 1, "contract", self.nests)  # the rest wants other lanes
         return whole
 
     def _shares(
@@ -157,7 +159,7 @@ class Products:
         axes, result = [*outer, *summed], count(outer)
         sizes = [min(f.access.array.span, count(filter(f.uses, axes))) for f in factors]
         at = factors[sizes[1] > sizes[0]].access.at
-        outermost = max(axes, key=lambda axis: abs(at.step(axis)))
+        outermost = max(axes, key=lambda axis: abs(at.stride(axis)))
         shares = min(self.threads, sum(sizes) // (_WORTH_SHARING * result))
         small = result * itemsize <= _SHARE_BYTES and shares >= min(self.threads, 8)
         follows = outermost is summed[0] or count(summed) > 64 * result
@@ -183,7 +185,7 @@ class Products:
         each = cycles_per_product(min(height, 6), min(width * (1 if shared else vectors), 4))
         cost = count(axes) // lanes.size * vectors * each
         for factor in factors:
-            if factor.access.waiting is None and factor.overlaps(axes):
+            if factor.access.deferred is None and factor.overlaps(axes):
                 if self._is_window(factor, lanes, axes):
                     # Its loads are unaligned, and pooling cannot read such a result in vectors.
                     cost *= 100 if factor.needs_copy(lanes) else 2.5
@@ -196,11 +198,11 @@ class Products:
         if lanes in summed:
             return cost + 500 + _FOLDING_LANES * count(outer)
         # Nothing else has the batch in its lanes, if that takes a copy.
-        turned = lanes is outer[0] and others and columns.needs_copy(lanes)
+        transposed = lanes is outer[0] and others and columns.needs_copy(lanes)
         # Nor pixels, if there are channels enough to fill them.
         channels = sum(not columns.uses(axis) for axis in others) == 1 and height > vector
-        turned = turned or (channels and not shared and width >= _MANY_PIXELS)
-        if turned if guide is None else guide.at.step(lanes) != 1:
+        transposed = transposed or (channels and not shared and width >= _MANY_PIXELS)
+        if transposed if guide is None else guide.at.stride(lanes) != 1:
             cost += 500 + _MISMATCH * count(outer)
         # A result is stored, and then read, a vector at a time however few lanes are used.
         return cost + 2 * count(others) * vectors
@@ -208,10 +210,10 @@ class Products:
     def _is_window(self, factor: Factor, lanes: Axis, axes: list[Axis]) -> bool:
         """Whether another axis moves the factor along the same dimension as `lanes` does."""
         at = factor.access.at
-        step = abs(at.step(lanes))
-        return any(step <= abs(at.step(a)) < step * lanes.size for a in axes if a is not lanes) or (
-            any(abs(at.step(a)) < step < abs(at.step(a)) * a.size for a in axes)
-        )
+        step = abs(at.stride(lanes))
+        return any(
+            step <= abs(at.stride(a)) < step * lanes.size for a in axes if a is not lanes
+        ) or (any(abs(at.stride(a)) < step < abs(at.stride(a)) * a.size for a in axes))
 
     def _panel(
         self, lanes: Axis, rows: Factor, columns: Factor, outer: list[Axis], depth: int, vector: int
@@ -221,7 +223,7 @@ class Products:
         widest = 1 if others >= 4 else 4 if self.target.registers > 16 else 2
         widths = [n * vector for n in range(widest, widest // 2 - 1, -1) if n]
         width = next((width for width in widths if lanes.size % width == 0), lanes.size)
-        anew = columns.access.waiting or columns.needs_copy(lanes)
+        anew = columns.access.deferred or columns.needs_copy(lanes)
         if not anew and not columns.overlaps(outer):
             # Rows that lie far apart waste the cache and the prefetcher, which a copy cures.
             reuse = count(axis for axis in outer if not columns.uses(axis))
@@ -233,24 +235,24 @@ class Products:
     def _is_scattered(self, rows: Factor, loops: list[Axis], summed: list[Axis]) -> bool:
         """Whether the broadcast factor is read a page apart at each turn, and is read often."""
         reuse = count(axis for axis in leaves(loops) if not rows.uses(axis))
-        step = rows.access.at.step(summed[-1]) * rows.access.array.dtype.itemsize
+        step = rows.access.at.stride(summed[-1]) * rows.access.array.dtype.itemsize
         apart = step % _FAR_BYTES == 0 and step * summed[-1].size >= _LARGE_BYTES
         return apart and reuse >= 2 * _WORTH_PACKING and not rows.overlaps([*loops, *summed])
 
     def _arrange(self, factor: Factor, loops: list[Axis], lanes: Axis) -> None:
         """Make a factor contiguous along the lanes, and lay it out in the order that it is read."""
         access = factor.access
-        access.array.chosen |= access.array.free
+        access.array.pinned |= access.array.unassigned
         if not factor.uses(lanes):
-            access.settle()
+            access.resolve()
             return
         loops = leaves(loops)
         order = sorted(filter(factor.uses, loops), key=lambda axis: axis is lanes)
-        if access.waiting is not None:
-            node, index = access.waiting
+        if access.deferred is not None:
+            node, index = access.deferred
             row = aligned_row(lanes.size, access.array.dtype.itemsize) if len(order) > 1 else 0
-            access.settle(layout_along(order, index, node.spec.shape, row))
-        if lanes.parts or (access.at.step(lanes) == 1 and not factor.scattered):
+            access.resolve(layout_along(order, index, node.spec.shape, row))
+        if lanes.parts or (access.at.stride(lanes) == 1 and not factor.scattered):
             return
         if factor.overlaps(leaves(loops)):
             try:
@@ -264,11 +266,11 @@ class Products:
         dtype = factor.access.array.dtype
         at, span = packed(order, aligned_row(innermost, dtype.itemsize) if len(order) > 1 else 0)
         source = factor.access.at
-        key = (factor.access.array, source.constant, *((a.size, source.step(a)) for a in order))
+        key = (factor.access.array, source.constant, *((a.size, source.stride(a)) for a in order))
         if key in self.copies and len(source.terms) == len(order):
             factor.expr = load(self.copies[key][0], at)
             return
-        copy = Array(dtype, span)
+        copy = MemRef(dtype, span)
         self.copies[key if len(source.terms) == len(order) else (copy,)] = copy, 0
         # Where no transposition is needed, reading in order matters more than writing in order.
         loops = ordered(order, factor.access) if factor.scattered else order
@@ -276,12 +278,12 @@ class Products:
         factor.expr = load(copy, at)
 
     def _copy_key(self, factor: Factor, lanes: Axis) -> tuple[Any, ...]:
-        return factor.access.array, factor.access.at.step(lanes)
+        return factor.access.array, factor.access.at.stride(lanes)
 
     def _transposed(self, factor: Factor, lanes: Axis, loops: list[Axis]) -> Expr:
         """Read a copy of the array, seen as [above][lanes][below], with the last two swapped."""
         array, at = factor.access.array, factor.access.at
-        step = at.step(lanes)
+        step = at.stride(lanes)
         if step < 0 or array.span % (step * lanes.size):
             raise NotAffine
         rest = at + Affine.of(lanes) * -step
@@ -291,7 +293,7 @@ class Products:
         key = self._copy_key(factor, lanes)
         if key not in self.copies or self.copies[key][1] != lanes.size:
             axes = Axis(array.span // (step * lanes.size)), Axis(step), Axis(lanes.size)
-            copy = Array(array.dtype, array.span)
+            copy = MemRef(array.dtype, array.span)
             source = load(array, packed([axes[0], axes[2], axes[1]])[0])
             self.nests.append(Nest("pack", axes, [Store(Access(copy, packed(axes)[0]), source)]))
             self.copies[key] = copy, lanes.size

@@ -1,6 +1,6 @@
-"""Fusion: which terms get a kernel, and which kernels become one.
+"""Fusion: which nodes get a kernel, and which kernels become one.
 
-A *root* is computed once, by one group. Every other term is *inlined*: recomputed inside whatever
+A *root* is computed once, by one group. Every other node is *inlined*: recomputed inside whatever
 reads it. Roots of one shape that read each other element for element share a group, so a product
 carries its bias, its activation, or an optimizer's whole update with it.
 """
@@ -37,14 +37,14 @@ class Foreign(Primitive):
     """What a library computes, from stored operands. Only a compiler's own rewrites make this."""
 
 
-ANCHORS = (Reduce, Contract)  # a group has at most one
-LONERS = (Scan, Scatter, Check, Transform, Foreign)  # have a group to themselves
+REDUCTIONS = (Reduce, Contract)  # a group has at most one
+UNFUSABLE = (Scan, Scatter, Check, Transform, Foreign)  # have a group to themselves
 POINTWISE = (Elementwise, Cast, StopGradient)
 
-# Compile time grows faster than a kernel's length, and an inlined term is read by recursion.
+# Compile time grows faster than a kernel's length, and an inlined node is read by recursion.
 _MOST_INLINED, _MOST_IN_A_GROUP, _MOST_ARRAYS = 48, 120, 32
 _CHEAP = 4  # operations that cost less to repeat than a trip through memory
-_SOON, _UNCACHED = 32, 4 << 20  # terms; bytes
+_SOON, _UNCACHED = 32, 4 << 20  # nodes; bytes
 COSTLY = frozenset(
     ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "div", "pow"]
 ) | {"atan2", "floor_divide", "remainder"}
@@ -64,9 +64,9 @@ def _widens_an_input(node: Node) -> bool:
 
 
 class Reads(NamedTuple):
-    """The roots and inputs that computing a term comes down to."""
+    """The roots and inputs that computing a node comes down to."""
 
-    direct: frozenset[Node] = frozenset()  # at the term's own index
+    direct: frozenset[Node] = frozenset()  # at the node's own index
     indirect: frozenset[Node] = frozenset()  # anywhere else
     operations: int = 0
     costly: bool = False
@@ -76,41 +76,41 @@ class Reads(NamedTuple):
         return self.direct | self.indirect
 
 
-class Group:
+class FusionGroup:
     def __init__(self, root: Node, reads: Reads, position: float) -> None:
         self.roots = [root]
         self.reads = reads.every  # of roots outside the group, and of inputs
         self.indirect = reads.indirect
         self.operations = reads.operations
         self.position = position  # groups run in order of this
-        self.readers: set[Group] = set()
+        self.readers: set[FusionGroup] = set()
         self.stored: list[Node] = []
 
     @property
-    def anchors(self) -> list[Node]:
-        return [root for root in self.roots if isinstance(root.primitive, ANCHORS)]
+    def reductions(self) -> list[Node]:
+        return [root for root in self.roots if isinstance(root.primitive, REDUCTIONS)]
 
 
-def fuse(network: PrimitiveGraph) -> list[Group]:
+def fuse(graph: PrimitiveGraph) -> list[FusionGroup]:
     """The network's groups, each after those that it reads."""
-    return _Fusion(network).groups()
+    return _Fusion(graph).groups()
 
 
 class _Fusion:
-    def __init__(self, network: PrimitiveGraph) -> None:
-        self.network = network
-        self.outputs = set(network.outputs)
-        self.order = {node: place for place, node in enumerate(network.nodes)}
+    def __init__(self, graph: PrimitiveGraph) -> None:
+        self.graph = graph
+        self.outputs = set(graph.outputs)
+        self.order = {node: slot for slot, node in enumerate(graph.nodes)}
         self.users: defaultdict[Node, dict[Node, None]] = defaultdict(dict)
-        for node in network.nodes:
+        for node in graph.nodes:
             for operand in node.inputs:
                 self.users[operand][node] = None
         self.inlined: dict[Node, Reads] = {}
-        self.group_of: dict[Node, Group] = {}
+        self.group_of: dict[Node, FusionGroup] = {}
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[FusionGroup]:
         demand = self._demand()
-        for node in self.network.nodes:
+        for node in self.graph.nodes:
             reads = self._reads(node)
             if self._is_root(node, reads, *demand[node]):
                 self._place(node, reads)
@@ -124,9 +124,9 @@ class _Fusion:
         return groups
 
     def _demand(self) -> dict[Node, tuple[int, bool]]:
-        """For each term, how many elements its users read, and whether a product is among them."""
+        """For each node, how many elements its users read, and whether a product is among them."""
         demand: dict[Node, tuple[int, bool]] = {}
-        for node in reversed(self.network.nodes):
+        for node in reversed(self.graph.nodes):
             elements, multiplied = 0, False
             for user in self.users[node]:
                 if isinstance(user.primitive, Movement) and user not in self.outputs:
@@ -162,7 +162,7 @@ class _Fusion:
 
     def _is_root(self, node: Node, reads: Reads, elements: int, multiplied: bool) -> bool:
         op = node.primitive
-        if node in self.outputs or isinstance(op, (*ANCHORS, *LONERS, Write)):
+        if node in self.outputs or isinstance(op, (*REDUCTIONS, *UNFUSABLE, Write)):
             return True
         if reads.operations > _MOST_INLINED or len(reads.every) > _MOST_ARRAYS // 4:
             return True
@@ -177,7 +177,7 @@ class _Fusion:
         return not self._is_cheap(node, reads, elements)
 
     def _is_cheap(self, node: Node, reads: Reads, elements: int) -> bool:
-        """Whether to recompute a term for each of several users."""
+        """Whether to recompute a node for each of several users."""
         arrays = [source for source in reads.every if source.spec.size > 1]
         large = [source for source in arrays if source.spec.size >= node.spec.size]
         # What is large and is wanted again much later would make a trip through main memory.
@@ -189,7 +189,7 @@ class _Fusion:
             return True
         if len(large) > 1 or elements > node.spec.size * len(self.users[node]):
             return False
-        # If nothing else reads the source, storing this term in its place is free.
+        # If nothing else reads the source, storing this node in its place is free.
         return all(x.primitive is None or self._is_shared(x) for x in large)
 
     def _is_shared(self, node: Node) -> bool:
@@ -200,10 +200,10 @@ class _Fusion:
         return True
 
     def _place(self, root: Node, reads: Reads) -> None:
-        group = self.group_of[root] = Group(root, reads, self.order[root])
+        group = self.group_of[root] = FusionGroup(root, reads, self.order[root])
         for source in self._sources(group.reads):
             source.readers.add(group)
-        if isinstance(root.primitive, LONERS):
+        if isinstance(root.primitive, UNFUSABLE):
             return
         sources = self._sources(reads.direct)
         if root.spec.size == 1 and len(sources) > 1:
@@ -212,18 +212,18 @@ class _Fusion:
             if extent(source.roots[0]) == extent(root):
                 self._merge(group, source)
 
-    def _sources(self, terms: frozenset[Node]) -> list[Group]:
-        computed = sorted((t for t in terms if t in self.group_of), key=self.order.__getitem__)
+    def _sources(self, nodes: frozenset[Node]) -> list[FusionGroup]:
+        computed = sorted((t for t in nodes if t in self.group_of), key=self.order.__getitem__)
         return list(dict.fromkeys(self.group_of[node] for node in computed))
 
-    def _merge(self, group: Group, other: Group) -> None:
+    def _merge(self, group: FusionGroup, other: FusionGroup) -> None:
         """Move `other` into `group`, if one kernel can compute both, at one point in the order."""
         roots = group.roots + other.roots
         indirect = group.indirect | other.indirect
         reads = (group.reads | other.reads).difference(roots)
         if (
-            isinstance(other.roots[0].primitive, LONERS)
-            or (group.anchors and other.anchors)
+            isinstance(other.roots[0].primitive, UNFUSABLE)
+            or (group.reductions and other.reductions)
             or not indirect.isdisjoint(roots)
             or group.operations + other.operations > _MOST_IN_A_GROUP
             or len(reads) + len(roots) > _MOST_ARRAYS

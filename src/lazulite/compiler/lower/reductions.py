@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lazulite.compiler.loops.expressions import Access, Array, Expr, load, loads_in
+from lazulite.compiler.loops.expressions import Access, Expr, MemRef, load, loads_in
 from lazulite.compiler.loops.index import Affine, Axis, leaves
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.lower.loop_order import count, largest, ordered, packed
@@ -20,14 +20,14 @@ _ACCUMULATORS = 64  # when the summed axis is in the lanes
 _WORTH_A_THREAD = 16_384  # elements
 
 
-class Sum(NamedTuple):
-    """A fold on its way to becoming a nest."""
+class Reduction(NamedTuple):
+    """A reduction on its way to becoming a nest."""
 
     value: Expr
     summed: list[Axis]
     order: list[Axis]  # of the outer axes, in memory
     loops: list[Axis] | None = None  # a product's outer loops, which differ from that
-    lanes: Axis | None = None  # a product's
+    vector_axis: Axis | None = None  # a product's
     row: int = 0
 
     def nest(
@@ -38,21 +38,21 @@ class Sum(NamedTuple):
         serial: Sequence[Axis] = (),
     ) -> Nest:
         outer = [*first, *(self.order if self.loops is None else self.loops)]
-        lanes = self.lanes and leaves([self.lanes])[-1]
+        lanes = self.vector_axis and leaves([self.vector_axis])[-1]
         return Nest(name, outer, stores, self.summed, serial, lanes)
 
 
 def in_memory_order(
     function: str, body: Expr, outer: list[Axis], summed: list[Axis]
-) -> tuple[Sum, bool]:
-    """The fold of `body`, and whether memory runs along an outer axis rather than a summed one."""
+) -> tuple[Reduction, bool]:
+    """The reduction of `body`, and whether its contiguous axis is an outer one."""
     accesses = list(loads_in([body]))
     for access in accesses:
-        access.settle()
+        access.resolve()
     order = ordered([*outer, *summed], largest(accesses, [*outer, *summed]))
     kept = leaves(outer)
-    whole = Sum(
-        Expr("fold", body.dtype, body, detail=function),
+    whole = Reduction(
+        Expr("reduce", body.dtype, body, detail=function),
         [axis for axis in order if axis not in kept],
         [axis for axis in order if axis in kept],
     )
@@ -61,8 +61,8 @@ def in_memory_order(
 
 def reduction(
     function: str, body: Expr, outer: list[Axis], summed: list[Axis], nests: list[Nest]
-) -> Sum:
-    """The fold of `body`, which may first add a nest of partial results to `nests`."""
+) -> Reduction:
+    """The reduction of `body`, which may first add a nest of partial results to `nests`."""
     whole, across = in_memory_order(function, body, outer, summed)
     chain = count(whole.summed) // (1 if across else _ACCUMULATORS)
     parts = chain // max(_LONGEST_CHAIN // 2, math.isqrt(chain)) if chain > _LONGEST_CHAIN else 1
@@ -72,48 +72,50 @@ def reduction(
     return in_parts(whole, parts, "partial_" + function, nests) if parts > 1 else whole
 
 
-def in_shares(whole: Sum, shares: int, nests: list[Nest]) -> Sum:
+def in_shares(whole: Reduction, shares: int, nests: list[Nest]) -> Reduction:
     """Let each of at most `shares` tasks add up its own slices of a sum, and return the total."""
     task = Axis(max(shares, 2))  # an axis of size 1 would get no loop
     at, span = packed(whole.order, whole.row)
     span = -(-span // 16) * 16  # so that no two tasks write to one cache line
-    partial = Array(whole.value.dtype, task.size * span)
-    nests.append(whole.nest("partial_product", [Store(Access(partial, at), whole.value, "share")]))
+    partial = MemRef(whole.value.dtype, task.size * span)
+    nests.append(
+        whole.nest("partial_contract", [Store(Access(partial, at), whole.value, "partial")])
+    )
     partial.finisher = nests[-1]  # until another nest reads it
-    nests[-1].shares = task.size
-    total = Expr("fold", partial.dtype, load(partial, at + Affine({task: span})), detail="add")
-    return Sum(total, [task], whole.order, row=whole.row)
+    nests[-1].partials = task.size
+    total = Expr("reduce", partial.dtype, load(partial, at + Affine({task: span})), detail="add")
+    return Reduction(total, [task], whole.order, row=whole.row)
 
 
-def in_blocks(whole: Sum, blocks: int, nests: list[Nest]) -> Sum:
+def in_blocks(whole: Reduction, blocks: int, nests: list[Nest]) -> Reduction:
     """Go over the whole result about `blocks` times, each time adding a block of the sum to it."""
     first, summed = _split(whole, blocks)
     at, span = packed(whole.order, whole.row)
-    result = Array(whole.value.dtype, span)
-    store = Store(Access(result, at), whole.value, "share")
-    nests.append(whole._replace(summed=summed).nest("partial_product", [store], first, first))
-    return Sum(load(result, at), [], whole.order, row=whole.row)
+    result = MemRef(whole.value.dtype, span)
+    store = Store(Access(result, at), whole.value, "partial")
+    nests.append(whole._replace(summed=summed).nest("partial_contract", [store], first, first))
+    return Reduction(load(result, at), [], whole.order, row=whole.row)
 
 
-def in_parts(whole: Sum, parts: int, name: str, nests: list[Nest]) -> Sum:
+def in_parts(whole: Reduction, parts: int, name: str, nests: list[Nest]) -> Reduction:
     """Store about `parts` partial results, and return the sum that finishes the job."""
     first, summed = _split(whole, parts)
     at, span = packed([*first, *whole.order], whole.row)
-    partial = Array(whole.value.dtype, span)
+    partial = MemRef(whole.value.dtype, span)
     store = Store(Access(partial, at), whole.value)
     nests.append(whole._replace(summed=summed).nest(name, [store], first))
     total = load(partial, at)
     if leaves(first):
-        total = Expr("fold", partial.dtype, total, detail=whole.value.detail)
-    return Sum(total, first, whole.order, row=whole.row)
+        total = Expr("reduce", partial.dtype, total, detail=whole.value.detail)
+    return Reduction(total, first, whole.order, row=whole.row)
 
 
-def _split(whole: Sum, parts: int) -> tuple[list[Axis], list[Axis]]:
+def _split(whole: Reduction, parts: int) -> tuple[list[Axis], list[Axis]]:
     """The summed axes, as those that count about `parts` parts and those within a part."""
     summed, first = leaves(whole.summed), []
     while parts > 1:
         axis = summed[0]
-        if axis.size <= parts and len(summed) > 1 and axis is not whole.lanes:
+        if axis.size <= parts and len(summed) > 1 and axis is not whole.vector_axis:
             first.append(summed.pop(0))
             parts //= 2 * axis.size  # a second axis only if this one falls well short
             continue

@@ -7,16 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from lazulite.compiler.loops.expressions import Array
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.nest import Nest
 from lazulite.compiler.lower.loop_order import CACHE_LINE
-from lazulite.compiler.partition.stages import Bundle
+from lazulite.compiler.partition.stages import Pipeline
 
 
 class Location(NamedTuple):
     """An array's bytes start at offset + thread * per_thread - slice * per_slice.
 
-    An array that lives within one bundle has room for only one slice for each thread, so its
+    An array that lives within one pipeline has room for only one slice for each thread, so its
     start moves back as the slices advance, and the same bytes stay in that thread's cache.
     """
 
@@ -25,14 +25,14 @@ class Location(NamedTuple):
     per_slice: int = 0
 
 
-def reuse_inputs(nests: list[Nest], pairs: Iterable[tuple[Array, Array]]) -> None:
+def reuse_inputs(nests: list[Nest], pairs: Iterable[tuple[MemRef, MemRef]]) -> None:
     """Let each (output, input) pair share memory where that is safe, as for a weight's update.
 
     The nest that writes the output must come after every check and every other reader of the
     input. If nothing waits for that nest, it moves to the end of `nests` to make that so.
     """
-    readers: defaultdict[Array, list[Nest]] = defaultdict(list)
-    writers: defaultdict[Array, list[Nest]] = defaultdict(list)
+    readers: defaultdict[MemRef, list[Nest]] = defaultdict(list)
+    writers: defaultdict[MemRef, list[Nest]] = defaultdict(list)
     for nest in nests:
         for access in nest.loads:
             readers[access.array].append(nest)
@@ -43,17 +43,17 @@ def reuse_inputs(nests: list[Nest], pairs: Iterable[tuple[Array, Array]]) -> Non
     def can_move(nest: Nest) -> bool:
         """Whether nothing reads its results, and nothing later overwrites what it reads."""
         return not any(readers[access.array] for access in nest.stores) and all(
-            place[writer] <= place[nest]
+            slot[writer] <= slot[nest]
             for access in nest.loads + nest.stores
             for writer in writers[access.array]
         )
 
-    place = {nest: position for position, nest in enumerate(nests)}
+    slot = {nest: position for position, nest in enumerate(nests)}
     last = {writers[new][0] for new, _ in pairs}
     moved = {nest for nest in last if can_move(nest)}
     nests.sort(key=moved.__contains__)
-    place = {nest: position for position, nest in enumerate(nests)}
-    checked = max((place[nest] for nest in nests if not nest.stores), default=-1)
+    slot = {nest: position for position, nest in enumerate(nests)}
+    checked = max((slot[nest] for nest in nests if not nest.stores), default=-1)
     taken = set()
     for new, old in pairs:
         (nest,) = writers[new]
@@ -62,19 +62,19 @@ def reuse_inputs(nests: list[Nest], pairs: Iterable[tuple[Array, Array]]) -> Non
             (new.layout, new.dtype) == (old.layout, old.dtype)
             and old not in taken
             and all(effect.mode == "set" for effect in nest.effects)
-            and place[nest] > checked
-            and all(place[reader] <= place[nest] for reader in readers[old])
+            and slot[nest] > checked
+            and all(slot[reader] <= slot[nest] for reader in readers[old])
             and all(access[1:] == at for access in nest.loads if access.array is old)
         ):
-            new.home = old
+            new.storage = old
             taken.add(old)
 
 
 def first_fit(
-    spans: dict[Array, list[int]], sizes: dict[Array, int]
-) -> tuple[dict[Array, int], int]:
+    spans: dict[MemRef, list[int]], sizes: dict[MemRef, int]
+) -> tuple[dict[MemRef, int], int]:
     """An offset for each array, given the first and last time it is used; and the total size."""
-    offsets: dict[Array, int] = {}
+    offsets: dict[MemRef, int] = {}
     live: list[tuple[int, int, int]] = []  # start, stop, last use
     total = 0
     for array, (first, last) in sorted(
@@ -92,37 +92,37 @@ def first_fit(
 
 
 def plan_arena(
-    stages: Sequence[Sequence[Bundle]], external: set[Array], threads: int
-) -> tuple[dict[Array, Location], int]:
+    stages: Sequence[Sequence[Pipeline]], external: set[MemRef], threads: int
+) -> tuple[dict[MemRef, Location], int]:
     """Where each array that is not external lies in the arena, and the arena's size."""
-    spans: dict[Array, list[int]] = {}
-    owner: dict[Array, Bundle | None] = {}
+    spans: dict[MemRef, list[int]] = {}
+    owner: dict[MemRef, Pipeline | None] = {}
     for time, stage in enumerate(stages):
-        for bundle in stage:
-            for part in bundle.parts:
-                for array in (access.array.home for access in part.accesses):
+        for pipeline in stage:
+            for part in pipeline.parts:
+                for array in (access.array.storage for access in part.accesses):
                     if array not in external:
                         spans.setdefault(array, [time, time])[1] = time
-                        local = part.local[array] and part.local[array] % bundle.granules == 0
-                        private = local and owner.get(array, bundle) is bundle
-                        owner[array] = bundle if private else None
+                        local = part.local[array] and part.local[array] % pipeline.grains == 0
+                        private = local and owner.get(array, pipeline) is pipeline
+                        owner[array] = pipeline if private else None
 
-    locations: dict[Array, Location] = {}
-    slices: dict[Array, int] = {}
+    locations: dict[MemRef, Location] = {}
+    slices: dict[MemRef, int] = {}
     scratch = 0
-    for bundle in (bundle for stage in stages for bundle in stage):
-        uses: dict[Array, list[int]] = {}
-        for time, part in enumerate(bundle.parts):
-            for array in (access.array.home for access in part.accesses):
-                if owner.get(array) is bundle:
+    for pipeline in (pipeline for stage in stages for pipeline in stage):
+        uses: dict[MemRef, list[int]] = {}
+        for time, part in enumerate(pipeline.parts):
+            for array in (access.array.storage for access in part.accesses):
+                if owner.get(array) is pipeline:
                     uses.setdefault(array, [time, time])[1] = time
-                    slices[array] = array.nbytes // bundle.granules * bundle.chunk
+                    slices[array] = array.nbytes // pipeline.grains * pipeline.chunk
         offsets, size = first_fit(uses, slices)
         locations |= {
             array: Location(offset, 0, slices[array]) for array, offset in offsets.items()
         }
         scratch = max(scratch, size)
-    locations = {array: place._replace(per_thread=scratch) for array, place in locations.items()}
+    locations = {array: slot._replace(per_thread=scratch) for array, slot in locations.items()}
 
     shared = {array: span for array, span in spans.items() if owner[array] is None}
     offsets, size = first_fit(shared, {array: array.nbytes for array in shared})

@@ -31,7 +31,7 @@ class PairedContract(Contract):
         return Spec(super().infer(a, b).shape, dtypes.float32)
 
 
-def in_pairs(terms: Simplifier, op: Contract, a: Node, b: Node) -> Node | None:
+def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node) -> Node | None:
     """The product in bfloat16, if that is possible and faster."""
     sizes = op.sizes(a.spec, b.spec)
     sources = [x.inputs[0] if isinstance(x.primitive, Windows) else x for x in (a, b)]
@@ -52,11 +52,11 @@ def in_pairs(terms: Simplifier, op: Contract, a: Node, b: Node) -> Node | None:
 
     def folded(x: Node, dim: int) -> Node:
         if isinstance(x.primitive, Windows):
-            return terms.make(x.primitive, folded(x.inputs[0], dim))
+            return builder.make(x.primitive, folded(x.inputs[0], dim))
         shape = tuple(n // 2 if d == dim else n for d, n in enumerate(x.spec.shape))
         starts = [tuple(at * (d == dim) for d in range(len(shape))) for at in (0, shape[dim])]
-        halves = [terms.make(Slice(start, (1,) * len(shape), shape), x) for start in starts]
-        return terms.make(Pair("pair"), *halves)
+        halves = [builder.make(Slice(start, (1,) * len(shape), shape), x) for start in starts]
+        return builder.make(Pair("pair"), *halves)
 
     pairs = folded(a, op.left.index(letter)), folded(b, op.right.index(letter))
-    return terms.make(PairedContract(op.left, op.right, op.out), *pairs)
+    return builder.make(PairedContract(op.left, op.right, op.out), *pairs)

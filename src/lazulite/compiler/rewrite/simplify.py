@@ -1,4 +1,4 @@
-"""Rewrites that make a network of primitives cheaper, applied as each term is made."""
+"""Rewrites that make a primitive graph cheaper, applied as each node is made."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ from lazulite.core.ir.primitives import (
 )
 from lazulite.core.ir.primitives.movement import Movement
 
-_MOST_WRITES = 32  # to look behind, so that long chains take linear time
+_MOST_WRITES = 32  # how far back a slice looks, so that long chains of writes take linear time
 
 
 def constant_of(node: Node) -> Any:
-    """The number in every element of a term, or None if it is not a constant."""
+    """The number in every element of a node, or None if it is not a constant."""
     while isinstance(node.primitive, Movement):
         node = node.inputs[0]
     return node.primitive.value if isinstance(node.primitive, Constant) else None
@@ -61,20 +61,20 @@ class Simplifier(Builder):
         return self.make(Elementwise(function), *inputs)
 
 
-def _folded(terms: Simplifier, op: Primitive, spec: Spec, *inputs: Node) -> Node | None:
+def _folded(builder: Simplifier, op: Primitive, spec: Spec, *inputs: Node) -> Node | None:
     numbers = [constant_of(x) for x in inputs]
     if any(number is None for number in numbers):
         return None
     with np.errstate(all="ignore"):
         arrays = [np.array(n, x.spec.dtype.numpy) for n, x in zip(numbers, inputs, strict=True)]
-        return terms.filled(spec, op.evaluate(*arrays))
+        return builder.filled(spec, op.evaluate(*arrays))
 
 
-def _cast(terms: Simplifier, op: Cast, spec: Spec, x: Node) -> Node | None:
-    return x if x.spec is spec else _folded(terms, op, spec, x)
+def _cast(builder: Simplifier, op: Cast, spec: Spec, x: Node) -> Node | None:
+    return x if x.spec is spec else _folded(builder, op, spec, x)
 
 
-def _elementwise(terms: Simplifier, op: Elementwise, spec: Spec, *inputs: Node) -> Node | None:
+def _elementwise(builder: Simplifier, op: Elementwise, spec: Spec, *inputs: Node) -> Node | None:
     if op.function in ("mul", "div") and constant_of(inputs[1]) == 1:
         return inputs[0]
     if op.function == "mul" and constant_of(inputs[0]) == 1:
@@ -82,40 +82,40 @@ def _elementwise(terms: Simplifier, op: Elementwise, spec: Spec, *inputs: Node) 
     if op.function == "where" and (condition := constant_of(inputs[0])) is not None:
         return inputs[1 if condition else 2]
     if op.function == "add":
-        return _added_in_place(terms, *inputs) or _added_in_place(terms, *inputs[::-1])
-    return _folded(terms, op, spec, *inputs)
+        return _added_in_place(builder, *inputs) or _added_in_place(builder, *inputs[::-1])
+    return _folded(builder, op, spec, *inputs)
 
 
-def _added_in_place(terms: Simplifier, total: Node, sparse: Node) -> Node | None:
+def _added_in_place(builder: Simplifier, total: Node, sparse: Node) -> Node | None:
     """Add the gradient of a slice or gather only where it is not zero, rather than everywhere."""
     op = sparse.primitive
     if not isinstance(op, Write | Scatter) or constant_of(sparse.inputs[0]) != 0:
         return None
     if isinstance(op, Scatter):
-        return terms.make(op, total, *sparse.inputs[1:]) if op.adds else None
+        return builder.make(op, total, *sparse.inputs[1:]) if op.adds else None
     _, part, *offsets = sparse.inputs
-    before = terms.make(Slice(op.starts, op.steps, part.spec.shape), total, *offsets)
-    return terms.make(op, total, terms.apply("add", before, part), *offsets)
+    before = builder.make(Slice(op.starts, op.steps, part.spec.shape), total, *offsets)
+    return builder.make(op, total, builder.apply("add", before, part), *offsets)
 
 
-def _reshape(terms: Simplifier, op: Reshape, spec: Spec, x: Node) -> Node | None:
+def _reshape(builder: Simplifier, op: Reshape, spec: Spec, x: Node) -> Node | None:
     if x.spec is spec:
         return x
-    return terms.make(op, x.inputs[0]) if isinstance(x.primitive, Reshape) else None
+    return builder.make(op, x.inputs[0]) if isinstance(x.primitive, Reshape) else None
 
 
-def _permute(terms: Simplifier, op: Permute, spec: Spec, x: Node) -> Node | None:
+def _permute(builder: Simplifier, op: Permute, spec: Spec, x: Node) -> Node | None:
     if isinstance(x.primitive, Permute):
-        return terms.make(Permute(tuple(x.primitive.dims[d] for d in op.dims)), x.inputs[0])
+        return builder.make(Permute(tuple(x.primitive.dims[d] for d in op.dims)), x.inputs[0])
     moved = [d for d in op.dims if x.spec.shape[d] != 1]
-    return terms.make(Reshape(spec.shape), x) if moved == sorted(moved) else None
+    return builder.make(Reshape(spec.shape), x) if moved == sorted(moved) else None
 
 
 def _is_whole(steps: Shape, part: Spec, whole: Spec) -> bool:
     return part is whole and all(s == 1 or n == 1 for s, n in zip(steps, part.shape, strict=True))
 
 
-def _slice(terms: Simplifier, op: Slice, spec: Spec, x: Node, *offsets: Node) -> Node | None:
+def _slice(builder: Simplifier, op: Slice, spec: Spec, x: Node, *offsets: Node) -> Node | None:
     if _is_whole(op.steps, spec, x.spec):
         return x
     base = x
@@ -123,7 +123,7 @@ def _slice(terms: Simplifier, op: Slice, spec: Spec, x: Node, *offsets: Node) ->
         if not (isinstance(base.primitive, Write) and _apart(op, base)):
             break
         base = base.inputs[0]
-    return None if constant_of(base) is None else terms.filled(spec, constant_of(base))
+    return None if constant_of(base) is None else builder.filled(spec, constant_of(base))
 
 
 def _apart(read: Slice, write: Any) -> bool:
@@ -139,7 +139,7 @@ def _apart(read: Slice, write: Any) -> bool:
 
 
 def _write(
-    terms: Simplifier, op: Write, spec: Spec, base: Node, part: Node, *offsets: Node
+    builder: Simplifier, op: Write, spec: Spec, base: Node, part: Node, *offsets: Node
 ) -> Node | None:
     if part.spec.size == 0:
         return base
@@ -154,44 +154,44 @@ def _write(
     ):
         starts: Any = (op.starts, inner.starts)
         if {*op.steps, *inner.steps} == {1} and None not in op.starts + inner.starts:  # pad once
-            return terms.make(
+            return builder.make(
                 Write(tuple(map(sum, zip(*starts, strict=True))), op.steps), base, part.inputs[1]
             )
     return base if fill is not None and repr(fill) == repr(constant_of(part)) else None
 
 
-def _reduce(terms: Simplifier, op: Reduce, spec: Spec, x: Node) -> Node | None:
+def _reduce(builder: Simplifier, op: Reduce, spec: Spec, x: Node) -> Node | None:
     if x.spec.size == 0:
-        return terms.filled(spec, op.function == "mul")
+        return builder.filled(spec, op.function == "mul")
     return x if x.spec is spec else None
 
 
-def _contract(terms: Simplifier, op: Contract, spec: Spec, a: Node, b: Node) -> Node | None:
+def _contract(builder: Simplifier, op: Contract, spec: Spec, a: Node, b: Node) -> Node | None:
     sizes = op.sizes(a.spec, b.spec)
     summed = math.prod(size for letter, size in sizes.items() if letter not in op.out)
     if summed != 1:
-        return None if summed else terms.filled(spec, 0)
+        return None if summed else builder.filled(spec, 0)
 
     def spread(x: Node, letters: str) -> Node:
         order = sorted(range(len(letters)), key=lambda axis: op.out.find(letters[axis]))
-        x = terms.make(Permute(tuple(order)), x)
-        x = terms.make(Reshape(tuple(sizes[c] if c in letters else 1 for c in op.out)), x)
-        return terms.make(Broadcast(spec.shape), x)
+        x = builder.make(Permute(tuple(order)), x)
+        x = builder.make(Reshape(tuple(sizes[c] if c in letters else 1 for c in op.out)), x)
+        return builder.make(Broadcast(spec.shape), x)
 
-    return terms.apply("mul", spread(a, op.left), spread(b, op.right))
+    return builder.apply("mul", spread(a, op.left), spread(b, op.right))
 
 
-def _check(terms: Simplifier, op: Check, spec: Spec, valid: Node, values: Node) -> Node | None:
+def _check(builder: Simplifier, op: Check, spec: Spec, valid: Node, values: Node) -> Node | None:
     if valid.spec.size == 0 or constant_of(valid):
-        return terms.filled(spec, True)
+        return builder.filled(spec, True)
     # A kernel only says that it failed; the interpreter then finds the message.
-    return Builder.make(terms, Check(Exception, ""), valid, valid)
+    return Builder.make(builder, Check(Exception, ""), valid, valid)
 
 
 _RULES: dict[type, Callable[..., Node | None]] = {
-    StopGradient: lambda terms, op, spec, x: x,
-    Broadcast: lambda terms, op, spec, x: x if x.spec is spec else None,
-    Scatter: lambda terms, op, spec, base, index, source: None if index.spec.size else base,
+    StopGradient: lambda builder, op, spec, x: x,
+    Broadcast: lambda builder, op, spec, x: x if x.spec is spec else None,
+    Scatter: lambda builder, op, spec, base, index, source: None if index.spec.size else base,
     Cast: _cast,
     Elementwise: _elementwise,
     Reshape: _reshape,

@@ -48,9 +48,11 @@ def matrices(m: int, r: int) -> Matrices:
     others = [[q for q in points if q != p] for p in points]
     scales = [math.prod(p - q for q in rest) for p, rest in zip(points, others, strict=True)]
 
-    def evaluation(terms: int, scales: Sequence[float]) -> Matrix:
-        rows = [tuple(p**k / s for k in range(terms)) for p, s in zip(points, scales, strict=True)]
-        return (*rows, (*[0.0] * (terms - 1), 1.0))
+    def evaluation(builder: int, scales: Sequence[float]) -> Matrix:
+        rows = [
+            tuple(p**k / s for k in range(builder)) for p, s in zip(points, scales, strict=True)
+        ]
+        return (*rows, (*[0.0] * (builder - 1), 1.0))
 
     vanishing = [np.polynomial.polynomial.polyfromroots(roots) for roots in (*others, points)]
     inputs = tuple((*map(float, row), 0.0)[: m + r - 1] for row in vanishing)
@@ -120,7 +122,7 @@ class Convolution:
         direct = _PRODUCT * self._count(list(self.sizes)) / lanes
         return best if best and cycles(best) < share * direct else None
 
-    def rewritten(self, terms: Simplifier, tiles: tuple[int, ...]) -> Node:
+    def rewritten(self, builder: Simplifier, tiles: tuple[int, ...]) -> Node:
         rank, lead = len(tiles), self.lead
         kernel = [self.sizes[tap] for tap in self.taps]
         outputs = [self.sizes[position] for position in self.positions]
@@ -142,7 +144,7 @@ class Convolution:
             op = Transform(
                 tuple(each), weaves, tuple(map(letters.index, order)), spaced, self.forward
             )
-            return terms.make(op, x)
+            return builder.make(op, x)
 
         def in_tiles(x: Node, overlaps: Sequence[int]) -> Node:
             shape = (
@@ -150,13 +152,13 @@ class Convolution:
                 *(n + k for n, k in zip(rounded, overlaps, strict=True)),
             )
             op = Write((0,) * len(shape), (1,) * len(shape))
-            x = terms.make(op, terms.filled(Spec(shape, x.spec.dtype), 0), x)
+            x = builder.make(op, builder.filled(Spec(shape, x.spec.dtype), 0), x)
             sizes = tuple(m + k for m, k in zip(tiles, overlaps, strict=True))
-            return terms.make(Windows(sizes, tiles, (1,) * rank), x)
+            return builder.make(Windows(sizes, tiles, (1,) * rank), x)
 
         def product(a: Node, b: Node, right: str, order: str, wanted: str) -> Node:
-            y = terms.make(Contract(lead + at + points, right, order), a, b)
-            return terms.make(Permute(tuple(map(order.index, wanted))), y)
+            y = builder.make(Contract(lead + at + points, right, order), a, b)
+            return builder.make(Permute(tuple(map(order.index, wanted))), y)
 
         image = in_tiles(self.image, [k - 1 for k in kernel])
         image = transformed(image, lead + at + points, inputs, outermost + channel)
@@ -173,4 +175,4 @@ class Convolution:
         y = product(image, y, filters, outermost + feature, tiled)
         y = transformed(y, tiled, [*map(_transposed, results)], batch + at + groups + feature)
         shape = (*y.spec.shape[:-rank], *outputs)
-        return terms.make(Slice((0,) * len(shape), (1,) * len(shape), shape), y)
+        return builder.make(Slice((0,) * len(shape), (1,) * len(shape), shape), y)

@@ -17,7 +17,7 @@ from lazulite.compiler.codegen.llvm.polynomials import (
     F64,
     I32,
     I64,
-    Node,
+    Register,
     at_least,
     at_most,
     element_of,
@@ -63,13 +63,13 @@ def memory_type(dtype: str, lanes: int) -> ir.Type:
     return vector_of(_MEMORY[dtype], lanes)
 
 
-def _term(code: ir.IRBuilder, dtype: str, value: ir.Value) -> Node:
-    return Node(code, value, signed=dtype not in _UNSIGNED)
+def _register(code: ir.IRBuilder, dtype: str, value: ir.Value) -> Register:
+    return Register(code, value, signed=dtype not in _UNSIGNED)
 
 
 def from_memory(code: ir.IRBuilder, dtype: str, value: ir.Value) -> ir.Value:
     """The register form of a loaded value."""
-    x = Node(code, value)
+    x = Register(code, value)
     if dtype == "bool":
         return x.ne(0).value
     if dtype == "bfloat16":
@@ -86,7 +86,7 @@ def from_memory(code: ir.IRBuilder, dtype: str, value: ir.Value) -> ir.Value:
 
 def to_memory(code: ir.IRBuilder, dtype: str, value: ir.Value) -> ir.Value:
     """The form in which to store a register. It does not round: `cast` does."""
-    x = Node(code, value)
+    x = Register(code, value)
     if dtype == "bool":
         return x.to("zext", I8).value
     if dtype == "bfloat16":
@@ -126,7 +126,7 @@ def splat(code: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
     return code.shuffle_vector(first, first, ir.VectorType(I32, lanes)(0))
 
 
-def _resize(x: Node, element: ir.Type) -> Node:
+def _resize(x: Register, element: ir.Type) -> Register:
     """Convert between two float types, or between two integer types."""
     if element_of(x.value.type) == element:
         return x
@@ -135,7 +135,7 @@ def _resize(x: Node, element: ir.Type) -> Node:
     return x.to("trunc" if element.width < x.width else "sext" if x.signed else "zext", element)
 
 
-def _round_to(x: Node, dtype: str) -> Node:
+def _round_to(x: Register, dtype: str) -> Register:
     """The nearest value of a float type, ties to even, in that type's register form.
 
     LLVM's own conversions to the half types call a runtime library on some processors.
@@ -160,7 +160,7 @@ def cast(code: ir.IRBuilder, value: ir.Value, source: str, destination: str) -> 
     """Convert as NumPy's `astype` does. A float that no integer can hold gives a fixed value."""
     if source == destination:
         return value
-    x, element = _term(code, source, value), _REGISTERS[destination]
+    x, element = _register(code, source, value), _REGISTERS[destination]
     if destination == "bool":
         return x.ne(0).value
     if not isinstance(element, ir.IntType):
@@ -176,7 +176,7 @@ def cast(code: ir.IRBuilder, value: ir.Value, source: str, destination: str) -> 
 
 def multiply_add(code: ir.IRBuilder, dtype: str, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     """a * b + c, for accumulators: the result is not rounded to a half type."""
-    x, y, z = (_term(code, dtype, value) for value in (a, b, c))
+    x, y, z = (_register(code, dtype, value) for value in (a, b, c))
     return (fma(x, y, z) if x.is_float else _add(x * y, z)).value
 
 
@@ -198,20 +198,22 @@ class _BFloat(ir.Type):
         return hash(_BFloat)
 
 
-def _pair(low: Node, high: Node) -> Node:
+def _pair(low: Register, high: Register) -> Register:
     """Both rounded to bfloat16, to nearest, and as one integer."""
     low, high = (where(x.ne(x), 0x7FC00000, x.bits() + 0x8000) for x in (low, high))
-    return Node(low.code, low.value, signed=False) >> 16 | high & -0x10000
+    return Register(low.code, low.value, signed=False) >> 16 | high & -0x10000
 
 
-def _add(a: Node, b: Node) -> Node:
+def _add(a: Register, b: Register) -> Register:
     return a | b if a.width == 1 else a + b
 
 
-def _extreme(bound: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node]:
+def _extreme(
+    bound: Callable[[Register, Register], Register],
+) -> Callable[[Register, Register], Register]:
     """maximum or minimum, from a `bound` that keeps a NaN on its left."""
 
-    def extreme(a: Node, b: Node) -> Node:
+    def extreme(a: Register, b: Register) -> Register:
         if isinstance(a.value, ir.Constant):  # LLVM then drops the test of b, as in ReLU
             a, b = b, a
         return where(b.ne(b), b, bound(a, b)) if a.is_float else bound(a, b)
@@ -219,7 +221,7 @@ def _extreme(bound: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node
     return extreme
 
 
-def _divide(a: Node, b: Node) -> tuple[Node, Node]:
+def _divide(a: Register, b: Register) -> tuple[Register, Register]:
     """Python's divmod. LLVM drops whichever result goes unused."""
     if a.is_float:
         rest = a.emit("frem", b)
@@ -249,18 +251,18 @@ def _define_power(module: ir.Module, name: str, kind: ir.Type) -> None:
     code = ir.IRBuilder(entry)
     code.branch(loop)
     code.position_at_end(loop)
-    state = total, base, exponent = [Node(code, code.phi(kind), signed=False) for _ in range(3)]
+    state = total, base, exponent = [Register(code, code.phi(kind), signed=False) for _ in range(3)]
     following = where((exponent & 1).ne(0), total * base, total), base * base, exponent >> 1
     for node, first, later in zip(state, (filled(kind, 1), *function.args), following, strict=True):
         node.value.add_incoming(first, entry)
         node.value.add_incoming(later.value, loop)
     unfinished = code.bitcast((exponent > 1).value, ir.IntType(lanes_of(kind)))
-    code.cbranch(Node(code, unfinished).ne(0).value, loop, done)
+    code.cbranch(Register(code, unfinished).ne(0).value, loop, done)
     code.position_at_end(done)
     code.ret(following[0].value)
 
 
-def _power(a: Node, b: Node) -> Node:
+def _power(a: Register, b: Register) -> Register:
     if a.is_float:
         return _single_or_library(polynomials.power, "pow")(a, b)
     kind = a.value.type
@@ -273,10 +275,10 @@ def _power(a: Node, b: Node) -> Node:
     return where(negative & abs(a).ne(1), 0, a.wrap(result))
 
 
-def _single_or_library(formula: Callable[..., Node], name: str) -> Callable[..., Node]:
+def _single_or_library(formula: Callable[..., Register], name: str) -> Callable[..., Register]:
     """`formula` for float32; for float64, the C library's function `name` on each lane."""
 
-    def operation(*operands: Node) -> Node:
+    def operation(*operands: Register) -> Register:
         x, values = operands[0], [operand.value for operand in operands]
         code, kind = x.code, x.value.type
         if x.width == 32:
@@ -292,17 +294,19 @@ def _single_or_library(formula: Callable[..., Node], name: str) -> Callable[...,
     return operation
 
 
-def _shift(shift: Callable[[Node, Node], Node]) -> Callable[[Node, Node], Node]:
+def _shift(
+    shift: Callable[[Register, Register], Register],
+) -> Callable[[Register, Register], Register]:
     """A shift by any count. LLVM's gives poison from the width on; NumPy's shifts all bits out."""
 
-    def operation(a: Node, count: Node) -> Node:
-        within = Node(count.code, count.value, signed=False) < a.width
+    def operation(a: Register, count: Register) -> Register:
+        within = Register(count.code, count.value, signed=False) < a.width
         return where(within, shift(a, count), shift(shift(a, a.like(a.width - 1)), a.like(1)))
 
     return operation
 
 
-OPERATIONS: dict[str, Callable[..., Node]] = {
+OPERATIONS: dict[str, Callable[..., Register]] = {
     "neg": operator.neg,
     "abs": operator.abs,
     "exp": polynomials.exp,
@@ -336,8 +340,8 @@ OPERATIONS: dict[str, Callable[..., Node]] = {
     "xor": operator.xor,
     "shift_left": _shift(operator.lshift),
     "shift_right": _shift(operator.rshift),
-    "eq": Node.eq,
-    "ne": Node.ne,
+    "eq": Register.eq,
+    "ne": Register.ne,
     "lt": operator.lt,
     "le": operator.le,
     "where": where,
@@ -349,7 +353,7 @@ _EXACT = frozenset({"neg", "abs", "floor", "ceil", "round", "trunc", "maximum", 
 
 def apply(code: ir.IRBuilder, name: str, dtype: str, *operands: ir.Value) -> ir.Value:
     """Emit one of OPERATIONS. `dtype` is the operands' (for "where", the two branches')."""
-    result = OPERATIONS[name](*(_term(code, dtype, operand) for operand in operands))
+    result = OPERATIONS[name](*(_register(code, dtype, operand) for operand in operands))
     if result.is_float and name not in _EXACT:
         result = _round_to(result, dtype)
     return result.value

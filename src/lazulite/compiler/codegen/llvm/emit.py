@@ -13,22 +13,22 @@ from llvmlite import ir
 
 from lazulite.compiler.codegen.kernel import Kernel, Number
 from lazulite.compiler.codegen.llvm import arithmetic, shuffles
-from lazulite.compiler.codegen.llvm.control import POINTER, Builder, Integer
+from lazulite.compiler.codegen.llvm.builder import POINTER, CodeBuilder, Integer
 from lazulite.compiler.codegen.llvm.polynomials import F64, I32, I64, lanes_of
-from lazulite.compiler.loops.nest import SHORT_STEP, Address, Effect, Instruction
+from lazulite.compiler.loops.nest import SHORT_STRIDE, Address, Effect, Instruction
 
 Range = tuple[Integer, Integer]
 
 
 class Scope:
-    """What is known inside some loops. Values that depend on the lanes' axis are vectors."""
+    """What is known inside some loops. Values that depend on the vector axis are vectors."""
 
     def __init__(self, outer: Scope | None = None) -> None:
         self.at: dict[int, Integer] = dict(outer.at) if outer else {}
         self.values: dict[int, ir.Value] = dict(outer.values) if outer else {}
         self.width: int = outer.width if outer else 1
         self.mask: ir.Value | None = outer.mask if outer else None
-        self.folding: bool = outer.folding if outer else False
+        self.reducing: bool = outer.reducing if outer else False
 
     def inside(self, axis: int, position: Integer) -> Scope:
         scope = Scope(self)
@@ -37,7 +37,7 @@ class Scope:
 
 
 class Emitter:
-    """Emits `i32 kernel(ptr pointers, ptr numbers, i64 start, i64 stop)`, which gives 0 if well."""
+    """Emits `i32 kernel(ptr pointers, ptr numbers, i64 start, i64 stop)`, which returns 0 or 1."""
 
     def __init__(self, kernel: Kernel, numbers: Sequence[int | None]) -> None:
         """A number that is None is read at run time."""
@@ -54,7 +54,7 @@ class Emitter:
         self.axes: list[frozenset[int]] = []
         self._find_axes()
         # A result that is ready after the last load is stored at once, which frees its register.
-        last = max((i for i, x in enumerate(kernel.code) if x.op in ("load", "fold")), default=0)
+        last = max((i for i, x in enumerate(kernel.code) if x.op in ("load", "reduce")), default=0)
         self.early: dict[int, list[Effect]] = {}
         for effect in kernel.effects if kernel.tile is None else ():
             inside = len(self.axes[effect.value]) == kernel.outer and effect.value > last
@@ -68,49 +68,49 @@ class Emitter:
             self.module, ir.FunctionType(I32, [POINTER, POINTER, I64, I64]), "kernel"
         )
         function.attributes.add("nounwind")
-        self.code = code = Builder(function.append_basic_block())
+        self.code = code = CodeBuilder(function.append_basic_block())
         pointers, given, start, stop = function.args
 
-        def argument(base: ir.Value, place: int, kind: ir.Type) -> ir.Value:
-            return code.load(code.element(base, place, "int64"), typ=kind)
+        def argument(base: ir.Value, slot: int, kind: ir.Type) -> ir.Value:
+            return code.load(code.element(base, slot, "int64"), typ=kind)
 
         self.numbers = [argument(given, i, I64) if n is None else n for i, n in enumerate(numbers)]
         self.pointers = {n: argument(pointers, n, POINTER) for n in arrays}
         self.ranges: dict[int, Range] = {a: (0, self.number(n)) for a, n in enumerate(kernel.sizes)}
-        self._cut(start, stop)
+        self._slice(start, stop)
 
-    def _cut(self, start: ir.Value, stop: ir.Value) -> None:
-        """Narrow the loops to one slice, and point at its task's share of the result."""
+    def _slice(self, start: ir.Value, stop: ir.Value) -> None:
+        """Narrow the loops to one slice, and point at its task's split-K partial result."""
         code, kernel = self.code, self.kernel
         self.within_task: Integer = 0
-        if kernel.share is not None:
-            period, size = (code.i64(self.number(n)) for n in kernel.share)
+        if kernel.partial is not None:
+            period, size = (code.i64(self.number(n)) for n in kernel.partial)
             ((address, value, _),) = kernel.effects
             assert address is not None
             offset = code.mul(code.udiv(start, period), size)
             pointer = self.pointers[address.array]
             self.pointers[address.array] = code.element(pointer, offset, kernel.code[value].dtype)
             self.within_task = code.urem(start, period)
-        if len(kernel.cut) == 2:
-            inner = code.i64(self.ranges[kernel.cut[1]][1])
-            turn, first = code.udiv(start, inner), code.urem(start, inner)
-            self.ranges[kernel.cut[0]] = turn, code.plus(turn, 1)
+        if len(kernel.sliced) == 2:
+            inner = code.i64(self.ranges[kernel.sliced[1]][1])
+            iteration, first = code.udiv(start, inner), code.urem(start, inner)
+            self.ranges[kernel.sliced[0]] = iteration, code.plus(iteration, 1)
             start, stop = first, code.plus(first, code.minus(stop, start))
-        if kernel.cut:
-            self.ranges[kernel.cut[-1]] = start, stop
+        if kernel.sliced:
+            self.ranges[kernel.sliced[-1]] = start, stop
 
     def _find_axes(self) -> None:
         """The axes that each instruction depends on, which say how far it can be hoisted."""
         kernel = self.kernel
         outer = frozenset(range(kernel.outer))
-        for place, (op, _, operands, detail) in enumerate(kernel.code):
+        for slot, (op, _, operands, detail) in enumerate(kernel.code):
             axes = frozenset[int]().union(*(self.axes[operand] for operand in operands))
             if isinstance(detail, Address):
                 axes = self.axes_of(detail)
-            self.axes.append(outer if op == "fold" or place in kernel.transposed else axes)
+            self.axes.append(outer if op == "reduce" or slot in kernel.transposed else axes)
 
     def axes_of(self, at: Address) -> frozenset[int]:
-        own = frozenset(axis for axis, step in enumerate(at.steps) if step != 0)
+        own = frozenset(axis for axis, stride in enumerate(at.strides) if stride != 0)
         return own.union(*(self.axes[value] for value, _, _ in at.lookups))
 
     def finish(self) -> str:
@@ -139,7 +139,7 @@ class Emitter:
         def inner(within: Scope) -> None:
             self.loops(axes[1:], within, body)
 
-        if axis == self.kernel.lanes:
+        if axis == self.kernel.vector_axis:
             self.lanes_loop(scope, self.kernel.width, inner)
         elif isinstance(size, int) and size:
             for position in range(size):
@@ -149,8 +149,8 @@ class Emitter:
                 inner(scope.inside(axis, position))
 
     def lanes_loop(self, scope: Scope, width: int, body: Callable[[Scope], None]) -> None:
-        """Whole turns of `width` lanes, then what remains a masked vector at a time."""
-        code, kernel, axis = self.code, self.kernel, self.kernel.lanes
+        """Loop over the vector axis `width` lanes at a time, then over a masked remainder."""
+        code, kernel, axis = self.code, self.kernel, self.kernel.vector_axis
         assert axis is not None
         start, stop = self.range_of(axis, scope)
         whole, rest = kernel.tails
@@ -165,34 +165,34 @@ class Emitter:
                 within.width = width
                 body(within)
         if rest:
-            with code.loop(middle, stop, kernel.vector, runs=not whole) as position:
+            with code.loop(middle, stop, kernel.lanes, runs=not whole) as position:
                 within = scope.inside(axis, position)
-                within.width = kernel.vector
-                within.mask = code.mask(code.minus(stop, position), kernel.vector)
+                within.width = kernel.lanes
+                within.mask = code.mask(code.minus(stop, position), kernel.lanes)
                 body(within)
 
     def hoist(self, scope: Scope) -> None:
-        for place, axes in enumerate(self.axes):
-            if place not in scope.values and axes <= scope.at.keys():
-                instruction = self.kernel.code[place]
-                # Inside a fold, whatever needs its result has to wait.
-                ready = instruction.op == "fold" or all(
+        for slot, axes in enumerate(self.axes):
+            if slot not in scope.values and axes <= scope.at.keys():
+                instruction = self.kernel.code[slot]
+                # Inside a reduction, whatever needs its result has to wait.
+                ready = instruction.op == "reduce" or all(
                     i in scope.values for i in _needs(instruction)
                 )
-                if ready and not (instruction.op == "fold" and scope.folding):
-                    scope.values[place] = self.evaluate(place, instruction, scope)
-                    for effect in self.early.get(place, ()):
+                if ready and not (instruction.op == "reduce" and scope.reducing):
+                    scope.values[slot] = self.evaluate(slot, instruction, scope)
+                    for effect in self.early.get(slot, ()):
                         self._store(effect, scope)
 
-    def operand(self, place: int, scope: Scope, lanes: int) -> ir.Value:
-        value = scope.values[place]
+    def operand(self, slot: int, scope: Scope, lanes: int) -> ir.Value:
+        value = scope.values[slot]
         return value if lanes_of(value.type) == lanes else arithmetic.splat(self.code, value, lanes)
 
-    def evaluate(self, place: int, instruction: Instruction, scope: Scope) -> ir.Value:
+    def evaluate(self, slot: int, instruction: Instruction, scope: Scope) -> ir.Value:
         code, (op, dtype, operands, detail) = self.code, instruction
-        lanes = scope.width if self.kernel.lanes in self.axes[place] else 1
-        if place in self.provided:
-            return self.provided[place](scope)
+        lanes = scope.width if self.kernel.vector_axis in self.axes[slot] else 1
+        if slot in self.provided:
+            return self.provided[slot](scope)
         if op == "constant":
             return self._constant(dtype, self.number(detail))
         if op == "index":
@@ -200,8 +200,8 @@ class Emitter:
             return self._offsets(first, spread, lanes) if lanes > 1 else code.i64(first)
         if op == "load":
             return self.load(detail, dtype, scope, lanes)
-        if op == "fold":
-            return self._fold(instruction, scope, lanes)
+        if op == "reduce":
+            return self._reduce(instruction, scope, lanes)
         values = [self.operand(operand, scope, lanes) for operand in operands]
         source = self.kernel.code[operands[-1]].dtype
         if op == "cast":
@@ -219,22 +219,22 @@ class Emitter:
 
     def offset(self, at: Address, scope: Scope) -> tuple[Integer, Any]:
         """The first lane's offset, and the step from lane to lane or a vector to add to it."""
-        code, lanes = self.code, self.kernel.lanes
+        code, lanes = self.code, self.kernel.vector_axis
         first = self.number(at.offset)
-        for axis, step in enumerate(at.steps):
-            if step != 0:
-                first = code.plus(first, code.times(scope.at[axis], self.number(step)))
-        spread = 0 if lanes is None else self.number(at.steps[lanes])
-        for place, step, size in at.lookups:
-            count = lanes_of(scope.values[place].type)
+        for axis, stride in enumerate(at.strides):
+            if stride != 0:
+                first = code.plus(first, code.times(scope.at[axis], self.number(stride)))
+        spread = 0 if lanes is None else self.number(at.strides[lanes])
+        for slot, stride, size in at.lookups:
+            count = lanes_of(scope.values[slot].type)
 
             def constant(n: Integer, count: int = count) -> ir.Value:
                 return arithmetic.splat(code, code.i64(n), count)
 
             last = constant(code.minus(self.number(size), 1))
-            index = arithmetic.apply(code, "maximum", "int64", scope.values[place], constant(0))
+            index = arithmetic.apply(code, "maximum", "int64", scope.values[slot], constant(0))
             index = arithmetic.apply(code, "minimum", "int64", index, last)
-            index = code.mul(index, constant(self.number(step)))
+            index = code.mul(index, constant(self.number(stride)))
             if count == 1:
                 first = code.plus(first, index)
             else:
@@ -257,35 +257,37 @@ class Emitter:
         return self.code.element(pointer, self._offsets(0, spread, lanes), dtype)
 
     def load(self, at: Address, dtype: str, scope: Scope, lanes: int) -> ir.Value:
-        if step := self._short_step(at, lanes, reverses=True):
+        if stride := self._short_step(at, lanes, reverses=True):
             first = self.pointer(at, dtype, scope, 1)
-            value = self.code.read_spaced(first, step, dtype, lanes, scope.mask)
+            value = self.code.read_spaced(first, stride, dtype, lanes, scope.mask)
         else:
             value = self.code.read(self._touched(at, dtype, scope, lanes), dtype, lanes, scope.mask)
         return arithmetic.from_memory(self.code, dtype, value)
 
     def _short_step(self, at: Address, lanes: int, reverses: bool = False) -> int:
         """The step from lane to lane, if whole vectors and a shuffle beat a gather; or else 0."""
-        if lanes == 1 or self.kernel.lanes is None or at.lookups:
+        if lanes == 1 or self.kernel.vector_axis is None or at.lookups:
             return 0
-        step = self.number(at.steps[self.kernel.lanes])
-        short = isinstance(step, int) and (1 < step <= SHORT_STEP or (reverses and step == -1))
-        return step if short else 0
+        stride = self.number(at.strides[self.kernel.vector_axis])
+        short = isinstance(stride, int) and (
+            1 < stride <= SHORT_STRIDE or (reverses and stride == -1)
+        )
+        return stride if short else 0
 
     def _touched(self, at: Address, dtype: str, scope: Scope, lanes: int) -> ir.Value:
-        """`pointer`, which also asks for the next row if the kernel fetches that ahead."""
+        """`pointer`, which also prefetches the next row if the schedule asks for that."""
         pointer, kernel = self.pointer(at, dtype, scope, lanes), self.kernel
-        if kernel.tile is None and kernel.lanes and at in kernel.prefetched:
-            ahead = self.number(at.steps[kernel.lanes - 1])
+        if kernel.tile is None and kernel.vector_axis and at in kernel.prefetched:
+            ahead = self.number(at.strides[kernel.vector_axis - 1])
             self.code.prefetch(self.code.element(pointer, ahead, dtype))
         return pointer
 
-    def _fold(self, instruction: Instruction, scope: Scope, lanes: int) -> ir.Value:
+    def _reduce(self, instruction: Instruction, scope: Scope, lanes: int) -> ir.Value:
         code, kernel, (_, dtype, (body,), function) = self.code, self.kernel, instruction
-        across = kernel.lanes is not None and kernel.lanes >= kernel.outer
+        across = kernel.vector_axis is not None and kernel.vector_axis >= kernel.outer
         identity = identity_of(function, dtype)
-        totals = {}  # by width: the lanes' whole turns and their remainder keep separate totals
-        for width in dict.fromkeys((kernel.width, kernel.vector) if across else (lanes,)):
+        totals = {}  # by width: the main loop and the masked remainder have one each
+        for width in dict.fromkeys((kernel.width, kernel.lanes) if across else (lanes,)):
             totals[width] = code.variable(arithmetic.register_type(dtype, width))
             code.store(arithmetic.constant(dtype, width, identity), totals[width])
 
@@ -295,7 +297,7 @@ class Emitter:
         def total(width: int) -> ir.Value:
             return code.load(totals[width], typ=arithmetic.register_type(dtype, width))
 
-        def turn(within: Scope) -> None:
+        def iteration(within: Scope) -> None:
             width = within.width if across else lanes
             value = self.operand(body, within, width)
             if across and within.mask is not None:
@@ -303,18 +305,18 @@ class Emitter:
             value = combine(total(width), value)
             code.store(value, totals[width])
             for effect in kernel.effects:
-                if effect.mode == "trail":
+                if effect.mode == "running":
                     stored = kernel.code[effect.value].dtype
                     self._write(
                         effect.address, arithmetic.cast(code, value, dtype, stored), stored, within
                     )
 
         inner = Scope(scope)
-        inner.folding = True
-        self.loops(range(kernel.outer, len(kernel.sizes)), inner, turn)
+        inner.reducing = True
+        self.loops(range(kernel.outer, len(kernel.sizes)), inner, iteration)
         if not across:
             return total(lanes)
-        first, *others = [shuffles.fold(code, total(width), combine) for width in totals]
+        first, *others = [shuffles.reduce_lanes(code, total(width), combine) for width in totals]
         return combine(first, others[0]) if others else first
 
     def effects(self, scope: Scope) -> None:
@@ -322,7 +324,7 @@ class Emitter:
         for effect in self.kernel.effects:
             if effect.mode == "check":
                 self._check(effect, scope)
-            elif effect.mode != "trail" and effect not in self.early.get(effect.value, ()):
+            elif effect.mode != "running" and effect not in self.early.get(effect.value, ()):
                 self._store(effect, scope)
 
     def _store(self, effect: Effect, scope: Scope) -> None:
@@ -340,16 +342,16 @@ class Emitter:
         self._write(effect.address, value, dtype, scope)
 
     def _begins(self, scope: Scope) -> ir.Value:
-        """Whether this is the first share of a sum."""
-        turns = functools.reduce(
+        """Whether this is the first visit to a partial sum, which must overwrite it."""
+        iterations = functools.reduce(
             self.code.plus, map(scope.at.get, self.kernel.serial), self.within_task
         )
-        return self.code.icmp_signed("==", self.code.i64(turns), I64(0))
+        return self.code.icmp_signed("==", self.code.i64(iterations), I64(0))
 
     def _write(self, at: Any, value: ir.Value, dtype: str, scope: Scope) -> None:
         lanes, value = lanes_of(value.type), arithmetic.to_memory(self.code, dtype, value)
-        if step := self._short_step(at, lanes):
-            self.code.write_spaced(self.pointer(at, dtype, scope, 1), step, value, scope.mask)
+        if stride := self._short_step(at, lanes):
+            self.code.write_spaced(self.pointer(at, dtype, scope, 1), stride, value, scope.mask)
         else:
             self.code.write(self._touched(at, dtype, scope, lanes), value, scope.mask)
 

@@ -66,8 +66,8 @@ def intrinsic(
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
-    """An LLVM value whose operators emit instructions. A Python number takes the term's type."""
+class Register:
+    """An LLVM value whose operators emit instructions. Python numbers take its type."""
 
     code: ir.IRBuilder
     value: ir.Value
@@ -81,34 +81,34 @@ class Node:
     def width(self) -> int:
         return width_of(self.value.type)
 
-    def wrap(self, value: ir.Value) -> Node:
-        return Node(self.code, value, self.signed)
+    def wrap(self, value: ir.Value) -> Register:
+        return Register(self.code, value, self.signed)
 
-    def like(self, other: Node | float) -> Node:
-        """A number as a constant of this term's type; a term as it is."""
-        return other if isinstance(other, Node) else self.wrap(filled(self.value.type, other))
+    def like(self, other: Register | float) -> Register:
+        """A number as a constant of this register's type; a register as it is."""
+        return other if isinstance(other, Register) else self.wrap(filled(self.value.type, other))
 
-    def emit(self, instruction: str, *others: Node | float) -> Node:
+    def emit(self, instruction: str, *others: Register | float) -> Register:
         values = [self.like(other).value for other in others]
         return self.wrap(getattr(self.code, instruction)(self.value, *values))
 
-    def call(self, name: str, *others: Node | float) -> Node:
-        """The intrinsic llvm.`name`, whose operands and result all have this term's type."""
+    def call(self, name: str, *others: Register | float) -> Register:
+        """The intrinsic llvm.`name`, whose operands and result all have this register's type."""
         kind, values = self.value.type, [self.like(node).value for node in (self, *others)]
         return self.wrap(intrinsic(self.code, f"llvm.{name}.{suffix(kind)}", kind, values))
 
-    def to(self, instruction: str, element: ir.Type) -> Node:
+    def to(self, instruction: str, element: ir.Type) -> Register:
         """Convert each lane to `element`."""
         kind = vector_of(element, lanes_of(self.value.type))
         return self.wrap(getattr(self.code, instruction)(self.value, kind))
 
-    def bits(self) -> Node:
+    def bits(self) -> Register:
         return self.to("bitcast", ir.IntType(self.width))
 
-    def as_float(self) -> Node:
+    def as_float(self) -> Register:
         return self.to("bitcast", F32 if self.width == 32 else F64)
 
-    def compare(self, relation: str, other: Node | float) -> Node:
+    def compare(self, relation: str, other: Register | float) -> Register:
         """As in Python, every relation but != is false of NaN."""
         if self.is_float:
             test = self.code.fcmp_unordered if relation == "!=" else self.code.fcmp_ordered
@@ -116,84 +116,84 @@ class Node:
             test = self.code.icmp_signed if self.signed else self.code.icmp_unsigned
         return self.wrap(test(relation, self.value, self.like(other).value))
 
-    def eq(self, other: Node | float) -> Node:
+    def eq(self, other: Register | float) -> Register:
         return self.compare("==", other)
 
-    def ne(self, other: Node | float) -> Node:
+    def ne(self, other: Register | float) -> Register:
         return self.compare("!=", other)
 
-    def __lt__(self, other: Node | float) -> Node:
+    def __lt__(self, other: Register | float) -> Register:
         return self.compare("<", other)
 
-    def __le__(self, other: Node | float) -> Node:
+    def __le__(self, other: Register | float) -> Register:
         return self.compare("<=", other)
 
-    def __gt__(self, other: Node | float) -> Node:
+    def __gt__(self, other: Register | float) -> Register:
         return self.compare(">", other)
 
-    def __add__(self, other: Node | float) -> Node:
+    def __add__(self, other: Register | float) -> Register:
         return self.emit("fadd" if self.is_float else "add", other)
 
-    def __sub__(self, other: Node | float) -> Node:
+    def __sub__(self, other: Register | float) -> Register:
         return self.emit("fsub" if self.is_float else "sub", other)
 
-    def __rsub__(self, other: float) -> Node:
+    def __rsub__(self, other: float) -> Register:
         return self.like(other) - self
 
-    def __mul__(self, other: Node | float) -> Node:
+    def __mul__(self, other: Register | float) -> Register:
         return self.emit("fmul" if self.is_float else "mul", other)
 
-    def __truediv__(self, other: Node | float) -> Node:
+    def __truediv__(self, other: Register | float) -> Register:
         return self.emit("fdiv", other)
 
-    def __neg__(self) -> Node:
+    def __neg__(self) -> Register:
         return self.emit("fneg") if self.is_float else 0 - self
 
-    def __abs__(self) -> Node:
+    def __abs__(self) -> Register:
         return self.call("fabs") if self.is_float else where(self < 0, -self, self)
 
-    def __invert__(self) -> Node:
+    def __invert__(self) -> Register:
         return self ^ -1
 
-    def __and__(self, other: Node | int) -> Node:
+    def __and__(self, other: Register | int) -> Register:
         return self.emit("and_", other)
 
-    def __or__(self, other: Node | int) -> Node:
+    def __or__(self, other: Register | int) -> Register:
         return self.emit("or_", other)
 
-    def __xor__(self, other: Node | int) -> Node:
+    def __xor__(self, other: Register | int) -> Register:
         return self.emit("xor", other)
 
-    def __lshift__(self, other: Node | int) -> Node:
+    def __lshift__(self, other: Register | int) -> Register:
         return self.emit("shl", other)
 
-    def __rshift__(self, other: Node | int) -> Node:
+    def __rshift__(self, other: Register | int) -> Register:
         return self.emit("ashr" if self.signed else "lshr", other)
 
 
-def where(condition: Node, a: Node | float, b: Node | float) -> Node:
-    """Choose lane by lane. One branch at least must be a term."""
-    model = a if isinstance(a, Node) else b
-    assert isinstance(model, Node)
+def where(condition: Register, a: Register | float, b: Register | float) -> Register:
+    """Choose lane by lane. One branch at least must be a register."""
+    model = a if isinstance(a, Register) else b
+    assert isinstance(model, Register)
     return model.wrap(model.code.select(condition.value, model.like(a).value, model.like(b).value))
 
 
-def fma(a: Node, b: Node | float, c: Node | float) -> Node:
+def fma(a: Register, b: Register | float, c: Register | float) -> Register:
     """a * b + c, with one rounding where the processor can."""
     return a.call("fmuladd", b, c)
 
 
-def at_most(x: Node, limit: Node | float) -> Node:
+def at_most(x: Register, limit: Register | float) -> Register:
     """The smaller of the two, or x if either is NaN: one instruction on x86."""
     return where(x > limit, limit, x)
 
 
-def at_least(x: Node, limit: Node | float) -> Node:
+def at_least(x: Register, limit: Register | float) -> Register:
     """The larger of the two, or x if either is NaN: one instruction on x86."""
     return where(x < limit, limit, x)
 
 
-def horner(x: Node, coefficients: Sequence[float]) -> Node:
+def horner(x: Register, coefficients: Sequence[float]) -> Register:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
@@ -244,7 +244,7 @@ _FORMATS = {
 }
 
 
-def _reduce(x: Node, offset: int) -> tuple[Node, Node]:
+def _reduce(x: Register, offset: int) -> tuple[Register, Register]:
     """Split x as n log(2) + r. Gives r, and an integer whose low bits are n + offset."""
     form = _FORMATS[x.width]
     magic = 1.5 * 2**form.fraction + offset  # floats this large are integers, so adding it rounds
@@ -253,7 +253,7 @@ def _reduce(x: Node, offset: int) -> tuple[Node, Node]:
     return fma(n, -form.ln2[1], fma(n, -form.ln2[0], x)), shifted.bits()
 
 
-def exp(x: Node) -> Node:
+def exp(x: Register) -> Register:
     form = _FORMATS[x.width]
     vanishes = x < form.underflow  # reaching 0 by underflow would be slow on x86
     r, n = _reduce(where(vanishes, 0.0, at_most(x, form.overflow)), 2 * form.bias)
@@ -263,7 +263,7 @@ def exp(x: Node) -> Node:
     return where(vanishes, 0.0, horner(r, (1, 1, *form.exp)) * half.as_float() * rest.as_float())
 
 
-def _expm1(x: Node, power: int = 0) -> Node:
+def _expm1(x: Register, power: int = 0) -> Register:
     """expm1(x) * 2^power, where exp(x) * 2^power is well within the normal range."""
     form = _FORMATS[x.width]
     r, n = _reduce(x, form.bias + power)
@@ -271,23 +271,23 @@ def _expm1(x: Node, power: int = 0) -> Node:
     return fma(fma(r * r, horner(r, form.exp), r), scale, scale - 2.0**power)
 
 
-def expm1(x: Node) -> Node:
+def expm1(x: Register) -> Register:
     half = _expm1(at_least(at_most(x, _FORMATS[x.width].overflow), -40.0), power=-1)
     return where(abs(x) < 2.0**-60, x, half + half)
 
 
-def tanh(x: Node) -> Node:
+def tanh(x: Register) -> Register:
     e = _expm1(at_most(abs(x), 20.0) * 2.0)
     return (e / (e + 2.0)).call("copysign", x)
 
 
-def erf(x: Node) -> Node:
+def erf(x: Register) -> Register:
     """For float32. Written as 1 - exp(-u), one polynomial serves both small and large x."""
     a = at_most(abs(x), 4.0)
     return _expm1(-fma(a, horner(a, _ERF), a)).call("copysign", x)
 
 
-def _log(x: Node, normal: Node, exponent: Node | int = 0) -> Node:
+def _log(x: Register, normal: Register, exponent: Register | int = 0) -> Register:
     """log(x), where x = normal * 2^exponent."""
     form = _FORMATS[x.width]
     n = (normal.bits() - x.like(math.sqrt(0.5)).bits()) >> form.fraction
@@ -305,71 +305,71 @@ def _log(x: Node, normal: Node, exponent: Node | int = 0) -> Node:
     return where(x <= 0.0, where(x.eq(0.0), x.like(-math.inf), math.nan), result)
 
 
-def log(x: Node) -> Node:
+def log(x: Register) -> Register:
     form = _FORMATS[x.width]
     denormal = x < 2.0 ** (1 - form.bias)
     exponent = where(denormal, x.bits().like(-form.fraction), 0)
     return _log(x, where(denormal, x * 2.0**form.fraction, x), exponent)
 
 
-def log1p(x: Node) -> Node:
+def log1p(x: Register) -> Register:
     u = x + 1.0
     lost = (x - (u - 1.0)) / u  # what rounding u took from the logarithm; NaN if that is infinite
     return where(x.eq(0.0), x, _log(u, u) + where(lost < 1.0, lost, 0.0))
 
 
-def power(x: Node, y: Node) -> Node:
+def power(x: Register, y: Register) -> Register:
     """For float32. exp magnifies the error of y log(x), so both are taken in float64."""
     base = abs(x).to("fpext", F64)
     product = where(y.eq(0.0) | base.eq(1.0), 0.0, y.to("fpext", F64) * _log(base, base))
     return signed_power(x, y, exp(product).to("fptrunc", F32))
 
 
-def signed_power(x: Node, y: Node, size: Node) -> Node:
+def signed_power(x: Register, y: Register, size: Register) -> Register:
     """x ** y, from abs(x) ** y."""
     whole, half = y.call("trunc").eq(y), y * 0.5
     result = where(whole & half.call("trunc").ne(half), size.call("copysign", x), size)
     return where((x < 0.0) & (x > -math.inf) & ~whole, math.nan, result)
 
 
-def _turns(x: Node) -> Node:
+def _turns(x: Register) -> Register:
     """x / (2 pi) less the nearest integer, in float64, for any float32 x.
 
     Taking 1 / (2 pi) 28 bits at a time makes each product exact, so whole turns drop out without
     loss however large x is.
     """
     wide = x.to("fpext", F64)
-    turns, remaining = wide.like(-0.0), _TURNS_PER_RADIAN
+    iterations, remaining = wide.like(-0.0), _TURNS_PER_RADIAN
     for kept in (170, 142, 114, 86, 58, 0):
         piece = remaining >> kept << kept
         remaining -= piece
-        turns = fma(wide, piece / 2**200, turns)
-        turns = turns - turns.call("roundeven")
-    return turns
+        iterations = fma(wide, piece / 2**200, iterations)
+        iterations = iterations - iterations.call("roundeven")
+    return iterations
 
 
-def _sine_of_turns(t: Node) -> Node:
+def _sine_of_turns(t: Register) -> Register:
     return (t * horner(t * t, _SIN)).to("fptrunc", F32)
 
 
-def sin(x: Node) -> Node:
+def sin(x: Register) -> Register:
     """For float32."""
     t = _turns(x)
     mirrored = where(abs(t) > 0.25, t.like(0.5).call("copysign", t) - t, t)
     return where(x.eq(0.0), x, _sine_of_turns(mirrored))
 
 
-def cos(x: Node) -> Node:
+def cos(x: Register) -> Register:
     """For float32."""
     return _sine_of_turns(0.25 - abs(_turns(x)))
 
 
-def _atan(q: Node) -> Node:
+def _atan(q: Register) -> Register:
     square = q * q
     return fma(q, square * horner(square, _ATAN), q)
 
 
-def atan2(y: Node, x: Node, atan: Callable[[Node], Node] = _atan) -> Node:
+def atan2(y: Register, x: Register, atan: Callable[[Register], Register] = _atan) -> Register:
     """For float32, unless it is given a better `atan` for 0 to 1."""
     up, across = abs(y), abs(x)
     steep = up > across

@@ -44,7 +44,7 @@ def transpose(code: ir.IRBuilder, vectors: Sequence[ir.Value]) -> list[ir.Value]
     return rows
 
 
-def fold(code: ir.IRBuilder, vector: ir.Value, combine: Combine) -> ir.Value:
+def reduce_lanes(code: ir.IRBuilder, vector: ir.Value, combine: Combine) -> ir.Value:
     """Reduce a vector to a scalar, combining its low half with its high half until one is left."""
     while (n := lanes_of(vector.type)) > 2:
         halves = range(n // 2), range(n // 2, n)
@@ -54,22 +54,22 @@ def fold(code: ir.IRBuilder, vector: ir.Value, combine: Combine) -> ir.Value:
     return combine(*(code.extract_element(vector, I32(lane)) for lane in range(2)))
 
 
-def fold_many(code: ir.IRBuilder, vectors: Sequence[ir.Value], combine: Combine) -> ir.Value:
-    """A vector whose lane i is `fold(vectors[i])`, to the bit. Spare lanes hold anything.
+def reduce_many(code: ir.IRBuilder, vectors: Sequence[ir.Value], combine: Combine) -> ir.Value:
+    """A vector whose lane i is `reduce_lanes(vectors[i])`, to the bit. Others are junk.
 
     Halving two vectors leaves what fits in one, so each level has half the vectors of the last.
     """
     level, n = list(vectors), lanes_of(vectors[0].type)
     if len(level) > n:
-        raise ValueError(f"fold_many: the folds of {len(level)} vectors do not fit in {n} lanes")
+        raise ValueError(f"reduce_many: the totals of {len(level)} vectors do not fit in {n} lanes")
     if n == 1:
         return level[0]
-    places, run = [0], n // 2  # places[i] is the lane where the fold of vectors[i] ends up
+    positions, run = [0], n // 2  # positions[i] is the lane in which the total of vectors[i] lies
     while run:
         if len(level) % 2:
             level.append(level[-1])
         pairs = zip(level[::2], level[1::2], strict=True)
         level = [combine(*_exchange(code, a, b, run)) for a, b in pairs]
-        places += [place + run for place in places]
+        positions += [index + run for index in positions]
         run //= 2
-    return _shuffle(code, level[0], level[0], places)
+    return _shuffle(code, level[0], level[0], positions)

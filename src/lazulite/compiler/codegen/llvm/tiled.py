@@ -1,4 +1,4 @@
-"""Kernels that work a tile at a time: products, and transpositions.
+"""Kernels that work a tile at a time: contractions and transpositions.
 
 A tile is computed in registers and put on the stack. The kernel's expressions then run over it in
 ordinary loops, so their code appears once, however large the tile is.
@@ -17,12 +17,12 @@ from llvmlite import ir
 
 from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.codegen.llvm import arithmetic, shuffles
-from lazulite.compiler.codegen.llvm.control import Integer
+from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Scope
 from lazulite.compiler.loops.nest import Address, Instruction
 from lazulite.compiler.lower.fusion import COSTLY
 
-_PLAIN_EPILOGUE = 10  # instructions of a whole kernel; a bias and a ReLU fit
+_PLAIN_EPILOGUE = 10  # a kernel with this few instructions, as for bias and ReLU, spills nothing
 
 
 def emit(kernel: Kernel, numbers: Sequence[int | None]) -> str:
@@ -40,14 +40,14 @@ class Tiled(Emitter):
     def __init__(self, kernel: Kernel, numbers: Sequence[int | None]) -> None:
         super().__init__(kernel, numbers)
         self.counts = dict(kernel.tile or ())
-        self.in_lanes = kernel.lanes in self.counts  # or else the lanes' axis is summed
+        self.in_lanes = kernel.vector_axis in self.counts  # or else the vector axis is summed
         # The tile on the stack is row-major, with the lanes last.
-        self.order = sorted(self.counts, key=lambda axis: axis == kernel.lanes)
+        self.order = sorted(self.counts, key=lambda axis: axis == kernel.vector_axis)
         self.spans = {a: self.counts[a] * self._unit(a) for a in self.order}
         self.whole = dict(self.ranges)
 
     def _unit(self, axis: int) -> int:
-        return self.kernel.vector if axis == self.kernel.lanes else 1
+        return self.kernel.lanes if axis == self.kernel.vector_axis else 1
 
     def tiles(self, axis: int, scope: Scope, firsts: dict[int, Integer]) -> None:
         """Loop over the outer axes from this one on, in steps of a tile."""
@@ -64,10 +64,10 @@ class Tiled(Emitter):
     def _tile(self, scope: Scope, firsts: dict[int, Integer]) -> None:
         code = self.code
         if self.kernel.transposed:
-            for place in self.kernel.transposed:
-                self._transpose(place, scope, firsts)
+            for slot in self.kernel.transposed:
+                self._transpose(slot, scope, firsts)
         else:
-            self._product(scope, firsts)
+            self._contraction(scope, firsts)
         for axis, first in firsts.items():
             self.ranges[axis] = (
                 first,
@@ -75,9 +75,9 @@ class Tiled(Emitter):
             )
         self.loops(self.order, scope, self.effects)
 
-    def _provide(self, place: int, values: Sequence[ir.Value], origins: dict[int, Integer]) -> None:
+    def _provide(self, slot: int, values: Sequence[ir.Value], origins: dict[int, Integer]) -> None:
         """Put a tile's values on the stack, from where the loops over it will fetch them."""
-        code, dtype = self.code, self.kernel.code[place].dtype
+        code, dtype = self.code, self.kernel.code[slot].dtype
         each = getattr(values[0].type, "count", 1)
         stack = code.variable(arithmetic.memory_type(dtype, 1), max(2, each * len(values)))
         for position, value in enumerate(values):
@@ -91,21 +91,21 @@ class Tiled(Emitter):
             value = code.read(code.element(stack, offset, dtype), dtype, scope.width)
             return arithmetic.from_memory(code, dtype, value)
 
-        self.provided[place] = fetch
+        self.provided[slot] = fetch
 
-    def _transpose(self, place: int, scope: Scope, firsts: dict[int, Integer]) -> None:
-        code, kernel, (_, dtype, _, at) = self.code, self.kernel, self.kernel.code[place]
+    def _transpose(self, slot: int, scope: Scope, firsts: dict[int, Integer]) -> None:
+        code, kernel, (_, dtype, _, at) = self.code, self.kernel, self.kernel.code[slot]
         across, lanes = self.order
-        mask = self._mask(across, firsts[across], kernel.vector)
+        mask = self._mask(across, firsts[across], kernel.lanes)
         last = code.minus(code.minus(self.whole[lanes][1], 1), firsts[lanes])
         corner = scope.inside(across, firsts[across]).inside(lanes, firsts[lanes])
-        first, step = self.pointer(at, dtype, corner, 1), self.number(at.steps[lanes])
+        first, stride = self.pointer(at, dtype, corner, 1), self.number(at.strides[lanes])
         rows = []
-        for lane in range(kernel.vector):  # lanes past the end read the last one again
+        for lane in range(kernel.lanes):  # lanes past the end read the last one again
             row = code.least(lane, last) if kernel.tails[1] else lane
-            pointer = code.element(first, code.times(row, step), dtype)
-            rows.append(code.read(pointer, dtype, kernel.vector, mask))
-        self._provide(place, shuffles.transpose(code, rows), firsts)
+            pointer = code.element(first, code.times(row, stride), dtype)
+            rows.append(code.read(pointer, dtype, kernel.lanes, mask))
+        self._provide(slot, shuffles.transpose(code, rows), firsts)
 
     def _mask(self, axis: int, first: Integer, lanes: int) -> ir.Value | None:
         start, stop = self.whole[axis]
@@ -113,10 +113,10 @@ class Tiled(Emitter):
             return None
         return self.code.mask(self.code.minus(stop, first), lanes)
 
-    def _product(self, scope: Scope, firsts: dict[int, Integer]) -> None:
-        code, kernel, vector = self.code, self.kernel, self.kernel.vector
-        place, fold = next((i, x) for i, x in enumerate(kernel.code) if x.op == "fold")
-        kind = arithmetic.register_type(fold.dtype, vector)
+    def _contraction(self, scope: Scope, firsts: dict[int, Integer]) -> None:
+        code, kernel, vector = self.code, self.kernel, self.kernel.lanes
+        slot, reduction = next((i, x) for i, x in enumerate(kernel.code) if x.op == "reduce")
+        kind = arithmetic.register_type(reduction.dtype, vector)
 
         # A tile that would overhang is moved back, and the loops over it skip what is done.
         corner = Scope(scope)
@@ -142,14 +142,14 @@ class Tiled(Emitter):
             code.free_registers()
         totals = [code.variable(kind) for _ in cells]
         for total in totals:
-            code.store(arithmetic.constant(fold.dtype, vector, 0), total)
+            code.store(arithmetic.constant(reduction.dtype, vector, 0), total)
 
-        multiply_add = functools.partial(arithmetic.multiply_add, code, fold.dtype)
-        if kernel.code[fold.operands[0]].op == "multiply_pairs":
+        multiply_add = functools.partial(arithmetic.multiply_add, code, reduction.dtype)
+        if kernel.code[reduction.operands[0]].op == "multiply_pairs":
             multiply_add = functools.partial(arithmetic.multiply_add_pairs, code)
 
-        def turn(within: Scope) -> None:
-            rows, columns = kernel.code[fold.operands[0]].operands
+        def iteration(within: Scope) -> None:
+            rows, columns = kernel.code[reduction.operands[0]].operands
             factors = [self._factor(i, within, last_mask) for i in (rows, columns)]
             if kernel.next_rows is not None:
                 self._prefetch(kernel.next_rows, rows, within)
@@ -163,31 +163,31 @@ class Tiled(Emitter):
                 a, b = (fetch(cell) for fetch, _, _ in factors)
                 code.store(multiply_add(a, b, code.load(total, typ=kind)), total)
 
-        self._summed(kernel.outer, corner, turn)
+        self._summed(kernel.outer, corner, iteration)
         results = [code.load(total, typ=kind) for total in totals]
         if not self.in_lanes:
 
             def add(a: ir.Value, b: ir.Value) -> ir.Value:
-                return arithmetic.apply(code, "add", fold.dtype, a, b)
+                return arithmetic.apply(code, "add", reduction.dtype, a, b)
 
             groups = [results[i : i + vector] for i in range(0, len(results), vector)]
-            results = [shuffles.fold_many(code, group, add) for group in groups]
-        results = [arithmetic.to_memory(code, fold.dtype, result) for result in results]
-        self._provide(place, results, corner.at)
+            results = [shuffles.reduce_many(code, group, add) for group in groups]
+        results = [arithmetic.to_memory(code, reduction.dtype, result) for result in results]
+        self._provide(slot, results, corner.at)
 
-    def _prefetch(self, axis: int, place: int, scope: Scope) -> None:
-        """Each turn fetches a little of one of the next tile's rows. A bad address is harmless."""
+    def _prefetch(self, axis: int, slot: int, scope: Scope) -> None:
+        """Each iteration prefetches part of a row of the next tile. A bad address is harmless."""
         code, count = self.code, self.counts[axis]
-        _, dtype, _, at = self._load_of(place)
-        turn = code.i64(scope.at[len(self.kernel.sizes) - 1])
-        row = code.plus(code.and_(turn, code.i64((1 << (count - 1).bit_length()) - 1)), count)
-        ahead = 32 if at.steps[axis] == 1 else code.times(row, self.number(at.steps[axis]))
+        _, dtype, _, at = self._load_of(slot)
+        iteration = code.i64(scope.at[len(self.kernel.sizes) - 1])
+        row = code.plus(code.and_(iteration, code.i64((1 << (count - 1).bit_length()) - 1)), count)
+        ahead = 32 if at.strides[axis] == 1 else code.times(row, self.number(at.strides[axis]))
         code.prefetch(code.element(self.pointer(at, dtype, scope, 1), ahead, dtype))
 
-    def _prefetch_columns(self, axis: int, place: int, scope: Scope) -> None:
-        """Each turn fetches what the same turn of the next tile along this axis will load."""
-        code, (_, dtype, _, at) = self.code, self._load_of(place)
-        ahead = code.times(self.number(at.steps[axis]), self.spans.get(axis, 1))
+    def _prefetch_columns(self, axis: int, slot: int, scope: Scope) -> None:
+        """Prefetch what the same iteration of the next tile along this axis will load."""
+        code, (_, dtype, _, at) = self.code, self._load_of(slot)
+        ahead = code.times(self.number(at.strides[axis]), self.spans.get(axis, 1))
         self._prefetch_row(code.element(self.pointer(at, dtype, scope, 1), ahead, dtype), dtype)
 
     def _prefetch_row(self, first: ir.Value, dtype: str) -> None:
@@ -204,19 +204,19 @@ class Tiled(Emitter):
         scope = Scope(corner)
         with ExitStack() as loops:
             for axis in self.order[:-1]:
-                turn = loops.enter_context(code.loop(0, self.counts[axis]))
-                scope.at[axis] = code.plus(corner.at[axis], turn)
+                iteration = loops.enter_context(code.loop(0, self.counts[axis]))
+                scope.at[axis] = code.plus(corner.at[axis], iteration)
             self._prefetch_row(self.pointer(at, dtype, scope, 1), dtype)
 
-    def _load_of(self, place: int) -> Instruction:
-        found = self.kernel.code[place]
+    def _load_of(self, slot: int) -> Instruction:
+        found = self.kernel.code[slot]
         return self.kernel.code[found.operands[0]] if found.op == "cast" else found
 
     def _summed(self, axis: int, scope: Scope, body: Callable[[Scope], None]) -> None:
         if axis == len(self.kernel.sizes):
             body(scope)
-        elif axis == self.kernel.lanes:
-            self.lanes_loop(scope, self.kernel.vector, lambda s: self._summed(axis + 1, s, body))
+        elif axis == self.kernel.vector_axis:
+            self.lanes_loop(scope, self.kernel.lanes, lambda s: self._summed(axis + 1, s, body))
         elif isinstance(size := self.kernel.sizes[axis], int) and size:
             for position in range(size):
                 self._summed(axis + 1, scope.inside(axis, position), body)
@@ -224,16 +224,18 @@ class Tiled(Emitter):
             with self.code.loop(*self.range_of(axis, scope)) as position:
                 self._summed(axis + 1, scope.inside(axis, position), body)
 
-    def _factor(self, place: int, scope: Scope, last_mask: ir.Value | None) -> tuple[Any, int, Any]:
-        """A function that loads a factor for a cell of the tile, how many different loads there
-        are, and a function that tells them apart."""
+    def _factor(self, slot: int, scope: Scope, last_mask: ir.Value | None) -> tuple[Any, int, Any]:
+        """For one operand of a contraction: a function that loads it for a cell of the tile, the
+        number of distinct loads, and a function from a cell to the key of its load."""
         code, kernel = self.code, self.kernel
-        wanted = kernel.code[place]
-        _, dtype, _, at = self._load_of(place)
-        used = [i for i, axis in enumerate(self.order) if at.steps[axis] != 0]
+        wanted = kernel.code[slot]
+        _, dtype, _, at = self._load_of(slot)
+        used = [i for i, axis in enumerate(self.order) if at.strides[axis] != 0]
         first, spread = self.offset(at, scope)
         origin = code.element(self.pointers[at.array], first, dtype)
-        lanes = 1 if kernel.lanes is None or at.steps[kernel.lanes] == 0 else kernel.vector
+        lanes = (
+            1 if kernel.vector_axis is None or at.strides[kernel.vector_axis] == 0 else kernel.lanes
+        )
         loaded: dict[tuple[int, ...], ir.Value] = {}
 
         def which(cell: tuple[int, ...]) -> tuple[int, ...]:
@@ -243,12 +245,12 @@ class Tiled(Emitter):
             if which(cell) not in loaded:
                 offset = 0
                 for i in used:
-                    step = self.number(at.steps[self.order[i]])
+                    stride = self.number(at.strides[self.order[i]])
                     offset = code.plus(
-                        offset, code.times(step, cell[i] * self._unit(self.order[i]))
+                        offset, code.times(stride, cell[i] * self._unit(self.order[i]))
                     )
                 pointer = code.element(origin, offset, dtype)
-                if lanes > 1 and at.steps[kernel.lanes] != 1:
+                if lanes > 1 and at.strides[kernel.vector_axis] != 1:
                     pointer = code.element(pointer, code.steps(lanes, spread), dtype)
                 is_last = self.in_lanes and cell[-1] == self.counts[self.order[-1]] - 1
                 value = code.read(pointer, dtype, lanes, last_mask if is_last else scope.mask)
@@ -256,7 +258,7 @@ class Tiled(Emitter):
                     code, arithmetic.from_memory(code, dtype, value), dtype, wanted.dtype
                 )
                 if lanes == 1:
-                    value = arithmetic.splat(code, value, kernel.vector)
+                    value = arithmetic.splat(code, value, kernel.lanes)
                     if scope.mask is not None:
                         value = code.select(scope.mask, value, value.type(None))
                 loaded[which(cell)] = value

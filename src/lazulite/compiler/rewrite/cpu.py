@@ -14,7 +14,7 @@ from lazulite.core.ir.primitives import Contract, Primitive
 _WORTHWHILE, _BEATS_PAIRS = 0.8, 0.55
 
 
-class Rewriter(Simplifier):
+class CpuRewriter(Simplifier):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target

@@ -1,4 +1,4 @@
-"""Register tiles: how many turns of each loop a product unrolls into accumulators."""
+"""Register tiles: how many iterations of each loop a product unrolls into accumulators."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ VOID = ir.VoidType()
 Integer = Any  # a Python int where it is known, or else an i64 value
 
 
-class Builder(ir.IRBuilder):
+class CodeBuilder(ir.IRBuilder):
     """An IR builder whose integer arithmetic folds Python ints."""
 
     def i64(self, n: Integer) -> ir.Value:
@@ -51,7 +51,7 @@ class Builder(ir.IRBuilder):
         return n & -power_of_two if isinstance(n, int) else self.and_(n, I64(-power_of_two))
 
     def variable(self, kind: ir.Type, count: int = 1) -> ir.Value:
-        """Room on the stack. LLVM keeps it in a register if it is only loaded and stored whole."""
+        """A stack slot. LLVM keeps it in a register if it is only loaded and stored whole."""
         block = self.block
         self.position_at_start(self.function.entry_basic_block)
         slot = self.alloca(kind if count == 1 else ir.ArrayType(kind, count))
@@ -166,7 +166,7 @@ class Builder(ir.IRBuilder):
         self.call(function, [])
 
     def prefetch(self, at: ir.Value) -> None:
-        """Ask for data to be read into the second cache."""
+        """Ask for data to be loaded into the L2 cache."""
         intrinsic(self, "llvm.prefetch.p0", VOID, [at, I32(0), I32(2), I32(1)])
 
     def _or_all(self, mask: ir.Value | None, lanes: int) -> ir.Value:
