@@ -91,7 +91,6 @@ def test_a_bad_id_changes_nothing(bad, engine):
     [
         (lambda: nn.Embedding(5, 3)(lz.zeros(2)), lz.DTypeError, "ids.long"),
         (lambda: nn.Embedding(5, 3, padding_idx=5), ValueError, "padding_idx 5"),
-        (lambda: nn.Embedding(5, 3, sparse=True), ValueError, "sparse"),
         (lambda: F.embedding(IDS, lz.zeros(5)), lz.ShapeError, "rows, width"),
     ],
 )

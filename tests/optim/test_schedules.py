@@ -40,6 +40,29 @@ FORMULAS = {
     "constant": (lambda opt: schedules.ConstantLR(opt, 0.2, 7), lambda e: 0.2 if e < 7 else 1),
     "cosine": (lambda opt: schedules.CosineAnnealingLR(opt, 3), lambda e: wave(e / 3)),
     "lambda": (lambda opt: schedules.LambdaLR(opt, lambda e: 1 / (e + 1)), lambda e: 1 / (e + 1)),
+    "polynomial": (lambda opt: schedules.PolynomialLR(opt, 8, 2), lambda e: max(1 - e / 8, 0) ** 2),
+    "multiplicative": (
+        lambda opt: schedules.MultiplicativeLR(opt, lambda e: e / (e + 1)),
+        lambda e: 1 / (e + 1),
+    ),
+    "restarts": (
+        lambda opt: schedules.CosineAnnealingWarmRestarts(opt, 4, 2),
+        lambda e: wave(e / 4 if e < 4 else (e - 4) / 8),
+    ),
+    "cyclic": (
+        lambda opt: schedules.CyclicLR(opt, 0, [1, 2], 2, mode="triangular2"),
+        lambda e: (1 - abs(e % 4 - 2) / 2) / 2 ** (e // 4),
+    ),
+    "chained": (
+        lambda opt: schedules.ChainedScheduler(
+            [schedules.ConstantLR(opt, 0.2, 7), schedules.ExponentialLR(opt, 0.9)]
+        ),
+        lambda e: (0.2 if e < 7 else 1) * 0.9**e,
+    ),
+    "to the rate of averaging": (
+        lambda opt: optim.swa_utils.SWALR(opt, [0.5, 1], 4, "linear"),
+        lambda e: max(1 - e / 8, 0.5),
+    ),
     "sequential": (warm_then_cosine, lambda e: (e + 1) / 4 if e < 4 else wave((e - 4) / 6)),
     "one cycle": (
         one_cycle,

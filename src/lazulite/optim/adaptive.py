@@ -1,16 +1,18 @@
-"""RMSprop and Adagrad, which divide each step by the root of past squared gradients."""
+"""Optimizers that scale each element's step by its past gradients, with no momentum by default."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.ops.elementwise import where
 from lazulite.optim.fused import Fused, Plan, optional
 from lazulite.optim.groups import Group
 from lazulite.optim.optimizer import Parameters, State
+from lazulite.optim.settings import Hints, check_hints
 from lazulite.optim.sgd import downhill
 
-__all__ = ["Adagrad", "RMSprop"]
+__all__ = ["Adadelta", "Adagrad", "RMSprop", "Rprop"]
 
 
 class RMSprop(Fused):
@@ -36,8 +38,9 @@ class RMSprop(Fused):
         centered: bool = False,
         *,
         maximize: bool = False,
-        foreach: bool | None = None,
+        **hints: Unpack[Hints],
     ) -> None:
+        check_hints(self, hints)
         super().__init__(
             params,
             lr,
@@ -100,8 +103,9 @@ class Adagrad(Fused):
         foreach: bool | None = None,
         *,
         maximize: bool = False,
-        fused: bool | None = None,
+        **hints: bool | None,
     ) -> None:
+        check_hints(self, hints)
         super().__init__(
             params,
             lr,
@@ -130,3 +134,93 @@ class Adagrad(Fused):
         grad = downhill(param, grad, decay, maximize)
         total = state["sum"] + start + grad * grad
         return param - rate * grad / (total.sqrt() + eps), {"sum": total}
+
+
+class Adadelta(Fused):
+    """Steps whose size follows that of earlier steps: `optim.Adadelta(model)`.
+
+    square = rho * square + (1 - rho) * grad²
+    delta = sqrt(moved + eps) / sqrt(square + eps) * grad
+    moved = rho * moved + (1 - rho) * delta²
+    param -= lr * delta
+    """
+
+    _counts_steps = True
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        **hints: Unpack[Hints],
+    ) -> None:
+        check_hints(self, hints)
+        super().__init__(params, lr, rho=rho, eps=eps, weight_decay=weight_decay, maximize=maximize)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if not 0 <= group["rho"] <= 1:
+            raise ValueError(f"Adadelta: rho is between 0 and 1, not {group['rho']}.")
+
+    def _plan(self, group: Group, step: int) -> Plan:
+        numbers = (
+            *(float(group[name]) for name in ("lr", "rho", "eps")),
+            optional(group["weight_decay"]),
+        )
+        return ("square_avg", "acc_delta"), numbers, (group["maximize"],)
+
+    @staticmethod
+    def _rule(param: Tensor, grad: Tensor, state: State, *settings: Any) -> tuple[Tensor, State]:
+        lr, rho, eps, decay, maximize = settings
+        grad = downhill(param, grad, decay, maximize)
+        square = rho * state["square_avg"] + (1 - rho) * grad * grad
+        delta = (state["acc_delta"] + eps).sqrt() / (square + eps).sqrt() * grad
+        moved = rho * state["acc_delta"] + (1 - rho) * delta * delta
+        return param - lr * delta, {"square_avg": square, "acc_delta": moved}
+
+
+class Rprop(Fused):
+    """Steps by the gradient's sign alone, for training on the whole data set at once.
+
+    Each element has its own step size, which starts at `lr` and stays within `step_sizes`. It is
+    multiplied by the second of `etas` while the sign holds, and by the first when it turns.
+    """
+
+    _counts_steps = True
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        *,
+        maximize: bool = False,
+        **hints: Unpack[Hints],
+    ) -> None:
+        check_hints(self, hints)
+        super().__init__(params, lr, etas=etas, step_sizes=step_sizes, maximize=maximize)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if not 0 < group["etas"][0] < 1 < group["etas"][1]:
+            raise ValueError(f"Rprop: etas are one in (0, 1) and one above 1, not {group['etas']}.")
+
+    def _plan(self, group: Group, step: int) -> Plan:
+        numbers = (group["lr"] if step == 1 else 0, *group["etas"], *group["step_sizes"])
+        return ("prev", "step_size"), tuple(map(float, numbers)), (group["maximize"],)
+
+    @staticmethod
+    def _rule(param: Tensor, grad: Tensor, state: State, *settings: Any) -> tuple[Tensor, State]:
+        start, shrink, grow, least, most, maximize = settings
+        grad = downhill(param, grad, None, maximize)
+        trend, size = grad * state["prev"], state["step_size"] + start
+        size = where(trend > 0, size * grow, where(trend < 0, size * shrink, size)).clamp(
+            least, most
+        )
+        grad = where(trend < 0, 0, grad)
+        return param - size * grad.sign(), {"prev": grad, "step_size": size}

@@ -23,9 +23,11 @@ class Fused(Optimizer):
     """An optimizer made of a `_plan`, which Python runs at each step, and a `_rule` on tensors."""
 
     _counts_steps: ClassVar[bool] = False  # whether the state has a "step"
+    _scalar_state: ClassVar[tuple[str, ...]] = ()  # the entries that are not shaped like the weight
     _op: ClassVar[Update]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._op = Update(cls._for_all, cls.__name__.lower())
 
     def _plan(self, group: Group, step: int) -> Plan:
@@ -98,16 +100,19 @@ class Fused(Optimizer):
 
     def _next_state(self, param: Tensor, state: State, keys: Sequence[str], step: int) -> State:
         """Missing tensors start as stored zeros, so the first step's work is that of the others."""
-        zeros = np.broadcast_to(np.zeros((), param.dtype.numpy), param.shape)
+        shapes = {k: () if k in self._scalar_state else param.shape for k in keys if k not in state}
+        zero = np.zeros((), param.dtype.numpy)
         new = {
-            key: from_array(zeros, param.dtype, param.device) for key in keys if key not in state
+            key: from_array(np.broadcast_to(zero, shape), param.dtype, param.device)
+            for key, shape in shapes.items()
         }
         return state | ({"step": step} if self._counts_steps else {}) | new
 
     def _loaded(self, param: Tensor, saved: State) -> State:
         state = super()._loaded(param, {k: x for k, x in saved.items() if x is not None})
         for key, x in state.items():
-            if key != "step" and isinstance(x, Tensor) and not fits(x.shape, pattern_of(param)):
+            shaped = key not in ("step", *self._scalar_state) and isinstance(x, Tensor)
+            if shaped and not fits(x.shape, pattern_of(param)):
                 raise ValueError(
                     f"load_state_dict: the saved {key} has shape {x.shape},"
                     f" but its parameter has {describe(pattern_of(param))}."

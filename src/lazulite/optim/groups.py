@@ -35,6 +35,12 @@ class Groups:
         self.all.append(group)
         self.refresh()
 
+    def replace(self, groups: list[Group]) -> None:
+        """Use this very list. A group that stays in it goes on following its module."""
+        self.all, kept = groups, set(map(id, groups))
+        self.followed = [pair for pair in self.followed if id(pair[0]) in kept]
+        self.refresh()
+
     def refresh(self) -> None:
         claimed = self._claimed()
         found = [(group, list(module.parameters())) for group, module in self.followed]

@@ -6,6 +6,7 @@ import copy
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,12 @@ from lazulite.core.lines import warn_once
 from lazulite.core.recording.grad_mode import enable_grad, no_grad
 from lazulite.core.recording.tape import Failed, local, undone
 from lazulite.core.tensors.tensor import Tensor, sync
+from lazulite.nn.hooks import Callback, Hook, Hooks, hooks_of, hooks_on
 from lazulite.nn.module import Module, clear_gradients
 from lazulite.nn.parameter import snapshot
 from lazulite.optim.groups import Group, Groups
+from lazulite.optim.settings import ADDED_LATER, required
+from lazulite.optim.stepping import users_step, with_hooks
 from lazulite.optim.writes import Write, record_writes, replace
 
 State = dict[str, Any]  # what an optimizer remembers about one parameter
@@ -40,17 +44,26 @@ class Optimizer:
                 return param - self.lr * grad.sign(), state
 
         opt = SignDescent(model, lr=0.01)
+
+    Or, as in PyTorch, it defines a `step` that writes the parameters in place.
     """
+
+    _registered_hooks: Hooks | None = None
+    _updating: Group | None = None
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = users_step(vars(cls)["step"])  # type: ignore[method-assign]
 
     def __init__(
         self, params: Parameters, lr: float | Mapping[str, Any] | None = None, **defaults: Any
     ) -> None:
         """The keywords are each group's default settings. A dict of them may stand for `lr`."""
+        lr = defaults.pop("defaults", lr)  # PyTorch's name for that dict
         first = lr if isinstance(lr, Mapping) else {} if lr is None else {"lr": lr}
         self.defaults = {**first, **defaults}
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
         self._groups = Groups()
-        self._updating: Group | None = None
         self._last_gradient: object = False  # a weak reference, after the first step
         self._failures = 0
         self._spends_gradients = False  # whether a step clears them, and so need not store them
@@ -82,20 +95,28 @@ class Optimizer:
                 break
         return groups.all
 
+    @param_groups.setter
+    def param_groups(self, param_groups: list[Group]) -> None:
+        # A wrapper round another optimizer shares its list, and often skips `__init__`.
+        vars(self).setdefault("_groups", Groups()).replace(param_groups)
+
     @property
     def group(self) -> Group:
         """The group that `update` is working on; at other times, the first."""
-        return self._updating or self._groups.all[0]
+        return self._updating or self.param_groups[0]
 
     @property
     def lr(self) -> float:
         """The learning rate of `group`. Setting it sets that of every group."""
-        lr: float = self.group["lr"]
+        lr: float = vars(self)["lr"] if "lr" in vars(self) else self.group["lr"]
         return lr
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        for group in self._groups.all:
+        if type(self).update is Optimizer.update:  # written for PyTorch, where it is any attribute
+            vars(self)["lr"] = lr
+            return
+        for group in self.param_groups:
             group["lr"] = lr
 
     def add_param_group(self, param_group: Group) -> None:
@@ -103,13 +124,15 @@ class Optimizer:
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise TypeError('a group is a dict such as {"params": ..., "lr": 0.1}.')
         group = {"params": None, **self.defaults, **param_group}
+        if lacking := [name for name, setting in group.items() if setting is required]:
+            raise ValueError(f"{type(self).__name__}: needs a value for {', '.join(lacking)}.")
         self._check(group)
         self._groups.add(group)
 
     def _check(self, group: Group) -> None:
         """Raise if a group's settings make no sense."""
         for name in ("lr", "eps", "momentum", "weight_decay"):
-            if group.get(name) is not None and not group[name] >= 0:
+            if isinstance(group.get(name), Real | Tensor) and not group[name] >= 0:
                 raise ValueError(f"{type(self).__name__}: {name} is 0 or more, not {group[name]}.")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -117,6 +140,7 @@ class Optimizer:
         for group in self.param_groups:
             clear_gradients(group["params"], set_to_none)
 
+    @with_hooks
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient, and run the pending work.
 
@@ -136,6 +160,7 @@ class Optimizer:
         """`step()` and then `zero_grad()`. It saves memory, as no gradient has to be stored."""
         # A `step` that was overridden or wrapped may read the gradients after the update.
         self._spends_gradients = getattr(self.step, "__func__", None) is _BUILT_IN_STEP
+        self._spends_gradients &= not self._registered_hooks
         try:
             self.step()
         finally:
@@ -236,28 +261,37 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The settings and the state as they are now, with parameters named by their position."""
+        for hook in hooks_on(self, "state_dict_pre"):
+            hook(self)
         numbers = {id(param): i for i, param in enumerate(self._parameters())}
         state = {numbers[id(p)]: self.state[p] for p in self._parameters() if self.state.get(p)}
-        return {
+        saved = {
             "state": {i: {k: _copied(x) for k, x in each.items()} for i, each in state.items()},
             "param_groups": [
                 {**_settings(group), "params": [numbers[id(p)] for p in group["params"]]}
                 for group in self.param_groups
             ],
         }
+        return self._through_hooks("state_dict", saved)
+
+    def _through_hooks(self, event: str, saved: dict[str, Any]) -> dict[str, Any]:
+        for hook in hooks_on(self, event):
+            saved = hook(self, saved) or saved
+        return saved
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take up saved settings and state, even before the parameters have their shapes.
 
         If they do not fit, nothing changes.
         """
+        state_dict = self._through_hooks("load_state_dict_pre", dict(state_dict))
         groups, saved_groups = self.param_groups, state_dict["param_groups"]
         ours, theirs = ([len(g["params"]) for g in each] for each in (groups, saved_groups))
         if ours != theirs:
             raise ValueError(
                 f"load_state_dict: the saved groups have {theirs} parameters; these have {ours}."
             )
-        for name in sorted(self.defaults):
+        for name in sorted(self.defaults.keys() - ADDED_LATER):
             if any(name not in group for group in saved_groups):
                 raise ValueError(
                     f"load_state_dict: this is from another kind of optimizer: it has no {name}."
@@ -275,12 +309,45 @@ class Optimizer:
             group.update(new)
         self.state.clear()
         self.state.update(state)
+        self.__setstate__({"state": self.state, "param_groups": groups})
+        for hook in hooks_on(self, "load_state_dict"):
+            hook(self)
 
     def _loaded(self, param: Tensor, saved: State) -> State:
         return {key: _copied(x, param) for key, x in saved.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last_gradient": False, "_failures": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """As in PyTorch, loading ends here too, so that a subclass can update an old state."""
+        vars(self).update({name: x for name, x in state.items() if name != "param_groups"})
+        if "param_groups" in state:
+            self.param_groups = state["param_groups"]
+
+    def register_step_pre_hook(self, hook: Callback) -> Hook:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return other arguments."""
+        return hooks_of(self).add("step_pre", hook)
+
+    def register_step_post_hook(self, hook: Callback) -> Hook:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return hooks_of(self).add("step", hook)
+
+    def register_state_dict_pre_hook(self, hook: Callback, prepend: bool = False) -> Hook:
+        """Call `hook(optimizer)` before the state is gathered."""
+        return hooks_of(self).add("state_dict_pre", hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Callback, prepend: bool = False) -> Hook:
+        """Call `hook(optimizer, state_dict)` on the gathered state. A result replaces it."""
+        return hooks_of(self).add("state_dict", hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Callback, prepend: bool = False) -> Hook:
+        """Call `hook(optimizer, state_dict)` before loading. A result replaces the state."""
+        return hooks_of(self).add("load_state_dict_pre", hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Callback, prepend: bool = False) -> Hook:
+        """Call `hook(optimizer)` after loading."""
+        return hooks_of(self).add("load_state_dict", hook, prepend)
 
     def __repr__(self) -> str:
         groups = ", ".join(str(_settings(group)) for group in self.param_groups)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Unpack
 
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.optim.fused import Fused, Plan, optional
 from lazulite.optim.groups import Group
 from lazulite.optim.optimizer import Parameters, State
+from lazulite.optim.settings import Hints, check_hints
 
-__all__ = ["SGD"]
+__all__ = ["ASGD", "SGD"]
 
 
 class SGD(Fused):
@@ -32,9 +33,9 @@ class SGD(Fused):
         nesterov: bool = False,
         *,
         maximize: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
+        **hints: Unpack[Hints],
     ) -> None:
+        check_hints(self, hints)
         super().__init__(
             params,
             lr,
@@ -68,6 +69,62 @@ class SGD(Fused):
         velocity = momentum * state["momentum_buffer"] + (grad if share is None else share * grad)
         direction = grad + momentum * velocity if nesterov else velocity
         return param - lr * direction, {"momentum_buffer": velocity}
+
+
+class ASGD(Fused):
+    """Gradient descent with a falling rate, which also averages the parameters after step `t0`.
+
+        param = (1 - lambd * eta) * param - eta * grad
+        eta = lr / (1 + lambd * lr * step) ** alpha   # for the next step
+
+    The average is `opt.state[param]["ax"]`.
+    """
+
+    _counts_steps = True
+    _scalar_state = ("eta", "mu")
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        **hints: Unpack[Hints],
+    ) -> None:
+        check_hints(self, hints)
+        super().__init__(
+            params,
+            lr,
+            lambd=lambd,
+            alpha=alpha,
+            t0=t0,
+            weight_decay=weight_decay,
+            maximize=maximize,
+        )
+
+    def _plan(self, group: Group, step: int) -> Plan:
+        lr, lambd = float(group["lr"]), float(group["lambd"])
+        following = lr / (1 + lambd * lr * step) ** group["alpha"], 1 / max(1, step - group["t0"])
+        numbers = (
+            lr,
+            lambd,
+            float(step == 1),
+            *map(float, following),
+            optional(group["weight_decay"]),
+        )
+        return ("eta", "mu", "ax"), numbers, (group["maximize"],)
+
+    @staticmethod
+    def _rule(param: Tensor, grad: Tensor, state: State, *settings: Any) -> tuple[Tensor, State]:
+        lr, lambd, first, next_eta, next_mu, decay, maximize = settings
+        eta, mu = state["eta"] + first * lr, state["mu"] + first
+        param = (1 - lambd * eta) * param - eta * downhill(param, grad, decay, maximize)
+        average = (1 - mu) * state["ax"] + mu * param
+        return param, {"eta": next_eta.to(eta.dtype), "mu": next_mu.to(mu.dtype), "ax": average}
 
 
 def downhill(param: Tensor, grad: Tensor, decay: Any, maximize: bool) -> Tensor:

@@ -33,17 +33,12 @@ def embedding(
 
     The row at `padding_idx` gets no gradient. With `max_norm`, the rows that are read are first
     shrunk to that norm, in place. `scale_grad_by_freq` averages the gradients of a repeated id.
+    `sparse` changes nothing: the gradient is dense, with zeros for the rows that were not read.
     """
-    check_dense(sparse)
     if max_norm is not None:
         with no_grad():
             views.assign(weight, _shrunk(weight, input, float(max_norm), power=norm_type))
     return _embedding(input, weight, padding=padding_idx, averaged=scale_grad_by_freq)
-
-
-def check_dense(sparse: bool) -> None:
-    if sparse:
-        raise ValueError("embedding: sparse gradients are not supported; leave out sparse=True.")
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
-from lazulite.nn.functional.lookup import check_dense, embedding, padding_row
+from lazulite.nn.functional.lookup import embedding, padding_row
 from lazulite.nn.layers.affine import sizes
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Parameter, UnshapedParameter
@@ -34,24 +34,23 @@ class Embedding(Module):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
         _weight: Tensor | None = None,
-        *,
+        _freeze: bool = False,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        check_dense(sparse)
         sizes(type(self).__name__, num_embeddings, embedding_dim)
         self.num_embeddings, self.embedding_dim = shape = num_embeddings, embedding_dim
         self.padding_idx = padding_row(padding_idx, num_embeddings)
         self.max_norm, self.norm_type = max_norm, norm_type
-        self.scale_grad_by_freq = scale_grad_by_freq
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:
             self.weight = UnshapedParameter(shape, dtype, device)
             self.weight.draw(shape, self._fill)
             if type(self).reset_parameters is not Embedding.reset_parameters:
                 self.reset_parameters()
         elif _weight.shape == shape:
-            self.weight = Parameter(_weight.to(device))
+            self.weight = Parameter(_weight.to(device), not _freeze)
         else:
             raise ShapeError(f"Embedding: needs a weight {shape}, not {_weight.shape}.")
 
