@@ -16,7 +16,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = """
     nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler optim.swa_utils
     data.transforms data
-    metrics train report models autograd distributed linalg files export cuda mps
+    metrics train report models autograd distributed linalg files export cuda mps compat
 """.split()  # noqa: SIM905
 
 MADE_BY_THE_LIBRARY = (

@@ -7,6 +7,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
+from lazulite import einops_backend as _einops_backend
 from lazulite import launcher as _launcher
 from lazulite import linalg as linalg
 from lazulite.core.devices import device as device
@@ -28,12 +29,16 @@ from lazulite.core.recording.grad_mode import set_grad_enabled as set_grad_enabl
 from lazulite.core.recording.precision import autocast as autocast
 from lazulite.core.tensors.tensor import Tensor as Tensor
 from lazulite.core.tensors.tensor import sync as sync
-from lazulite.ops import hooks as _hooks  # noqa: F401 (these three only attach methods)
+from lazulite.ops import hooks as _hooks  # noqa: F401 (these two only attach methods)
+from lazulite.ops import keywords as _keywords
 from lazulite.ops import operators as _operators  # noqa: F401
-from lazulite.ops import printing as _printing  # noqa: F401
 from lazulite.ops.activations import *  # noqa: F403 (each module lists its names in `__all__`)
 from lazulite.ops.arranging import *  # noqa: F403
 from lazulite.ops.conversion import *  # noqa: F403
+from lazulite.ops.aliases import *  # noqa: F403
+from lazulite.ops.constructors import *  # noqa: F403
+from lazulite.ops.layouts import *  # noqa: F403
+from lazulite.ops.printing import *  # noqa: F403
 from lazulite.ops.creation import *  # noqa: F403
 from lazulite.ops.einsum import *  # noqa: F403
 from lazulite.ops.elementwise import *  # noqa: F403
@@ -56,6 +61,8 @@ from lazulite.ops.scattering import *  # noqa: F403
 from lazulite.ops.sorting import *  # noqa: F403
 from lazulite.ops.splitting import *  # noqa: F403
 
+_keywords.add_common_keywords(globals())
+
 __version__ = "0.1.0"
 
 dtype = _dtypes.DType
@@ -72,7 +79,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 _SUBPACKAGES = ("autograd", "data", "files", "metrics", "models", "nn", "optim", "report", "train")
-_SUBMODULES = (*_SUBPACKAGES, "cuda", "distributed", "export", "mps")
+_SUBMODULES = (*_SUBPACKAGES, "compat", "cuda", "distributed", "export", "mps")
 # Functions whose package is loaded on first use.
 _FUNCTIONS = {"export_onnx": "export", "summary": "report"}
 _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")
@@ -80,6 +87,7 @@ _FUNCTIONS |= dict.fromkeys(("evaluate", "fit", "predict"), "train")
 
 if _typing.TYPE_CHECKING:
     from lazulite import autograd as autograd
+    from lazulite import compat as compat
     from lazulite import cuda as cuda
     from lazulite import data as data
     from lazulite import distributed as distributed
@@ -113,4 +121,5 @@ else:
         return sorted({*globals(), *_SUBMODULES, *_FUNCTIONS})
 
 
+_einops_backend.register()
 _launcher.join()

@@ -6,6 +6,7 @@ from typing import Any
 
 from lazulite.core import devices
 from lazulite.core.tensors.tensor import sync
+from lazulite.ops.constructors import TYPES
 from lazulite.ops.generators import default_generator
 
 
@@ -36,3 +37,5 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+globals().update((kind.__name__, kind) for kind in TYPES.values() if kind.is_cuda)

@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from lazulite import __version__
-from lazulite.cli import chat, classify, demo, info, predict, train
+from lazulite.cli import chat, classify, demo, info, predict, run, train
 from lazulite.cli.arguments import one_line
 
 COMMANDS = {
+    "run": run,
     "train": train,
     "predict": predict,
     "classify": classify,

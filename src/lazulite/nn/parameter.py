@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from lazulite.ops.limits import get_default_dtype
 from lazulite.core import devices
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
@@ -65,7 +66,7 @@ class Unshaped(Tensor):
     def __init__(self, pattern: Pattern, dtype: Any = None, device: Any = None) -> None:
         self._value = self._alias = self._origin = self.grad = None
         self.pattern = pattern
-        self._dtype = dtypes.float32 if dtype is None else dtypes.as_dtype(dtype)
+        self._dtype = get_default_dtype() if dtype is None else dtypes.as_dtype(dtype)
         if not self._dtype.is_floating_point:
             raise DTypeError(f"a layer's parameters are floating-point, not {self._dtype}.")
         self._device = devices.device(device)

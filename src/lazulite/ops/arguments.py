@@ -15,7 +15,7 @@ from lazulite.core.tensors.tensor import Function
 
 Dims = int | Sequence[int] | None
 
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
 def numpy_names(function: Function) -> Function:
@@ -25,7 +25,7 @@ def numpy_names(function: Function) -> Function:
     def renaming(*args: Any, **kwargs: Any) -> Any:
         if "axis" in kwargs or "keepdims" in kwargs:
             renamed = {
-                _NUMPY_NAMES[name]: kwargs.pop(name) for name in _NUMPY_NAMES.keys() & kwargs
+                NUMPY_NAMES[name]: kwargs.pop(name) for name in NUMPY_NAMES.keys() & kwargs
             }
             return function(*args, **kwargs, **renamed)
         return function(*args, **kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.ops.movement import viewed
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Iota, Windows
@@ -25,8 +26,8 @@ from lazulite.ops.splitting import along
 from lazulite.ops.writes import in_place
 
 __all__ = [
-    "diag", "diag_embed", "diagonal", "flip", "meshgrid", "repeat_interleave", "roll", "rot90",
-    "tile", "trace", "tril", "triu",
+    "diag", "diag_embed", "diagflat", "diagonal", "flip", "meshgrid", "repeat_interleave", "roll",
+    "rot90", "tile", "trace", "tril", "triu",
 ]  # fmt: skip
 
 
@@ -80,9 +81,9 @@ def _repeat(x: Tensor, *, counts: Shape) -> Tensor:
 
 
 @method()
-def repeat(x: Tensor, *repeats: Any) -> Tensor:
+def repeat(x: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     """Copies of `x` end to end, so many along each dimension: (2, 3) by (2, 2) gives (4, 6)."""
-    return record(_repeat, (x,), {"counts": integers(repeats)})
+    return record(_repeat, (x,), {"counts": integers(counts if repeats is None else (repeats,))})
 
 
 @method()
@@ -128,10 +129,10 @@ def repeat_interleave(
     return y
 
 
-def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
+def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
     """Each vector spread over the grid that they all span. "xy" swaps the first two dimensions."""
     vectors = tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors
-    if indexing not in ("ij", "xy"):
+    if indexing not in ("ij", "xy", None):
         raise ValueError(f'meshgrid: indexing is "ij" or "xy", not {indexing!r}.')
     if any(x.ndim > 1 for x in vectors):
         raise ShapeError(f"meshgrid: needs vectors, not shapes {[x.shape for x in vectors]}.")
@@ -183,7 +184,7 @@ def diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor
     rows, columns = x.shape[-2:]
     count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
     start, step = offset if offset >= 0 else -offset * columns, columns + 1
-    return x.view(*x.shape[:-2], rows * columns)[..., start : start + count * step : step]
+    return viewed(x, *x.shape[:-2], rows * columns)[..., start : start + count * step : step]
 
 
 @Composite
@@ -208,6 +209,26 @@ def diag(x: Tensor, diagonal: int = 0) -> Tensor:
     if x.ndim not in (1, 2):
         raise ShapeError(f"diag: needs a vector or a matrix, not shape {x.shape}.")
     return diag_embed(x, diagonal) if x.ndim == 1 else x.diagonal(diagonal).clone()
+
+
+@method()
+def diagflat(x: Tensor, offset: int = 0) -> Tensor:
+    """The matrix with all the elements of `x` on its diagonal."""
+    return diag_embed(x.flatten(), offset)
+
+
+@method()
+def fill_diagonal_(x: Tensor, fill_value: Any) -> Tensor:
+    """Set the diagonal of a matrix to a number."""
+    if x.ndim != 2:
+        raise ShapeError(f"fill_diagonal_: needs a matrix, not shape {x.shape}.")
+    diagonal(x).fill_(fill_value)
+    return x
+
+
+@method()
+def __reversed__(x: Tensor) -> Tensor:
+    return flip(x, 0)
 
 
 @method()

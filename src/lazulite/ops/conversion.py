@@ -38,9 +38,9 @@ def clone(x: Tensor, *, memory_format: Any = None) -> Tensor:
 
 
 @method()
-def is_contiguous(x: Tensor) -> bool:
+def is_contiguous(x: Tensor, memory_format: Any = contiguous_format) -> bool:
     """Whether `x` is not a view that reorders, skips or repeats elements."""
-    return is_dense(x)
+    return is_dense(x.movedim(1, -1) if memory_format == channels_last and x.ndim > 1 else x)
 
 
 @method()
@@ -123,14 +123,6 @@ def to(
     else:
         result = _converted(moved(x, device), dtype)
     return clone(x) if copy and result is x else result
-
-
-def _type(x: Tensor, dtype: Any, non_blocking: bool = False) -> Tensor:
-    """`x.to(dtype)`."""
-    return _converted(x, dtypes.as_dtype(dtype))
-
-
-Tensor.type = _type  # type: ignore[attr-defined]
 
 
 @method()

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.core.strictness import Difference
+from lazulite.ops.limits import get_default_dtype
 from lazulite.core import devices
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.extras import require
@@ -24,8 +26,9 @@ from lazulite.ops.joining import stack
 from lazulite.ops.promotion import cast, fitted, shaped, strong
 
 __all__ = [
-    "arange", "as_tensor", "empty", "empty_like", "eye", "from_dlpack", "from_numpy", "full",
-    "full_like", "linspace", "logspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
+    "arange", "as_tensor", "asarray", "empty", "empty_like", "eye", "from_dlpack", "from_numpy",
+    "full", "full_like", "linspace", "logspace", "ones", "ones_like", "scalar_tensor", "tensor",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 # NumPy's types that tensors lack, and the types that take their place.
@@ -42,7 +45,18 @@ def options_like(x: Tensor, dtype: Any = None, device: Any = None, **others: Any
     return {"dtype": dtype, "device": device, **others}
 
 
+def _with_numbers(data: Any) -> Any:
+    """Nested lists in which each tensor of one element has no dimensions, as PyTorch reads them."""
+    if isinstance(data, Tensor):
+        return np.array(data).reshape(() if data.numel() == 1 else data.shape)
+    if isinstance(data, list | tuple) and not {int, float}.issuperset(map(type, data)):
+        return list(map(_with_numbers, data))
+    return data
+
+
 def _as_array(data: Any) -> np.ndarray[Any, Any]:
+    if not Difference.STACKED_ELEMENTS.holds():
+        data = _with_numbers(data)
     try:
         array = np.asarray(data)
         if array.dtype == object:  # a table with columns of several types, say
@@ -59,7 +73,7 @@ def _as_array(data: Any) -> np.ndarray[Any, Any]:
 
 
 def _natural_type(data: Any, array: np.ndarray[Any, Any]) -> DType:
-    """An array keeps its type, but Python's floats become float32."""
+    """An array keeps its type, but Python's floats take the default one."""
     if array.dtype.kind == "u" and array.dtype.name in _STAND_INS:
         if array.max(initial=0) > np.iinfo(np.int64).max:
             raise OverflowError(f"tensor: {array.max()} does not fit in int64.")
@@ -69,7 +83,7 @@ def _natural_type(data: Any, array: np.ndarray[Any, Any]) -> DType:
         while isinstance(data, (list, tuple)) and data:
             data = data[0]
         if not hasattr(data, "__array__") or np.asarray(data).dtype != np.float64:
-            return dtypes.float32
+            return get_default_dtype()
     return dtype
 
 
@@ -108,6 +122,24 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     if isinstance(data, Tensor):
         return data if dtype is None and device is None else data.to(device=device, dtype=dtype)
     return tensor(data, dtype, device)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`as_tensor`, or with `copy`, always a new tensor."""
+    x = as_tensor(obj, dtype, device)
+    return finished(x.clone() if copy else x, requires_grad)
+
+
+def scalar_tensor(s: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    """A 0-d tensor of a number, which has the default floating-point type unless given another."""
+    return full((), s, dtype=dtype or get_default_dtype(), **options)
 
 
 def received(data: Any, device: Any = None) -> Tensor:
@@ -151,7 +183,7 @@ def _constants(value: int, name: str, doc: str) -> tuple[Any, Any]:
         requires_grad: bool = False,
     ) -> Tensor:
         shape = integers(sizes if size is None else (*sizes, size))
-        static = {"value": value, "shape": shape, "dtype": placed(dtype) or dtypes.float32}
+        static = {"value": value, "shape": shape, "dtype": placed(dtype) or get_default_dtype()}
         return finished(record_on(device, _constant, (), static), requires_grad)
 
     def new(x: Tensor, *sizes: Any, **options: Any) -> Tensor:
@@ -202,7 +234,7 @@ def new_full(x: Tensor, size: Any, fill_value: Any, **options: Any) -> Tensor:
     return full(size, fill_value, **options_like(x, **options))
 
 
-def full_like(x: Tensor, fill_value: Any, **options: Any) -> Tensor:
+def full_like(x: Tensor, fill_value: Any, *, memory_format: Any = None, **options: Any) -> Tensor:
     """`full`, with the shape and type of `x`."""
     return new_full(x, x.shape, fill_value, **options)
 
@@ -235,7 +267,7 @@ def arange(
         raise ValueError(f"arange: cannot get from {start} to {end} in steps of {step}.")
     whole = isinstance(start + end + step, int)
     count = len(range(start, end, step)) if whole else math.ceil((end - start) / step)
-    dtype = placed(dtype) or (dtypes.int64 if whole else dtypes.float32)
+    dtype = placed(dtype) or (dtypes.int64 if whole else get_default_dtype())
     if not dtype.is_floating_point and (start % 1 or step % 1):
         raise DTypeError(f"arange: {dtype.name} cannot count from {start} in steps of {step}.")
     operands = (start or None, None if step == 1 else step)
@@ -268,7 +300,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced numbers, from `start` to `end` inclusive."""
-    static = {"steps": index(steps), "dtype": placed(dtype) or dtypes.float32}
+    static = {"steps": index(steps), "dtype": placed(dtype) or get_default_dtype()}
     return finished(record_on(device, _linspace, (start, end, None), static), requires_grad)
 
 
@@ -283,7 +315,7 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to the power of each number in `linspace(start, end, steps)`."""
-    static = {"steps": index(steps), "dtype": placed(dtype) or dtypes.float32}
+    static = {"steps": index(steps), "dtype": placed(dtype) or get_default_dtype()}
     return finished(record_on(device, _linspace, (start, end, float(base)), static), requires_grad)
 
 
@@ -303,5 +335,5 @@ def eye(
 ) -> Tensor:
     """An (n, m) matrix with ones on its diagonal and zeros elsewhere. It is square by default."""
     shape = integers((n, n if m is None else m))
-    static = {"shape": shape, "dtype": placed(dtype) or dtypes.float32}
+    static = {"shape": shape, "dtype": placed(dtype) or get_default_dtype()}
     return finished(record_on(device, _eye, (), static), requires_grad)

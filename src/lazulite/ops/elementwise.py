@@ -12,7 +12,7 @@ from lazulite.core.ir.dtypes import DType, Kind
 from lazulite.core.ir.primitives import Check, Elementwise, filled
 from lazulite.core.ir.primitives.elementwise import scaled
 from lazulite.core.record import Composite, record
-from lazulite.core.tensors.tensor import Function, Tensor, method
+from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.promotion import (
     cast,
     common_shape,
@@ -28,11 +28,10 @@ from lazulite.ops.writes import in_place
 
 __all__ = [
     "abs", "add", "atan2", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "ceil", "clamp", "clamp_max", "clamp_min", "clip", "cos",
-    "div", "divide", "eq", "erf", "exp", "expm1", "floor", "floor_divide", "ge", "gt", "le", "log",
-    "log1p", "lt", "maximum", "minimum", "mul", "multiply", "ne", "neg", "negative", "pow",
-    "remainder", "round", "sign", "sin", "sqrt", "sub", "subtract", "tanh", "true_divide", "trunc",
-    "where",
+    "bitwise_right_shift", "bitwise_xor", "ceil", "clamp", "clamp_max", "clamp_min", "cos", "div",
+    "eq", "erf", "exp", "expm1", "floor", "floor_divide", "ge", "gt", "le", "log", "log1p", "lt",
+    "maximum", "minimum", "mul", "ne", "neg", "pow", "remainder", "round", "sign", "sin", "sqrt",
+    "sub", "tanh", "trunc", "where",
 ]  # fmt: skip
 
 OPS: dict[str, Composite] = {}  # by name, for the operators to record directly
@@ -189,15 +188,19 @@ _sub_scaled = Composite(partial(_with_alpha, "sub"), "sub_scaled")
 
 @in_place
 @method()
-def add(x: Any, other: Any, *, alpha: Any = None) -> Tensor:
-    """x + alpha * other."""
+def add(x: Any, other: Any, *older: Any, alpha: Any = None) -> Tensor:
+    """x + alpha * other. PyTorch's older order, `x.add(alpha, other)`, works too."""
+    if older:
+        alpha, other = other, *older
     return record(_add, (x, other)) if alpha is None else record(_add_scaled, (x, other, alpha))
 
 
 @in_place
 @method()
-def sub(x: Any, other: Any, *, alpha: Any = None) -> Tensor:
-    """x - alpha * other."""
+def sub(x: Any, other: Any, *older: Any, alpha: Any = None) -> Tensor:
+    """x - alpha * other. PyTorch's older order, `x.sub(alpha, other)`, works too."""
+    if older:
+        alpha, other = other, *older
     return record(_sub, (x, other)) if alpha is None else record(_sub_scaled, (x, other, alpha))
 
 
@@ -357,18 +360,3 @@ def clamp_min(x: Any, min: Any) -> Tensor:
 def clamp_max(x: Any, max: Any) -> Tensor:
     """`x`, lowered to `max`."""
     return clamp(x, max=max)
-
-
-def _also(function: Function, name: str) -> Function:
-    """Give a method and its in-place form another name."""
-    for suffix in ("", "_"):
-        setattr(Tensor, name + suffix, getattr(Tensor, function.__name__ + suffix))
-    return function
-
-
-clip = _also(clamp, "clip")
-divide = _also(div, "divide")
-true_divide = _also(div, "true_divide")
-multiply = _also(mul, "multiply")
-negative = _also(neg, "negative")
-subtract = _also(sub, "subtract")

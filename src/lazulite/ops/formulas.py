@@ -13,14 +13,15 @@ from lazulite.core.ir.primitives.elementwise import scaled
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.elementwise import atan2, binary, divided, maximum, minimum, unary, where
-from lazulite.ops.limits import finfo
+from lazulite.ops.limits import DIGITS, finfo
 from lazulite.ops.promotion import cast, common_type, floating, strong, unified
 from lazulite.ops.writes import in_place
 
 __all__ = [
     "acos", "acosh", "addcdiv", "addcmul", "asin", "asinh", "atan", "atanh", "cosh", "deg2rad",
     "exp2", "fmax", "fmin", "fmod", "frac", "hypot", "lerp", "log2", "log10", "logaddexp", "logit",
-    "nan_to_num", "rad2deg", "reciprocal", "rsqrt", "sinh", "square", "tan", "xlogy",
+    "nan_to_num", "nextafter", "rad2deg", "reciprocal", "rsqrt", "sinh", "square", "tan",
+    "xlogy",
 ]  # fmt: skip
 
 Formula = Callable[..., Tensor]
@@ -163,6 +164,23 @@ fmax = binary("fmax", _ignoring_nan, "The larger of the two, or the one that is 
 fmin = binary("fmin", _ignoring_nan, "The smaller of the two, or the one that is not NaN.")
 
 
+def _nextafter(name: str, function: str, a: Tensor, b: Tensor) -> Tensor:
+    dtype = strong(floating(common_type(a, b)))
+    a, b = unified(name, dtype, a, b)
+    start, limits = cast(a.detach(), dtypes.float64), finfo(dtype)
+    # A little over half a unit in the last place rounds to the neighbour, on either side of a
+    # power of two. Scaling keeps that step a normal number in float64 too.
+    scale = where(start.abs() < 1, 2.0**120, 1.0 + 0 * start.sign())
+    half = 2.0 ** -DIGITS[dtype] * (1 + limits.eps)
+    step = maximum((start * scale).abs() * half, limits.tiny * scale * limits.eps)
+    moved = (start * scale + where(b > a, step, -step)) / scale
+    moved = where(start.abs() == math.inf, start.sign() * limits.max, moved)
+    return where((a == b) | (b != b), b, cast(moved, dtype)).detach() + (a - a.detach()).nan_to_num()
+
+
+nextafter = binary("nextafter", _nextafter, "The number next to x, in the direction of `other`.")
+
+
 @Composite
 def _fmod(a: Tensor, b: Tensor) -> Tensor:
     if not common_type(a, b).is_floating_point:
@@ -230,15 +248,19 @@ _addcdiv = _added("addcdiv", lambda a, b: a / b)
 
 @in_place
 @method()
-def addcmul(x: Any, tensor1: Any, tensor2: Any, *, value: Any = None) -> Tensor:
-    """x + value * tensor1 * tensor2."""
+def addcmul(x: Any, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
+    """x + value * tensor1 * tensor2. In PyTorch's older order, `value` comes before the two."""
+    if older:
+        value, tensor1, tensor2 = tensor1, tensor2, *older
     return record(_addcmul, (x, tensor1, tensor2, value))
 
 
 @in_place
 @method()
-def addcdiv(x: Any, tensor1: Any, tensor2: Any, *, value: Any = None) -> Tensor:
-    """x + value * tensor1 / tensor2."""
+def addcdiv(x: Any, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
+    """x + value * tensor1 / tensor2. In PyTorch's older order, `value` comes before the two."""
+    if older:
+        value, tensor1, tensor2 = tensor1, tensor2, *older
     return record(_addcdiv, (x, tensor1, tensor2, value))
 
 

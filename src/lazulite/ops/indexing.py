@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.core.strictness import Difference
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
@@ -76,6 +77,8 @@ def _select(shape: Shape, items: Sequence[Any]) -> Sliced:
         limit = shape[len(sizes)]
         if item.__class__ is slice:
             start, stop, step = item.indices(limit)
+            if step < 0 and not local.tape.tracing:
+                Difference.REVERSED_SLICE.refuse("use `flip`.")
             size = len(range(start, stop, step))
             kept.append(size)
             if size < 2:
@@ -130,9 +133,16 @@ def _check_mask(mask: Tensor, shape: Shape, dim: int) -> None:
         )
 
 
+def _stands_for_tuple(items: list[Any]) -> bool:
+    """PyTorch reads a short list as one index for each dimension, unless it holds only numbers."""
+    return len(items) < 32 and not all(isinstance(item, int | np.generic) for item in items)
+
+
 def _parse(x: Tensor, index: Any) -> tuple[Sliced, dict[int, Tensor]]:
     """The view that an index selects, and the index tensor for each axis of it that has one."""
-    shape, items = x.shape, index if isinstance(index, tuple) else (index,)
+    if type(index) is list and not Difference.NESTED_INDEX.holds() and _stands_for_tuple(index):
+        index = tuple(index)
+    shape, items = x._spec.shape, index if isinstance(index, tuple) else (index,)
     if _BASIC.issuperset(map(type, items)):
         return _select(shape, items), {}
     items = tuple(_item(item, x.device) for item in items)
@@ -254,7 +264,7 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
 
     The result's shape depends on the data, so this runs the pending work.
     """
-    array, kind = x.numpy(), (dtypes.int64, x.device)
+    array, kind = np.array(x), (dtypes.int64, x.device)
     if as_tuple:
         return tuple(tensor(found, *kind) for found in np.nonzero(np.atleast_1d(array)))
     return tensor(np.argwhere(array), *kind)

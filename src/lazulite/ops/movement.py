@@ -9,6 +9,7 @@ from functools import lru_cache
 from operator import index
 from typing import Any
 
+from lazulite.core.strictness import Difference
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Shape
 from lazulite.core.recording.grad_mode import in_grad_mode
@@ -50,10 +51,18 @@ def reshape(x: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     return _view_or_copy(x, _reshaping("reshape", x.shape, new))
 
 
-@method()
-def view(x: Tensor, *sizes: Any) -> Tensor:
-    """`x` in a new shape, and always a view: it need not be contiguous."""
+def viewed(x: Tensor, *sizes: Any) -> Tensor:
+    """`view`, even where PyTorch's could not be."""
     return views.view(x, _reshaping("view", x.shape, integers(sizes)))
+
+
+@method()
+def view(x: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    """`x` in a new shape, and always a view: it need not be contiguous."""
+    move = _reshaping("view", x.shape, integers(sizes if size is None else (*sizes, size)))
+    if x._value is None and not Difference.ANY_VIEW.holds() and not can_view(x, move.shape):
+        Difference.ANY_VIEW.refuse("use `reshape`.")
+    return views.view(x, move)
 
 
 @method()
@@ -217,9 +226,9 @@ def _expanding(shape: Shape, sizes: tuple[int, ...]) -> Expanded:
 
 
 @method()
-def expand(x: Tensor, *sizes: Any) -> Tensor:
+def expand(x: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """A view that repeats dimensions of size 1, and adds leading ones. -1 keeps a size."""
-    return views.view(x, _expanding(x.shape, integers(sizes)))
+    return views.view(x, _expanding(x.shape, integers(sizes if size is None else (*sizes, size))))
 
 
 @method()
@@ -234,6 +243,16 @@ def broadcast_to(x: Tensor, shape: Any) -> Tensor:
     return expand(x, shape)
 
 
+@method()
+def sum_to_size(x: Tensor, *sizes: Any) -> Tensor:
+    """The sum over the dimensions along which a tensor of this shape would be broadcast to `x`."""
+    shape = integers(sizes)
+    _expanding(shape, x.shape)
+    added = x.ndim - len(shape)
+    dims = [*range(added), *(added + d for d, size in enumerate(shape) if size == 1)]
+    return reshape(x.sum(dims) if dims else x, shape)
+
+
 def broadcast_shapes(*shapes: Any) -> Size:
     """The shape that tensors of these shapes broadcast to."""
     return Size(common_shape("broadcast_shapes", (integers((shape,)) for shape in shapes)))
@@ -245,21 +264,31 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(expand(x, shape) for x in tensors)
 
 
+def become(name: str, x: Tensor, make: Callable[[], Tensor], grows: bool = False) -> Tensor:
+    """Turn `x` into the view of itself that `make` returns; or if it `grows`, into a copy."""
+    alias = x._alias
+    if isinstance(alias, views.View) and alias.root is not None and not grows:
+        result = in_grad_mode(True, make)
+        x._spec, x._alias, x._origin = result._spec, result._alias, result._origin
+        return x
+    # Views find their elements through the shape of their base, so that has to stay.
+    shared = isinstance(alias, views.View) or (alias and sys.getrefcount(alias) > 3)
+    if shared or (x.requires_grad and x.is_leaf):
+        raise RuntimeError(
+            f"{name}: cannot change the shape of a tensor that has views, or of a leaf that "
+            "requires a gradient.\n  fix: make a new tensor, rather than work in place."
+        )
+    result = in_grad_mode(True, make)
+    views.rebind(x, result)
+    x._origin = result._origin
+    return x
+
+
 def _reshaping_in_place(function: Callable[..., Tensor]) -> None:
     name = function.__name__
 
     def change(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        # Views find their elements through the shape of their base, so that has to stay.
-        shared = isinstance(x._alias, views.View) or (x._alias and sys.getrefcount(x._alias) > 2)
-        if shared or (x.requires_grad and x.is_leaf):
-            raise RuntimeError(
-                f"{name}_: cannot change the shape of a view, of a tensor that has views, or of a "
-                f"leaf that requires a gradient.\n  fix: write `x = x.{name}(...)`."
-            )
-        result = in_grad_mode(True, lambda: function(x, *args, **kwargs))
-        views.rebind(x, result)
-        x._origin = result._origin
-        return x
+        return become(f"{name}_", x, lambda: function(x, *args, **kwargs))
 
     change.__name__ = change.__qualname__ = f"{name}_"
     change.__doc__ = f"`{name}`, in place."

@@ -2,40 +2,64 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from lazulite.ops.limits import get_default_dtype
 from lazulite.core import devices
 from lazulite.core.ir import dtypes
 from lazulite.core.tensors.history import RELEASED, VJP, Custom, GradNode
 from lazulite.core.tensors.tensor import Tensor, method
 
+__all__ = ["set_printoptions"]
+
 _PREFIX = "tensor("
-_THRESHOLD = 1000  # a tensor with more elements shows only its edges
-_EDGE = 3
-_WIDTH = 80
+_PROFILES: dict[str, dict[str, Any]] = {
+    "default": {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80},
+    "short": {"precision": 2, "threshold": 1000, "edgeitems": 2, "linewidth": 80},
+    "full": {"precision": 4, "threshold": math.inf, "edgeitems": 3, "linewidth": 80},
+}
+_options = SimpleNamespace(**_PROFILES["default"], sci_mode=None)
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Choose how tensors print. One with over `threshold` elements shows only its edges."""
+    given = zip(_PROFILES["default"], (precision, threshold, edgeitems, linewidth), strict=True)
+    vars(_options).update(_PROFILES[profile] if profile else {}, sci_mode=sci_mode)
+    vars(_options).update((name, value) for name, value in given if value is not None)
 
 
 def _shown(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    if array.size > _THRESHOLD:
+    edge = _options.edgeitems
+    if array.size > _options.threshold:
         for dim, size in enumerate(array.shape):
-            if size > 2 * _EDGE:
-                array = array.take(np.r_[:_EDGE, -_EDGE:0], dim)
+            if size > 2 * edge:
+                array = array.take(np.r_[:edge, -edge:0], dim)
     return array.ravel()
 
 
 def _float_style(numbers: np.ndarray[Any, Any]) -> Callable[[Any], str]:
     """One notation for all: whole numbers, four decimals, or scientific if the range is wide."""
     sizes = np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
-    if sizes.size and (sizes.max() / 1000 > sizes.min() or sizes.max() > 1e8 or sizes.min() < 1e-4):
-        return "{:.4e}".format
-    return ("{:#.0f}" if (sizes == np.ceil(sizes)).all() else "{:.4f}").format
+    wide = sizes.size and (sizes.max() / 1000 > sizes.min() or sizes.max() > 1e8 or sizes.min() < 1e-4)
+    if wide if _options.sci_mode is None else _options.sci_mode:
+        return f"{{:.{_options.precision}e}}".format
+    return ("{:#.0f}" if (sizes == np.ceil(sizes)).all() else f"{{:.{_options.precision}f}}").format
 
 
 def _contents(x: Tensor) -> str:
-    array = x.numpy().astype(np.float64) if x.dtype.is_floating_point else x.numpy()
+    array = np.array(x, np.float64 if x.dtype.is_floating_point else None)
     numbers = _shown(array)
     style: Callable[[Any], str] = str
     if x.dtype.is_floating_point:
@@ -44,12 +68,12 @@ def _contents(x: Tensor) -> str:
     width = max((len(style(number)) for number in numbers), default=1)
     return np.array2string(
         array,
-        max_line_width=_WIDTH,
+        max_line_width=_options.linewidth,
         separator=", ",
         prefix=_PREFIX,
         formatter={"all": lambda number: style(number).rjust(width)},
-        threshold=_THRESHOLD,
-        edgeitems=_EDGE,
+        threshold=_options.threshold,
+        edgeitems=_options.edgeitems,
     )
 
 
@@ -80,8 +104,8 @@ def __repr__(x: Tensor) -> str:
     if x.device is not devices.default:
         parts.append(f"device={x.device.name!r}")
     if empty and x.ndim != 1:
-        parts.append(f"size={x.shape}")
-    if x.dtype not in ((dtypes.float32,) if empty else dtypes.DEFAULTS.values()):
+        parts.append(f"size={tuple(x.shape)}")
+    if x.dtype not in ((get_default_dtype(),) if empty else dtypes.DEFAULTS.values()):
         parts.append(f"dtype={x.dtype}")
     if x.requires_grad:
         parts.append("requires_grad=True" if x.is_leaf else f"grad_fn={x.grad_fn}")

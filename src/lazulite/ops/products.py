@@ -64,10 +64,13 @@ def matmul(x: Any, other: Any) -> Tensor:
     return record(_matmul, (x, other))
 
 
-def _exactly(name: str, ndims: tuple[int, int], shapes: str) -> Callable[[Any, Any], Tensor]:
+def _exactly(name: str, ndims: tuple[int, int], shapes: str, keyword: str) -> Callable[..., Tensor]:
     """`matmul` for given numbers of dimensions, and without broadcasting."""
 
-    def product(x: Any, other: Any) -> Tensor:
+    def product(x: Any, other: Any = None, **named: Any) -> Tensor:
+        if named.keys() - {keyword} or (other is None) == (not named):
+            raise TypeError(f"{name}: takes two tensors, of which the second is called {keyword}.")
+        other = named.get(keyword, other)
         if (x.ndim, other.ndim) != ndims or x.shape[:-2] != other.shape[:-2]:
             raise ShapeError(
                 f"{name}: needs shapes {shapes}, not {x.shape} and {other.shape}.\n"
@@ -80,10 +83,10 @@ def _exactly(name: str, ndims: tuple[int, int], shapes: str) -> Callable[[Any, A
     return method()(product)
 
 
-dot = _exactly("dot", (1, 1), "(k,) and (k,)")
-mv = _exactly("mv", (2, 1), "(n, k) and (k,)")
-mm = _exactly("mm", (2, 2), "(n, k) and (k, m)")
-bmm = _exactly("bmm", (3, 3), "(b, n, k) and (b, k, m)")
+dot = _exactly("dot", (1, 1), "(k,) and (k,)", "tensor")
+mv = _exactly("mv", (2, 1), "(n, k) and (k,)", "vec")
+mm = _exactly("mm", (2, 2), "(n, k) and (k, m)", "mat2")
+bmm = _exactly("bmm", (3, 3), "(b, n, k) and (b, k, m)", "mat2")
 
 
 def _adding(name: str, product: Callable[[Any, Any], Tensor]) -> Callable[..., Tensor]:
@@ -149,7 +152,7 @@ def kron(x: Tensor, other: Tensor) -> Tensor:
     blocks = x.view([n for size in a for n in (size, 1)]) * other.view(
         [n for size in b for n in (1, size)]
     )
-    return blocks.view([n * m for n, m in zip(a, b, strict=True)])
+    return blocks.reshape([n * m for n, m in zip(a, b, strict=True)])
 
 
 @method()

@@ -20,7 +20,7 @@ def floating(dtype: DType) -> DType:
     """The type in which an operation that needs fractions works on `dtype`."""
     if dtype.is_floating_point:
         return dtype
-    return dtypes.weak_float if dtype.weak else dtypes.float32
+    return dtypes.weak_float if dtype.weak else dtypes.DEFAULTS[dtypes.Kind.FLOAT]
 
 
 def common_shape(name: str, shapes: Iterable[Shape]) -> Shape:

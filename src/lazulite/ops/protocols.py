@@ -45,6 +45,12 @@ def is_floating_point(x: Tensor) -> bool:
 
 
 @method()
+def is_signed(x: Tensor) -> bool:
+    """Whether the elements can be negative."""
+    return x.dtype not in (dtypes.bool_, dtypes.uint8, dtypes.uint32)
+
+
+@method()
 def size(x: Tensor, dim: int | None = None) -> Any:
     """The shape, or the size of one dimension."""
     return Size(x.shape) if dim is None else x.shape[axis("size", dim, x.shape)]
@@ -75,7 +81,7 @@ attribute("nbytes", lambda x: x._spec.nbytes, "The bytes in all the elements.")
 @method()
 def tolist(x: Tensor) -> Any:
     """The contents as nested lists of Python numbers; for a 0-d tensor, the number."""
-    return x.numpy().tolist()
+    return np.array(x).tolist()
 
 
 @method()

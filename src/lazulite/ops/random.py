@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.ops.limits import get_default_dtype
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType, Kind
 from lazulite.core.ir.graph import Shape, Spec
@@ -99,7 +100,7 @@ def _samples(op: Composite, name: str, doc: str) -> tuple[Any, Any]:
         requires_grad: bool = False,
     ) -> Tensor:
         shape = integers(sizes if size is None else (*sizes, size))
-        static = {"shape": shape, "dtype": placed(dtype) or dtypes.float32}
+        static = {"shape": shape, "dtype": placed(dtype) or get_default_dtype()}
         return finished(record_on(device, op, (next_key(generator),), static), requires_grad)
 
     def like(x: Tensor, **options: Any) -> Tensor:

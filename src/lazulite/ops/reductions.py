@@ -313,19 +313,19 @@ _max.gradient = _min.gradient = _to_the_chosen
 
 @method()
 @numpy_names
-def max(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+def max(x: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The largest element; with `dim`, `(values, indices)`; with a second tensor, `maximum`."""
-    if isinstance(dim, Tensor):
-        return maximum(x, dim)
+    if isinstance(dim, Tensor) or other is not None:
+        return maximum(x, dim if other is None else other)
     return amax(x, None, keepdim) if dim is None else Indexed(*reduce(_max, x, dim, keepdim))
 
 
 @method()
 @numpy_names
-def min(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+def min(x: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
     """The smallest element; with `dim`, `(values, indices)`; with a second tensor, `minimum`."""
-    if isinstance(dim, Tensor):
-        return minimum(x, dim)
+    if isinstance(dim, Tensor) or other is not None:
+        return minimum(x, dim if other is None else other)
     return amin(x, None, keepdim) if dim is None else Indexed(*reduce(_min, x, dim, keepdim))
 
 

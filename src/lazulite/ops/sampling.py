@@ -6,6 +6,7 @@ import math
 from operator import index
 from typing import Any
 
+from lazulite.ops.limits import DIGITS, iinfo
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
@@ -74,12 +75,21 @@ def randint_like(x: Tensor, low: int = 0, high: int | None = None, **options: An
     return randint(low, high, x.shape, **options_like(x, **options))
 
 
+def _exact_integers(dtype: dtypes.DType) -> int:
+    """How many integers a type holds from zero up, short of what `randint` cannot draw."""
+    if dtype.is_floating_point:
+        return 2 ** DIGITS[dtype] + 1
+    return 2 if dtype is dtypes.bool_ else min(iinfo(dtype).max + 1, 2**63 - 1)
+
+
 @method()
 def random_(
-    x: Tensor, low: int, to: int | None = None, *, generator: Generator | None = None
+    x: Tensor, low: int | None = None, to: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill `x` with integers drawn uniformly from [low, to), or from [0, low)."""
-    return assign(x, randint_like(x, low, to, generator=generator))
+    """Fill `x` with integers drawn uniformly from [low, to), from [0, low), or from all it holds."""
+    if low is None and to is None:
+        low = _exact_integers(x.dtype)
+    return assign(x, randint_like(x, low or 0, to, generator=generator))
 
 
 @Composite

@@ -75,11 +75,14 @@ def _cut(x: Tensor, dim: int, cuts: Sequence[int]) -> tuple[Tensor, ...]:
     return tuple(views.view(x, move) for move in _fields(x.shape, dim, spans))
 
 
-@method()
+@method("split_with_sizes")
 @numpy_names
-def split(x: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    x: Tensor, split_size_or_sections: Any = None, dim: int = 0, *, split_size: Any = None
+) -> tuple[Tensor, ...]:
     """Views along `dim`: of one size, but for a smaller last one; or of each size in a list."""
-    dim, sizes = _dimension("split", dim, x.shape), split_size_or_sections
+    dim = _dimension("split", dim, x.shape)
+    sizes = split_size_or_sections if split_size is None else split_size
     total = x.shape[dim]
     if not isinstance(sizes, (tuple, list)):
         if index(sizes) < min(total, 1):

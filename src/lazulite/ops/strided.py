@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lazulite.core.tensors.views import moves_of
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Gather, Iota, Scatter
 from lazulite.core.record import Composite, record
@@ -75,6 +76,11 @@ def _followed(shape: Shape, moves: Sequence[Any], whole: bool) -> tuple[Strides,
             steps = move.strides(shape, steps)
         shape = move.shape
     return steps, offset
+
+
+def placement_of(x: Tensor) -> tuple[Strides, int] | None:
+    """The strides and offset of a tensor in its storage, unless no strides describe it."""
+    return _followed(*moves_of(x), whole=True)
 
 
 def merged(shape: Shape, moves: Sequence[Any], start: int) -> tuple[Any, ...]:

@@ -83,6 +83,8 @@ def as_dtype(dtype: Any) -> DType:
     """The lazulite type for one of its own, a NumPy type, a Python type or a name."""
     if isinstance(dtype, DType):
         return dtype
+    if isinstance(dtype, type) and isinstance(getattr(dtype, "dtype", None), DType):
+        return dtype.dtype  # type: ignore[attr-defined]  # of `FloatTensor` and its kin
     if isinstance(dtype, str) and dtype == "bfloat16":
         return bfloat16
     found = _FROM_NUMPY.get(np.dtype(dtype).newbyteorder("="))

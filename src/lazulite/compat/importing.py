@@ -1,0 +1,68 @@
+"""The import hook that answers for `torch` and `torchvision`, in this process and its children."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lazulite.compat import namespaces
+from lazulite.compat.namespaces import Namespace
+from lazulite.core import strictness
+from lazulite.core.tensors.tensor import Tensor
+
+_PACKAGES = ("torch", "torchvision")
+_STUBS = str(Path(__file__).with_name("path"))
+
+
+class _Importer:
+    """A finder and loader for `sys.meta_path`."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] in _PACKAGES:
+            return ModuleSpec(name, self, is_package=True) if namespaces.exists(name) else None  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return Namespace(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+_importer = _Importer()
+
+
+def install() -> None:
+    """Make `import torch` and `import torchvision` give lazulite, here and in child processes.
+
+    From then on, lazulite gives PyTorch's result or an error wherever the two differ. In a
+    notebook, call this before anything imports PyTorch. It cannot be undone.
+    """
+    if _importer in sys.meta_path:
+        return
+    if loaded := [name for name in _PACKAGES if name in sys.modules]:
+        raise RuntimeError(
+            f"install: {loaded[0]} has been imported already.\n"
+            "  fix: restart Python, and call `lazulite.compat.install()` first."
+        )
+    sys.meta_path.insert(0, _importer)
+    strictness.set_strict(True)
+    namespaces.mark_lacking(Tensor, "torch.Tensor")
+
+    # A new interpreter has no hook yet. `multiprocessing` hands it this process's `sys.path`, and
+    # any other launcher the environment; either way, it finds a stub that calls `take_over`.
+    sys.path.insert(1, _STUBS)
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, [_STUBS, *paths])))
+
+
+def take_over(name: str) -> None:
+    """Replace the stub that is being imported under this name by the module that it stands for."""
+    del sys.modules[name]
+    install()
+    importlib.import_module(name)

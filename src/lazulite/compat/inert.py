@@ -1,0 +1,96 @@
+"""What the table is written with: functions that change nothing, and sources of a few names."""
+
+from __future__ import annotations
+
+import pkgutil
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import repeat
+from typing import Any
+
+
+def ignored(*args: Any, **kwargs: Any) -> None:
+    """A setting that cannot change a result."""
+
+
+def unchanged(first: Any, *args: Any, **kwargs: Any) -> Any:
+    """A conversion or a decorator that cannot change a result."""
+    return first
+
+
+def decorator(fn: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """`unchanged`, for a decorator that may first be called with options."""
+    return fn if callable(fn) else unchanged
+
+
+@contextmanager
+def block(*args: Any, **kwargs: Any) -> Iterator[None]:
+    """A `with` block that cannot change a result."""
+    yield
+
+
+def always(answer: Any) -> Callable[..., Any]:
+    """A question that has one answer here."""
+    return lambda *args, **kwargs: answer
+
+
+def require(condition: Any, message: str) -> None:
+    """`assert`, as a function."""
+    if not condition:
+        raise AssertionError(message)
+
+
+def _by_numbers(name: str) -> Callable[[Any, Any], bool]:
+    def numbers(version: Any) -> tuple[int, ...]:
+        found = [*map(int, re.findall(r"\d+", str(version).partition("+")[0])), 0, 0, 0]
+        return tuple(found[:3])
+
+    return lambda self, other: getattr(numbers(self), name)(numbers(other))
+
+
+class Version(str):
+    """A version that orders by its numbers, against text or a tuple: "2.14" comes after "2.8"."""
+
+    __slots__ = ()
+    __lt__, __le__, __gt__, __ge__ = map(_by_numbers, ("__lt__", "__le__", "__gt__", "__ge__"))
+
+
+VERSION = Version("2.14.1")  # the release of PyTorch that `names.txt` and the peer tests follow
+
+
+class Only:
+    """A source of just these names from a module, which is imported when one is asked for."""
+
+    def __init__(self, module: str, names: Iterable[str]) -> None:
+        self._module, self._names = module, list(names)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._names:
+            raise AttributeError(name)
+        return pkgutil.resolve_name(f"{self._module}.{name}")
+
+    def __dir__(self) -> list[str]:
+        return self._names
+
+
+GRAD_MODES = Only("lazulite", ["enable_grad", "inference_mode", "no_grad", "set_grad_enabled"])
+INTERPOLATION = Only("lazulite.data.transforms", ["InterpolationMode"])
+
+
+class ForEach:
+    """The source of `_foreach_add_` and its kin, which call a method of each tensor in a list."""
+
+    def __getattr__(self, name: str) -> Any:
+        method = name.removeprefix("_foreach_")
+        if method == name:
+            raise AttributeError(name)
+
+        def for_each(tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
+            lists = (arg if isinstance(arg, list | tuple) else repeat(arg) for arg in args)
+            calls = zip(tensors, *lists, strict=False)
+            if method.startswith("addc") and len(args) == 3:  # the method takes this by name
+                return [getattr(x, method)(a, b, value=value) for x, a, b, value in calls]
+            return [getattr(x, method)(*others, **kwargs) for x, *others in calls]
+
+        return for_each

@@ -1,0 +1,145 @@
+"""Where each of PyTorch's modules gets its names from.
+
+A module has a list of sources, and the first one that has a name supplies it. A source is a dict,
+or the dotted name of a module or class, which is imported on first use. A key may be a pattern, and
+then `{}` in a source stands for the last part of the module's name. Anything that is not found
+here raises when it is used.
+"""
+
+from __future__ import annotations
+
+import typing
+from contextlib import nullcontext
+from typing import Any
+
+from lazulite.compat import inert
+from lazulite.compat.inert import always, decorator, ignored, unchanged
+
+_AMP, _NN, _TENSORS = "lazulite.compat.amp", "lazulite.compat.modules", "lazulite.compat.tensors"
+_DATA, _TRANSFORMS = "lazulite.data", "lazulite.data.transforms"
+
+# Kernels that PyTorch also offers at the top level, with the arguments that they have in `F`.
+_FUNCTIONAL = """
+    avg_pool1d celu channel_shuffle conv1d conv2d conv3d conv_transpose1d conv_transpose2d
+    conv_transpose3d cosine_similarity group_norm layer_norm max_pool1d max_pool2d max_pool3d
+    pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold
+""".split()  # noqa: SIM905
+
+_NOT_COMPILING = dict.fromkeys(("is_compiling", "is_dynamo_compiling", "is_exporting"), always(False))
+_COMPILER_HINTS = {
+    **dict.fromkeys(("allow_in_graph", "assume_constant_result", "disable"), decorator),
+    **dict.fromkeys(("cudagraph_mark_step_begin", "graph_break", "mark_dynamic", "reset"), ignored),
+}
+_FLAGS = {"allow_tf32": False, "benchmark": False, "deterministic": False, "enabled": True}
+
+SOURCES: dict[str, list[Any]] = {
+    "torch": [
+        {
+            "__version__": inert.VERSION,
+            "_assert": inert.require,
+            "are_deterministic_algorithms_enabled": always(False),
+            "get_float32_matmul_precision": always("highest"),
+            "get_num_interop_threads": always(1),
+            "set_float32_matmul_precision": ignored,
+            "set_flush_denormal": always(False),
+            "set_num_interop_threads": ignored,
+            "use_deterministic_algorithms": ignored,
+        },
+        _AMP,
+        _TENSORS,
+        "lazulite.compat.saving",
+        "lazulite",
+        inert.Only("lazulite.nn.functional", _FUNCTIONAL),
+        inert.Only("lazulite.func", ["vmap"]),
+        inert.Only(_NN, ["compile"]),
+        inert.ForEach(),
+    ],
+    "torch._C": [inert.Only("lazulite", ["Generator", "Size", "device", "dtype"])],
+    "torch._dynamo": [_NOT_COMPILING, _COMPILER_HINTS],
+    "torch._utils": ["lazulite.compat.saving"],
+    "torch.accelerator": ["lazulite.compat.devices:Accelerator"],
+    "torch.amp": [_AMP],
+    "torch.amp.*": [_AMP],
+    "torch.autograd": [inert.Only(_TENSORS, ["Variable"]), "lazulite.autograd", inert.GRAD_MODES],
+    "torch.autograd.profiler": [{"record_function": inert.block}],
+    "torch.autograd.*": ["lazulite.autograd:{}", {"once_differentiable": unchanged}, "torch.autograd"],
+    "torch.backends": [],
+    "torch.backends.cuda": [
+        {"is_built": always(True), "sdp_kernel": inert.block},
+        {f"enable_{kind}_sdp": ignored for kind in ("cudnn", "flash", "math", "mem_efficient")},
+    ],
+    "torch.backends.cuda.matmul": [_FLAGS],
+    "torch.backends.cudnn": [
+        _FLAGS,
+        {"flags": inert.block, "version": always(None)},
+        inert.Only("lazulite.cuda", ["is_available"]),
+    ],
+    "torch.backends.mps": [{"is_built": always(True)}, "lazulite.mps"],
+    "torch.backends.*": [_FLAGS, {"flags": inert.block, "is_available": always(False)}],
+    "torch.compiler": [_NOT_COMPILING, _COMPILER_HINTS, inert.Only(_NN, ["compile"])],
+    "torch.cpu": [{"is_available": always(True), "device_count": always(1)}, "lazulite.cuda"],
+    "torch.cpu.amp": [f"{_AMP}:Cpu"],
+    "torch.cuda": ["lazulite.compat.devices:Cuda", "lazulite.cuda"],
+    "torch.cuda.amp": [f"{_AMP}:Cuda"],
+    "torch.cuda.amp.*": [f"{_AMP}:Cuda"],
+    "torch.cuda.nvtx": [{"range": inert.block, "range_pop": ignored, "range_push": ignored}],
+    "torch.distributed": [dict.fromkeys(("is_available", "is_initialized"), always(False))],
+    "torch.distributions": ["lazulite:distributions"],
+    "torch.distributions.*": ["lazulite:distributions.{}", "lazulite:distributions"],
+    "torch.fft": ["lazulite:fft"],
+    "torch.func": ["lazulite:func"],
+    "torch.fx": [{"wrap": unchanged}],
+    "torch.jit": [
+        dict.fromkeys(("is_scripting", "is_tracing"), always(False)),
+        dict.fromkeys(("export", "interface", "script", "script_if_tracing"), unchanged),
+        dict.fromkeys(("_overload_method", "_script_if_tracing", "script_method"), unchanged),
+        {"Attribute": unchanged, "Final": typing.Final, "ignore": decorator, "unused": unchanged},
+        {"annotate": lambda the_type, the_value: the_value, "optimized_execution": inert.block},
+        inert.Only(_NN, ["ScriptModule"]),
+    ],
+    "torch.jit.annotations": ["typing"],
+    "torch.linalg": ["lazulite:linalg"],
+    "torch.mps": [{"empty_cache": ignored}, "lazulite.mps", inert.Only("lazulite", ["manual_seed"])],
+    "torch.mtia": [{"is_available": always(False)}],
+    "torch.multiprocessing": [{"set_sharing_strategy": ignored}, "multiprocessing"],
+    "torch.nn": [inert.Only(_NN, ["DataParallel"]), "lazulite.nn"],
+    "torch.nn.attention": [{"sdpa_kernel": inert.block}],
+    "torch.nn.functional": ["lazulite.nn.functional", _NN],
+    "torch.nn.init": ["lazulite.nn.init", _NN],
+    "torch.nn.modules": ["lazulite.nn"],
+    "torch.nn.modules.*": ["lazulite.nn", _NN],
+    "torch.nn.parallel": [inert.Only(_NN, ["DataParallel"])],
+    "torch.nn.parameter": ["lazulite.nn"],
+    "torch.nn.utils": ["lazulite.nn.utils"],
+    "torch.nn.utils.*": ["lazulite.nn.utils:{}", "lazulite.nn.utils"],
+    "torch.onnx": [{"is_in_onnx_export": always(False)}],
+    "torch.optim": ["lazulite.optim"],
+    "torch.optim.lr_scheduler": ["lazulite.optim.lr_scheduler", "lazulite.compat.optimizers"],
+    "torch.optim.*": ["lazulite.compat.optimizers", "lazulite.optim:{}", "lazulite.optim"],
+    "torch.overrides": [
+        {f"has_torch_function{kind}": always(False) for kind in ("", "_unary", "_variadic")}
+    ],
+    "torch.profiler": [{"record_function": inert.block}],
+    "torch.random": [_TENSORS, "lazulite"],
+    "torch.serialization": [
+        {"add_safe_globals": ignored, "safe_globals": nullcontext},
+        "lazulite.compat.saving",
+    ],
+    "torch.special": ["lazulite:special"],
+    "torch.utils": [],
+    "torch.utils.checkpoint": ["lazulite.autograd:checkpoint", "lazulite.autograd"],
+    "torch.utils.data": [_DATA],
+    "torch.utils.data.*": [_DATA],
+    "torch.utils.tensorboard": [inert.Only("lazulite.report", ["SummaryWriter"])],
+    "torch.utils.tensorboard.writer": ["torch.utils.tensorboard"],
+    "torch.version": [{"__version__": inert.VERSION, "cuda": None, "hip": None}],
+    "torch.xpu": [{"is_available": always(False), "device_count": always(0)}],
+    "torchvision": [{"__version__": inert.Version("0.29.1"), "get_image_backend": always("PIL")}],
+    "torchvision.datasets": [_DATA],
+    "torchvision.datasets.*": [_DATA],
+    "torchvision.transforms": [_TRANSFORMS],
+    "torchvision.transforms.functional": [f"{_TRANSFORMS}:functional", inert.INTERPOLATION],
+    "torchvision.transforms.transforms": [_TRANSFORMS],
+    "torchvision.transforms.v2": [_TRANSFORMS],
+    "torchvision.utils": [inert.Only("lazulite.report", ["make_grid", "save_image"])],
+}

@@ -1,0 +1,54 @@
+"""Where lazulite departs from PyTorch on purpose, and the switch that takes those departures away.
+
+`lazulite run` sets the switch, because a program that was written for PyTorch must get PyTorch's
+result or an error. Code that departs names its `Difference`. It asks `holds()` if it can also give
+PyTorch's result, and calls `refuse()` if PyTorch has none to give.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+
+_strict = False
+
+
+class Difference(Enum):
+    """Each departure, described as what lazulite does. `docs/pytorch.md` has a row for each."""
+
+    UNSHARED_ARRAYS = "a tensor that shares no memory with its NumPy array"
+    SIZE_AS_TUPLE = "a shape that prints as a tuple"
+    ANY_VIEW = "`view` of a tensor whose elements are not laid out for that shape"
+    REVERSED_SLICE = "a slice with a negative step"
+    NESTED_INDEX = "a list of lists or tensors as a single index"
+    STACKED_ELEMENTS = "tensors of one element that keep their dimensions in a list"
+    SAVED_VALUES = "a gradient from values that were since changed through `.data` or NumPy"
+    ZERO_GRADIENTS = "a zero gradient that stays zero where the slope is infinite or NaN"
+    MATCHED_SHAPES = "a loss that matches up shapes (N, 1) and (N,)"
+    LOOSE_LABELS = "labels that are not int64, or that have an extra dimension"
+    NAN_PROBABILITIES = "a NaN in the input of `binary_cross_entropy`"
+    PLAIN_CONTAINERS = "layers and parameters that are found in a plain list, tuple or dict"
+    ARRAY_INPUT = "a NumPy array as a module's input"
+    LAYER_ACTIVATION = "a layer that applies its `activation` attribute"
+    SINGLE_VALUE_NORM = "batch norm in training, with one value for each channel"
+    EXACT_RESIZING = "a fractional `scale_factor` that is applied although no size changes"
+    IMPLIED_MASK = "`is_causal=True` without a mask"
+    EMPTY_ATTENTION = "attention weights of zero for a row whose keys are all masked"
+    RESTORED_RATES = "a schedule that restores its optimizer's rates"
+
+    def holds(self) -> bool:
+        """Whether to do as lazulite does, rather than as PyTorch does."""
+        return not _strict
+
+    def refuse(self, fix: str | None = None) -> None:
+        """Raise if the program must get PyTorch's result."""
+        if _strict:
+            raise RuntimeError(
+                f"`lazulite run` follows PyTorch, which rules out {self.value}."
+                + (f"\n  fix: {fix}" if fix else "")
+            )
+
+
+def set_strict(strict: bool) -> None:
+    """Take every difference away, or bring them all back. This holds for all threads."""
+    global _strict
+    _strict = strict
