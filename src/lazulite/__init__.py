@@ -10,7 +10,7 @@ from math import pi as pi
 from lazulite import einops_backend as _einops_backend
 from lazulite import launcher as _launcher
 from lazulite import linalg as linalg
-from lazulite.core.devices import device as device
+from lazulite.core.devices import Device as _Device
 from lazulite.core.devices import get_default_device as get_default_device
 from lazulite.core.devices import preferred_device as preferred_device
 from lazulite.core.devices import set_default_device as set_default_device
@@ -33,12 +33,10 @@ from lazulite.ops import hooks as _hooks  # noqa: F401 (these two only attach me
 from lazulite.ops import keywords as _keywords
 from lazulite.ops import operators as _operators  # noqa: F401
 from lazulite.ops.activations import *  # noqa: F403 (each module lists its names in `__all__`)
-from lazulite.ops.arranging import *  # noqa: F403
-from lazulite.ops.conversion import *  # noqa: F403
 from lazulite.ops.aliases import *  # noqa: F403
+from lazulite.ops.arranging import *  # noqa: F403
 from lazulite.ops.constructors import *  # noqa: F403
-from lazulite.ops.layouts import *  # noqa: F403
-from lazulite.ops.printing import *  # noqa: F403
+from lazulite.ops.conversion import *  # noqa: F403
 from lazulite.ops.creation import *  # noqa: F403
 from lazulite.ops.einsum import *  # noqa: F403
 from lazulite.ops.elementwise import *  # noqa: F403
@@ -47,10 +45,12 @@ from lazulite.ops.generators import *  # noqa: F403
 from lazulite.ops.gradients import *  # noqa: F403
 from lazulite.ops.indexing import *  # noqa: F403
 from lazulite.ops.joining import *  # noqa: F403
+from lazulite.ops.layouts import *  # noqa: F403
 from lazulite.ops.limits import *  # noqa: F403
 from lazulite.ops.logic import *  # noqa: F403
 from lazulite.ops.movement import *  # noqa: F403
 from lazulite.ops.norms import *  # noqa: F403
+from lazulite.ops.printing import *  # noqa: F403
 from lazulite.ops.products import *  # noqa: F403
 from lazulite.ops.protocols import *  # noqa: F403
 from lazulite.ops.random import *  # noqa: F403
@@ -65,6 +65,7 @@ _keywords.add_common_keywords(globals())
 
 __version__ = "0.1.0"
 
+device = _Device
 dtype = _dtypes.DType
 bool = _dtypes.bool_
 uint8 = _dtypes.uint8

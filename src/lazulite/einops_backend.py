@@ -27,7 +27,7 @@ class _Watcher:
 
 
 def register() -> None:
-    """Define the backend now if einops is loaded, and else when it is. It is never imported here."""
+    """Define the backend now if einops is loaded, and else when it is."""
     if "einops._backends" in sys.modules:
         _define()
     else:

@@ -131,7 +131,7 @@ def test_what_is_missing_is_named(machine, monkeypatch):
         raise RuntimeError("cudaErrorInsufficientDriver")
 
     with pytest.raises(lz.DeviceError, match="'cuda:2' is not available: the number of GPUs is 2"):
-        lz.device("cuda:2")
+        lz.zeros(1, device="cuda:2")
     monkeypatch.setattr(sys.modules["cupy"].cuda.runtime, "getDeviceCount", fail)
     with pytest.raises(lz.DeviceError, match="CUDA cannot start: cudaErrorInsufficientDriver"):
         cuda.Backend()

@@ -13,6 +13,7 @@ from typing import Any
 from lazulite.compat import namespaces
 from lazulite.compat.namespaces import Namespace
 from lazulite.core import strictness
+from lazulite.core.recording.tape import known_calls
 from lazulite.core.tensors.tensor import Tensor
 
 _PACKAGES = ("torch", "torchvision")
@@ -52,6 +53,7 @@ def install() -> None:
         )
     sys.meta_path.insert(0, _importer)
     strictness.set_strict(True)
+    known_calls.clear()
     namespaces.mark_lacking(Tensor, "torch.Tensor")
 
     # A new interpreter has no hook yet. `multiprocessing` hands it this process's `sys.path`, and

@@ -1,4 +1,4 @@
-"""Wrappers of modules that change no result, and private names of `torch.nn` that much code uses."""
+"""Wrappers of modules that change no result, and private names of `torch.nn` that code uses."""
 
 from __future__ import annotations
 

@@ -31,7 +31,9 @@ def exists(path: str) -> bool:
 
 
 def _own(path: str) -> dict[str, Any]:
-    return {k: x for source in SOURCES.get(path, ()) if type(source) is dict for k, x in source.items()}
+    return {
+        k: x for source in SOURCES.get(path, ()) if type(source) is dict for k, x in source.items()
+    }
 
 
 def _sources(path: str) -> Iterator[Any]:
@@ -95,7 +97,9 @@ class Namespace(ModuleType):
     def _lacking(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"lazulite lacks {self.__name__}.")
 
-    __call__ = __iter__ = __len__ = __int__ = __float__ = __index__ = __enter__ = __exit__ = _lacking
+    __call__ = __iter__ = __len__ = __int__ = __float__ = __index__ = __enter__ = __exit__ = (
+        _lacking
+    )
     __lt__ = __le__ = __gt__ = __ge__ = __add__ = __radd__ = __mul__ = __rmul__ = _lacking
 
     def __bool__(self) -> bool:

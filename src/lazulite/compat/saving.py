@@ -117,10 +117,14 @@ class _Unpickler(pickle.Unpickler):
         where = self.map_location
         if callable(where):
             return where(lz.tensor(array, device="cpu"), device)
-        return lz.tensor(array, device=where.get(device, device) if isinstance(where, dict) else where or device)
+        return lz.tensor(
+            array, device=where.get(device, device) if isinstance(where, dict) else where or device
+        )
 
 
-def load(f: Any, map_location: Any = None, *, weights_only: bool | None = None, **options: Any) -> Any:
+def load(
+    f: Any, map_location: Any = None, *, weights_only: bool | None = None, **options: Any
+) -> Any:
     """`lz.load`. As in PyTorch, `weights_only=False` runs a pickle: but only one from `save`."""
     start = f.tell() if hasattr(f, "tell") else None
     if weights_only is False and zipfile.is_zipfile(f):

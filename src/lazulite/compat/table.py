@@ -25,7 +25,9 @@ _FUNCTIONAL = """
     pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold
 """.split()  # noqa: SIM905
 
-_NOT_COMPILING = dict.fromkeys(("is_compiling", "is_dynamo_compiling", "is_exporting"), always(False))
+_NOT_COMPILING = dict.fromkeys(
+    ("is_compiling", "is_dynamo_compiling", "is_exporting"), always(False)
+)
 _COMPILER_HINTS = {
     **dict.fromkeys(("allow_in_graph", "assume_constant_result", "disable"), decorator),
     **dict.fromkeys(("cudagraph_mark_step_begin", "graph_break", "mark_dynamic", "reset"), ignored),
@@ -62,7 +64,11 @@ SOURCES: dict[str, list[Any]] = {
     "torch.amp.*": [_AMP],
     "torch.autograd": [inert.Only(_TENSORS, ["Variable"]), "lazulite.autograd", inert.GRAD_MODES],
     "torch.autograd.profiler": [{"record_function": inert.block}],
-    "torch.autograd.*": ["lazulite.autograd:{}", {"once_differentiable": unchanged}, "torch.autograd"],
+    "torch.autograd.*": [
+        "lazulite.autograd:{}",
+        {"once_differentiable": unchanged},
+        "torch.autograd",
+    ],
     "torch.backends": [],
     "torch.backends.cuda": [
         {"is_built": always(True), "sdp_kernel": inert.block},
@@ -99,7 +105,11 @@ SOURCES: dict[str, list[Any]] = {
     ],
     "torch.jit.annotations": ["typing"],
     "torch.linalg": ["lazulite:linalg"],
-    "torch.mps": [{"empty_cache": ignored}, "lazulite.mps", inert.Only("lazulite", ["manual_seed"])],
+    "torch.mps": [
+        {"empty_cache": ignored},
+        "lazulite.mps",
+        inert.Only("lazulite", ["manual_seed"]),
+    ],
     "torch.mtia": [{"is_available": always(False)}],
     "torch.multiprocessing": [{"set_sharing_strategy": ignored}, "multiprocessing"],
     "torch.nn": [inert.Only(_NN, ["DataParallel"]), "lazulite.nn"],

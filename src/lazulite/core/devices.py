@@ -12,6 +12,7 @@ import numpy as np
 
 from lazulite.core.errors import DeviceError, DTypeError
 from lazulite.core.ir.dtypes import DType, float32, float64
+from lazulite.core.strictness import Difference
 
 if TYPE_CHECKING:
     from lazulite.core.ir.graph import Spec
@@ -100,7 +101,7 @@ class Device:
     """Where a tensor lives: "cpu", "cuda", "cuda:1" or "mps". With no name, the default device.
 
     There is one object for each device, and it compares equal to its names: `x.device == "cpu"`.
-    Naming one that this machine lacks raises, and says what is missing.
+    One that this machine lacks can be named. Using it raises, and says what is missing.
     """
 
     name: str
@@ -115,17 +116,15 @@ class Device:
         full = _full_name(name)
         if full is None:
             raise DeviceError(f"{name!r} is not a device: use 'cpu', 'cuda', 'cuda:N' or 'mps'.")
-        return opened.get(full) or cls._open(full)
+        return _named.get(full) or cls._name(full)
 
     @classmethod
-    def _open(cls, name: str) -> Device:
+    def _name(cls, name: str) -> Device:
         device = super().__new__(cls)
         device.name = name
         device.type, _, number = name.partition(":")
         device.index = int(number) if number else None
-        if name != "cpu":  # which is always there, and whose back end cannot be imported yet
-            device.backend.wait()
-        return opened.setdefault(name, device)
+        return _named.setdefault(name, device)
 
     @cached_property
     def backend(self) -> Backend:
@@ -148,7 +147,9 @@ class Device:
         return float32 if dtype is float64 and dtype in self.backend.lacks else dtype
 
     def __eq__(self, other: object) -> bool:
-        return other is self or (isinstance(other, str) and _full_name(other) == self.name)
+        if isinstance(other, str) and Difference.DEVICE_AS_NAME.holds():
+            return _full_name(other) == self.name
+        return other is self
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -174,9 +175,18 @@ def _module(kind: str) -> Any:
     return importlib.util.find_spec(name) and importlib.import_module(name)
 
 
-opened: dict[str, Device] = {}
+_named: dict[str, Device] = {}
 default = CPU = Device("cpu")
-device = Device
+opened = {"cpu": CPU}  # the devices that have been used; the CPU's back end loads when needed
+
+
+def device(name: Device | str | int | None = None, index: int | None = None) -> Device:
+    """A device that is about to be used. If this machine lacks it, this raises."""
+    found = Device(name, index)
+    if found.name not in opened:
+        found.backend.wait()
+        opened[found.name] = found
+    return found
 
 
 def device_count(kind: str) -> int:
@@ -193,13 +203,13 @@ def wait() -> None:
 
 def preferred_device() -> Device:
     """The fastest device of this machine: an NVIDIA GPU, Apple silicon's GPU, or else the CPU."""
-    return Device(next(filter(device_count, _TYPES)))
+    return device(next(filter(device_count, _TYPES)))
 
 
 def set_default_device(name: Device | str | int | None) -> None:
     """Choose where new tensors and parameters are made, in all threads. None is the CPU."""
     global default
-    default = CPU if name is None else Device(name)
+    default = CPU if name is None else device(name)
 
 
 def get_default_device() -> Device:

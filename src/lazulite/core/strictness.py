@@ -16,7 +16,8 @@ class Difference(Enum):
     """Each departure, described as what lazulite does. `docs/pytorch.md` has a row for each."""
 
     UNSHARED_ARRAYS = "a tensor that shares no memory with its NumPy array"
-    SIZE_AS_TUPLE = "a shape that prints as a tuple"
+    OWN_SPELLING = "shapes and dtypes that print without PyTorch's name"
+    DEVICE_AS_NAME = "a device that equals its name"
     ANY_VIEW = "`view` of a tensor whose elements are not laid out for that shape"
     REVERSED_SLICE = "a slice with a negative step"
     NESTED_INDEX = "a list of lists or tensors as a single index"
@@ -27,10 +28,12 @@ class Difference(Enum):
     LOOSE_LABELS = "labels that are not int64, or that have an extra dimension"
     NAN_PROBABILITIES = "a NaN in the input of `binary_cross_entropy`"
     PLAIN_CONTAINERS = "layers and parameters that are found in a plain list, tuple or dict"
-    ARRAY_INPUT = "a NumPy array as a module's input"
+    ARRAY_INPUT = "a NumPy array that becomes a tensor on its way into a module"
     LAYER_ACTIVATION = "a layer that applies its `activation` attribute"
+    REQUIRED_DIM = "`softmax` that needs its `dim`"
+    MIXED_INPUT = "input of another floating-point type than a layer's weight"
     SINGLE_VALUE_NORM = "batch norm in training, with one value for each channel"
-    EXACT_RESIZING = "a fractional `scale_factor` that is applied although no size changes"
+    EXACT_RESIZING = "a fractional `scale_factor` that leaves a size as it is, or doubles it"
     IMPLIED_MASK = "`is_causal=True` without a mask"
     EMPTY_ATTENTION = "attention weights of zero for a row whose keys are all masked"
     RESTORED_RATES = "a schedule that restores its optimizer's rates"
@@ -49,6 +52,9 @@ class Difference(Enum):
 
 
 def set_strict(strict: bool) -> None:
-    """Take every difference away, or bring them all back. This holds for all threads."""
+    """Take every difference away, or bring them all back. This holds for all threads.
+
+    Composites that were traced before keep the answers that they got, until they are forgotten.
+    """
     global _strict
     _strict = strict

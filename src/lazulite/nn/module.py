@@ -16,6 +16,7 @@ from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.primitives import filled
 from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.recording.tape import SOFT_BYTES, SOFT_VALUES, local
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors import placement, views
 from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.nn import hooks, init, loading, printing
@@ -139,7 +140,11 @@ class Module(Holder):
 
         NumPy's default float64 gives way to the parameters' type.
         """
-        if not isinstance(x, ndarray) or x.dtype.kind not in "biuf":
+        if (
+            not isinstance(x, ndarray)
+            or x.dtype.kind not in "biuf"
+            or not Difference.ARRAY_INPUT.holds()
+        ):
             return x
         wide = dtypes.as_dtype(x.dtype) is dtypes.float64
         if len(devices.opened) == 1 and not wide:  # the search for a parameter is slow

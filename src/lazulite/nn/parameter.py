@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from lazulite.ops.limits import get_default_dtype
 from lazulite.core import devices
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
@@ -22,6 +21,7 @@ from lazulite.core.recording.tape import Tape, Value, local
 from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.ops import random
+from lazulite.ops.limits import get_default_dtype
 
 Pattern = tuple[int | None, ...]  # a shape, with None for each size that is not known yet
 Rule = Callable[[Tensor], object]  # fills a tensor in place

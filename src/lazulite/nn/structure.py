@@ -9,6 +9,7 @@ from operator import is_
 from types import MappingProxyType
 from typing import Any
 
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.parameter import Parameter
 
@@ -63,7 +64,8 @@ def note_change() -> None:
 def contents(name: str, value: Any, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """A value, and the parts and containers inside it if it is a list, tuple or dict."""
     yield name, value
-    if isinstance(value, CONTAINERS) and id(value) not in within:
+    searched = isinstance(value, CONTAINERS) and Difference.PLAIN_CONTAINERS.holds()
+    if searched and id(value) not in within:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(item, PARTS + CONTAINERS):
                 yield from contents(f"{name}.{key}", item, (*within, id(value)))

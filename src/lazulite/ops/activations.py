@@ -6,6 +6,7 @@ from typing import Any
 
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.record import Composite, record
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axes, frozen, numpy_names, placed
 from lazulite.ops.elementwise import maximum, where
@@ -47,11 +48,17 @@ def sigmoid(x: Any) -> Tensor:
     return record(_sigmoid, (x,))
 
 
+def _dimension(name: str, x: Tensor, dim: int | None) -> Any:
+    if dim is not None:
+        return frozen(dim)
+    if Difference.REQUIRED_DIM.holds():
+        raise ValueError(f"{name}: needs a dim.\n  fix: pass dim=-1 for the last one.")
+    return 0 if x.ndim in (0, 1, 3) else 1
+
+
 def _below_peak(name: str, x: Tensor, dim: int, dtype: DType) -> tuple[Tensor, Axes]:
     """`x` less its maximum along `dim`, so that `exp` cannot overflow; and that axis."""
     need_floating(name, dtype)
-    if dim is None:
-        raise ValueError(f"{name}: needs a dim.\n  fix: pass dim=-1 for the last one.")
     dims = axes(name, dim, x.shape)
     x = widened(cast(x, dtype))
     return x - reduced("maximum", x, dims) if x._spec.size else x, dims
@@ -74,9 +81,10 @@ _softmax.gradient = _softmax_gradient
 
 @method()
 @numpy_names
-def softmax(x: Any, dim: int, dtype: Any = None) -> Tensor:
+def softmax(x: Any, dim: int | None = None, dtype: Any = None) -> Tensor:
     """exp(x) / sum(exp(x)) along `dim`."""
-    return record(_softmax, (x,), {"dim": frozen(dim), "dtype": dtype and placed(dtype, x)})
+    static = {"dim": _dimension("softmax", x, dim), "dtype": dtype and placed(dtype, x)}
+    return record(_softmax, (x,), static)
 
 
 @Composite
@@ -95,6 +103,7 @@ _log_softmax.gradient = _log_softmax_gradient
 
 @method()
 @numpy_names
-def log_softmax(x: Any, dim: int, dtype: Any = None) -> Tensor:
+def log_softmax(x: Any, dim: int | None = None, dtype: Any = None) -> Tensor:
     """x - logsumexp(x) along `dim`."""
-    return record(_log_softmax, (x,), {"dim": frozen(dim), "dtype": dtype and placed(dtype, x)})
+    static = {"dim": _dimension("log_softmax", x, dim), "dtype": dtype and placed(dtype, x)}
+    return record(_log_softmax, (x,), static)

@@ -24,9 +24,7 @@ def numpy_names(function: Function) -> Function:
     @functools.wraps(function)
     def renaming(*args: Any, **kwargs: Any) -> Any:
         if "axis" in kwargs or "keepdims" in kwargs:
-            renamed = {
-                NUMPY_NAMES[name]: kwargs.pop(name) for name in NUMPY_NAMES.keys() & kwargs
-            }
+            renamed = {NUMPY_NAMES[name]: kwargs.pop(name) for name in NUMPY_NAMES.keys() & kwargs}
             return function(*args, **kwargs, **renamed)
         return function(*args, **kwargs)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.ops.movement import viewed
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Iota, Windows
@@ -20,6 +19,7 @@ from lazulite.ops.arguments import axes, axis, integers, resized
 from lazulite.ops.creation import arange, tensor
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import cat
+from lazulite.ops.movement import viewed
 from lazulite.ops.moves import Strides
 from lazulite.ops.promotion import shaped, spread
 from lazulite.ops.splitting import along

@@ -78,7 +78,7 @@ FloatTensor, DoubleTensor = TYPES["torch.FloatTensor"], TYPES["torch.DoubleTenso
 
 
 def set_default_tensor_type(t: Any) -> None:
-    """`set_default_dtype` and `set_default_device`, for a type such as `FloatTensor` or its name."""
+    """`set_default_dtype` and `set_default_device`, for a type such as `FloatTensor`."""
     kind = TYPES[t] if isinstance(t, str) else t
     set_default_dtype(kind.dtype)
     devices.set_default_device(kind._device_type())
@@ -99,7 +99,9 @@ def _type(x: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     kind = TYPES.get(dtype, dtype) if isinstance(dtype, str) else dtype
     if not isinstance(kind, TensorType):
         return x.to(dtype=kind)
-    return x.to(x.device if x.device.type == kind._device_type() else kind._device_type(), kind.dtype)
+    return x.to(
+        x.device if x.device.type == kind._device_type() else kind._device_type(), kind.dtype
+    )
 
 
 _type.__name__ = _type.__qualname__ = "type"

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core.strictness import Difference
-from lazulite.ops.limits import get_default_dtype
 from lazulite.core import devices
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.extras import require
@@ -19,10 +17,12 @@ from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Constant, Iota, filled
 from lazulite.core.record import Composite, record_on
 from lazulite.core.recording.tape import local
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor, from_array, method
 from lazulite.ops.arguments import integers, placed
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import stack
+from lazulite.ops.limits import get_default_dtype
 from lazulite.ops.promotion import cast, fitted, shaped, strong
 
 __all__ = [

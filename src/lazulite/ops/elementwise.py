@@ -24,6 +24,7 @@ from lazulite.ops.promotion import (
     unified,
     widened,
 )
+from lazulite.ops.slopes import STEEP, record_steep
 from lazulite.ops.writes import in_place
 
 __all__ = [
@@ -108,7 +109,8 @@ def unary(
     name: str, family: Callable[..., Tensor], doc: str, function: str | None = None
 ) -> Callable[[Any], Tensor]:
     op = _define(name, family, function)
-    return _published(lambda x: record(op, (x,)), name, doc)
+    recorded = record_steep if name in STEEP else record
+    return _published(lambda x: recorded(op, (x,)), name, doc)
 
 
 def binary(
@@ -239,7 +241,7 @@ def _trunc_divide(a: Tensor, b: Tensor) -> Tensor:
 def div(x: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     """x / other, rounded down if `rounding_mode` is "floor", or towards zero if it is "trunc"."""
     if rounding_mode is None:
-        return record(_div, (x, other))
+        return record_steep(_div, (x, other))
     if rounding_mode not in ("floor", "trunc"):
         raise ValueError(f'div: rounding_mode is None, "floor" or "trunc", not {rounding_mode!r}.')
     return divided(_floor_divide if rounding_mode == "floor" else _trunc_divide, x, other)
@@ -284,8 +286,8 @@ def pow(x: Any, exponent: Any) -> Tensor:
     """x ** exponent."""
     kind = exponent.__class__  # in the key as well, because 2 == 2.0
     if (kind is int or kind is float) and exponent in _POWERS:
-        return record(_power, (x,), {"exponent": exponent, "kind": kind})
-    return record(_pow, (x, exponent))
+        return record_steep(_power, (x,), {"exponent": exponent, "kind": kind})
+    return record_steep(_pow, (x, exponent))
 
 
 def _sign(name: str, function: str, x: Tensor) -> Tensor:

@@ -175,7 +175,9 @@ def _nextafter(name: str, function: str, a: Tensor, b: Tensor) -> Tensor:
     step = maximum((start * scale).abs() * half, limits.tiny * scale * limits.eps)
     moved = (start * scale + where(b > a, step, -step)) / scale
     moved = where(start.abs() == math.inf, start.sign() * limits.max, moved)
-    return where((a == b) | (b != b), b, cast(moved, dtype)).detach() + (a - a.detach()).nan_to_num()
+    return (
+        where((a == b) | (b != b), b, cast(moved, dtype)).detach() + (a - a.detach()).nan_to_num()
+    )
 
 
 nextafter = binary("nextafter", _nextafter, "The number next to x, in the direction of `other`.")

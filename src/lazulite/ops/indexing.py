@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core.strictness import Difference
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
@@ -20,6 +19,7 @@ from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Check, Gather, Permute, Scatter
 from lazulite.core.record import Composite, record
 from lazulite.core.recording.tape import local
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors import views
 from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor, method

@@ -76,7 +76,9 @@ def resize_(x: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
 
     def resized() -> Tensor:
         flat = x.view(-1)
-        return (cat([flat, x.new_zeros(extra)]) if extra > 0 else flat[: len(flat) + extra]).view(shape)
+        return (cat([flat, x.new_zeros(extra)]) if extra > 0 else flat[: len(flat) + extra]).view(
+            shape
+        )
 
     return become("resize_", x, resized, grows=extra > 0)
 

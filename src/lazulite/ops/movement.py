@@ -9,10 +9,10 @@ from functools import lru_cache
 from operator import index
 from typing import Any
 
-from lazulite.core.strictness import Difference
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Shape
 from lazulite.core.recording.grad_mode import in_grad_mode
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor, attribute, method
 from lazulite.ops.arguments import Dims, axes, axis, frozen, integers, numpy_names

@@ -11,6 +11,7 @@ from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops import elementwise, products
 from lazulite.ops.elementwise import OPS
+from lazulite.ops.slopes import record_steep
 from lazulite.ops.writes import writing
 
 Operator = Callable[[Any, Any], Any]
@@ -34,7 +35,7 @@ _ARITHMETIC: dict[str, Operator] = {
     "add": _recording(OPS["add"]),
     "sub": _recording(OPS["sub"]),
     "mul": _recording(OPS["mul"]),
-    "truediv": _recording(OPS["div"]),
+    "truediv": lambda x, other: record_steep(OPS["div"], (x, other)),
     "floordiv": elementwise.floor_divide,
     "mod": elementwise.remainder,
     "pow": elementwise.pow,

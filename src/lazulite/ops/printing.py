@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.ops.limits import get_default_dtype
 from lazulite.core import devices
 from lazulite.core.ir import dtypes
 from lazulite.core.tensors.history import RELEASED, VJP, Custom, GradNode
 from lazulite.core.tensors.tensor import Tensor, method
+from lazulite.ops.limits import get_default_dtype
 
 __all__ = ["set_printoptions"]
 
@@ -52,7 +52,9 @@ def _shown(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 def _float_style(numbers: np.ndarray[Any, Any]) -> Callable[[Any], str]:
     """One notation for all: whole numbers, four decimals, or scientific if the range is wide."""
     sizes = np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
-    wide = sizes.size and (sizes.max() / 1000 > sizes.min() or sizes.max() > 1e8 or sizes.min() < 1e-4)
+    wide = sizes.size and (
+        sizes.max() / 1000 > sizes.min() or sizes.max() > 1e8 or sizes.min() < 1e-4
+    )
     if wide if _options.sci_mode is None else _options.sci_mode:
         return f"{{:.{_options.precision}e}}".format
     return ("{:#.0f}" if (sizes == np.ceil(sizes)).all() else f"{{:.{_options.precision}f}}").format

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.ops.limits import get_default_dtype
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType, Kind
 from lazulite.core.ir.graph import Shape, Spec
@@ -21,7 +20,7 @@ from lazulite.ops.creation import finished, options_like, tensor
 from lazulite.ops.generators import GOLDEN, Generator, next_key
 from lazulite.ops.generators import drawing_from as drawing_from
 from lazulite.ops.generators import reserve as reserve
-from lazulite.ops.limits import DIGITS
+from lazulite.ops.limits import DIGITS, get_default_dtype
 from lazulite.ops.promotion import cast, need_floating, shaped
 
 __all__ = ["rand", "rand_like", "randint", "randn", "randn_like", "randperm"]

@@ -6,7 +6,6 @@ import math
 from operator import index
 from typing import Any
 
-from lazulite.ops.limits import DIGITS, iinfo
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
@@ -16,6 +15,7 @@ from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.core.tensors.views import assign
 from lazulite.ops.creation import empty, options_like
 from lazulite.ops.generators import Generator, next_key
+from lazulite.ops.limits import DIGITS, iinfo
 from lazulite.ops.promotion import cast, common_shape, common_type, fitted, need_floating
 from lazulite.ops.random import normal_from, randint, uniform_from
 from lazulite.ops.sorting import searchsorted
@@ -86,7 +86,7 @@ def _exact_integers(dtype: dtypes.DType) -> int:
 def random_(
     x: Tensor, low: int | None = None, to: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill `x` with integers drawn uniformly from [low, to), from [0, low), or from all it holds."""
+    """Fill `x` with integers drawn uniformly from [low, to), from [0, low), or from 0 up."""
     if low is None and to is None:
         low = _exact_integers(x.dtype)
     return assign(x, randint_like(x, low or 0, to, generator=generator))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lazulite.core.tensors.views import moves_of
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Gather, Iota, Scatter
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.views import moves_of
 from lazulite.ops.moves import Reshaped, Sliced, Strides, dense_strides, restrided
 from lazulite.ops.promotion import shaped, spread
 

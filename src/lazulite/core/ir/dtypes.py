@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.errors import DTypeError
+from lazulite.core.strictness import Difference
 
 
 class Kind(IntEnum):
@@ -35,7 +36,9 @@ class DType:
         self.is_floating_point = kind is Kind.FLOAT
 
     def __repr__(self) -> str:
-        return type(self.numpy.type(0).item()).__name__ if self.weak else f"lazulite.{self.name}"
+        if self.weak:
+            return type(self.numpy.type(0).item()).__name__
+        return f"{'lazulite' if Difference.OWN_SPELLING.holds() else 'torch'}.{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)

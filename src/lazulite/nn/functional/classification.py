@@ -23,6 +23,7 @@ from lazulite.core.ir.primitives import (
 )
 from lazulite.core.lines import warn_once
 from lazulite.core.record import composite, gradient_of
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.reducing import chosen, made_by, reduced
@@ -212,6 +213,7 @@ def _is_distribution(scores: Tensor, target: Tensor, dim: int) -> bool:
 
 def _distribution(name: str, target: Tensor, dtype: DType) -> Tensor:
     if not target.dtype.is_floating_point:
+        Difference.LOOSE_LABELS.refuse("pass class numbers, or probabilities as floats.")
         message = (
             f"{name}: a target of integers in the shape of the input is one-hot, but holds {{}}."
         )
@@ -232,6 +234,9 @@ def _labels(
         raise ShapeError(
             f"{name}: target {target.shape} does not fit input {scores.shape}.\n  fix: {remedy}"
         )
+    loose = target.dtype in (dtypes.bool_, dtypes.int8, dtypes.int16, dtypes.int32)
+    if loose or (target.shape == kept and scores.ndim > 1):
+        Difference.LOOSE_LABELS.refuse(f"pass int64 labels of shape {before + after}.")
     return _checked(name, Reshape(kept)(target), scores.shape[dim], ignored)
 
 

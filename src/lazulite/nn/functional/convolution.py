@@ -15,7 +15,7 @@ from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Contract, Reshape, Slice, Windows, Write, filled
 from lazulite.core.record import Composite, composite, gradient_of, record
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.nn.functional.dense import check_floating
+from lazulite.nn.functional.dense import check_floating, check_same_type
 from lazulite.nn.functional.windows import (
     Padding,
     Sizes,
@@ -93,6 +93,7 @@ def _layer(x: Tensor, weight: Tensor, bias: Tensor | None, *, settings: tuple[An
     if bias is not None and bias.shape != (outputs,):
         raise ShapeError(f"{name}: bias {bias.shape} does not fit weight {weight.shape}.")
 
+    check_same_type(x, weight)
     batched, kernel = x.ndim == axes + 2, weight.shape[2:]
     batch = cast(x if batched else Reshape((1, *x.shape))(x), weight.dtype)
     options: dict[str, Any] = {"stride": stride, "dilation": dilation, "groups": groups}

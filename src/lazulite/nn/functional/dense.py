@@ -6,8 +6,10 @@ import math
 import string
 
 from lazulite.core.errors import DTypeError, ShapeError
+from lazulite.core.ir import dtypes
 from lazulite.core.ir.primitives import Contract
 from lazulite.core.record import Composite, record
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast, spread
 
@@ -36,6 +38,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
             f"linear: input {x.shape} has {features} features,"
             f" but weight {weight.shape} needs {weight.shape[-1]}.\n  fix: {remedy}"
         )
+    check_same_type(x, weight)
     rows, columns = string.ascii_uppercase[: x.ndim - 1], "o" * (weight.ndim - 1)
     y = Contract(rows + "i", columns + "i", rows + columns)(cast(x, weight.dtype), weight)
     if bias is None:
@@ -61,3 +64,9 @@ def check_floating(name: str, x: Tensor) -> None:
             f"{name}: input {x.shape} holds {x.dtype.name}, but needs floating-point numbers.\n"
             "  fix: pass x.float(), or x / 255 for pixels."
         )
+
+
+def check_same_type(x: Tensor, weight: Tensor) -> None:
+    # In PyTorch, a half-precision input is what an `autocast` block gives a float32 layer.
+    if x.dtype is not weight.dtype and dtypes.float64 in (x.dtype, weight.dtype):
+        Difference.MIXED_INPUT.refuse(f"convert the input to {weight.dtype.name}.")

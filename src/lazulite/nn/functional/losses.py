@@ -14,16 +14,19 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.primitives import Check, Reshape
 from lazulite.core.lines import warn_once
 from lazulite.core.record import Composite, composite, gradient_of, record
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.activations import logsigmoid
 from lazulite.nn.functional.reducing import chosen, made_by, reduced, total
 from lazulite.ops.elementwise import where
-from lazulite.ops.promotion import cast, common_shape, common_type, floating, spread
+from lazulite.ops.promotion import cast, common_shape, common_type, floating, spread, unified
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "huber_loss", "kl_div", "l1_loss",
     "mse_loss", "smooth_l1_loss",
 ]  # fmt: skip
+
+_BROADCASTING = ("huber_loss", "kl_div", "l1_loss", "mse_loss", "smooth_l1_loss")  # in PyTorch
 
 
 def mse_loss(
@@ -136,6 +139,9 @@ def _loss(formula: Callable[..., Tensor]) -> Composite:
         x: Tensor, target: Tensor, weight: Any, *numbers: Any, reduction: str, **static: Any
     ) -> Tensor:
         dtype = x.dtype if x.dtype.is_floating_point else floating(common_type(x, target))
+        if name in _BROADCASTING and not Difference.MATCHED_SHAPES.holds():
+            dtype = floating(common_type(x, target))
+            x, target = unified(name, dtype, x, target)
         wide = dtypes.accumulator(dtype)
         target = cast(matched(name, x, target), wide)
         losses = formula(cast(x, wide), target, *numbers, **static)
@@ -180,7 +186,10 @@ def _binary_cross_entropy(x: Tensor, target: Tensor) -> Tensor:
     hints = {"input": " For raw scores, use binary_cross_entropy_with_logits.", "target": ""}
     for values, (role, hint) in zip((x, target), hints.items(), strict=True):
         message = f"binary_cross_entropy: the {role} holds {{}}, which is not from 0 to 1.{hint}"
-        Check(ValueError, message)(~((values < 0) | (values > 1)), values)  # NaN propagates
+        valid = (values >= 0) & (values <= 1)
+        if Difference.NAN_PROBABILITIES.holds():
+            valid = valid | (values != values)
+        Check(ValueError, message)(valid, values)
     return _log_loss(x, target)
 
 
@@ -218,7 +227,8 @@ def _kl_div(x: Tensor, target: Tensor, *, log_target: bool) -> Tensor:
 
 def _factor(name: str, role: str, factor: Tensor, x: Tensor) -> Tensor:
     """Weights in the shape and type of `x`. Unlike a target, they may repeat."""
-    if x.shape == (*factor.shape, 1) or factor.shape == (*x.shape, 1):
+    matches = x.shape == (*factor.shape, 1) or factor.shape == (*x.shape, 1)
+    if matches and Difference.MATCHED_SHAPES.holds():
         factor = Reshape(x.shape)(factor)
     if common_shape(name, (x.shape, factor.shape)) != x.shape:
         raise ShapeError(f"{name}: {role} {factor.shape} does not fit input {x.shape}.")
@@ -230,6 +240,7 @@ def matched(name: str, x: Tensor, target: Tensor) -> Tensor:
     if x.shape == target.shape:
         return target
     if x.shape == (*target.shape, 1) or target.shape == (*x.shape, 1):
+        Difference.MATCHED_SHAPES.refuse("reshape one of them.")
         return Reshape(x.shape)(target)
     pairs = zip(x.shape[::-1], target.shape[::-1], strict=False)
     if target.ndim <= x.ndim and all(size in (1, wanted) for wanted, size in pairs):

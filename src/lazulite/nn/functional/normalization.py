@@ -11,6 +11,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Reduce, filled
 from lazulite.core.record import Composite, composite, gradient_of
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
@@ -116,9 +117,11 @@ def channel_norm(
         raise ValueError(f"{name}: needs both running_mean and running_var.")
     if training:
         y, mean, variance = _channel_norm(x, weight, bias, settings=(name, eps))
+        count = y._spec.size // max(mean._spec.size, 1)
+        if count == 1:
+            Difference.SINGLE_VALUE_NORM.refuse("give the loader drop_last=True.")
         if not tracked:
             return y
-        count = y._spec.size // max(mean._spec.size, 1)
         if count > 1:
             views.update(_track, running, (count, momentum, mean, variance), {"name": name})
             return y

@@ -15,6 +15,7 @@ from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Gather, Reduce
 from lazulite.core.record import composite, gradient_of
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.windows import Sizes, per_axis
@@ -87,6 +88,9 @@ def resized(
     axes = list(zip(given, size, factors, strict=True))
     if mode.endswith("linear") and not antialias:  # as in PyTorch, whatever the factor
         axes = [(old, new, 1 if old == new else factor) for old, new, factor in axes]
+    copied = {"nearest": (1, 2), "bicubic": (1,)}.get(mode, ())  # by some of PyTorch's kernels
+    if len(axes) > 1 and any(new == n * old and f != n for old, new, f in axes for n in copied):
+        Difference.EXACT_RESIZING.refuse("give `size`, or recompute_scale_factor=True.")
     if mode == "area" and not any(old % new for old, new, _ in axes):
         return _block_means(x, size=size)
     if all(f == 1 or (mode in _NEAREST and f == new // old) for old, new, f in axes):

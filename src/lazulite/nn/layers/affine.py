@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lazulite.core.ir.graph import Shape
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.module import Module
@@ -39,6 +40,7 @@ class Affine(Module):
 
     weight: Parameter
     bias: Parameter | None
+    activation: Activation | None = None
 
     def __init__(
         self,
@@ -58,9 +60,16 @@ class Affine(Module):
             )
         self.weight = UnshapedParameter((*self._channels(outputs), *kernel), dtype, device)
         self.bias = UnshapedParameter((outputs,), dtype, device) if bias else None
-        self.activation = activation
+        if activation is not None:
+            Difference.LAYER_ACTIVATION.refuse("apply it after the layer.")
+            self.activation = activation
         if inputs is not None:
             self._draw(inputs)
+
+    def _activated(self, y: Tensor) -> Tensor:
+        # A subclass that was written for PyTorch may have an `activation` that it applies itself.
+        assert self.activation is not None
+        return self.activation(y) if Difference.LAYER_ACTIVATION.holds() else y
 
     def _channels(self, outputs: int) -> Pattern:
         """The first two sizes of the weight, with None for that of the input."""

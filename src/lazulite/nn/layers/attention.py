@@ -11,6 +11,7 @@ from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import filled
 from lazulite.core.record import composite, record_on
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.functional.attention import attention, attention_weights, causal_mask, noise_for
@@ -93,6 +94,8 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         self._check(query, key, value)
+        if is_causal and attn_mask is None:
+            Difference.IMPLIED_MASK.refuse("pass the mask as well.")
         # From (..., heads, head_dim) in the user's order of axes to (batch, heads, length, size).
         order = (1, 0, 2) if query.ndim == 2 else (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)
         q, k, v = (
@@ -114,11 +117,12 @@ class MultiheadAttention(Module):
 
         noise = noise_for(self.dropout if self.training else 0)
         heads = attention(q, k, v, mask, None, *noise, causal=causal)[0]
+        weights = attention_weights(q, k, mask, *noise, causal=causal) if need_weights else None
+        if weights is not None and mask is not None and not Difference.EMPTY_ATTENTION.holds():
+            spoiled = _nan_where_all_hidden(mask, dtype=q.dtype)
+            heads, weights = heads * spoiled, weights * spoiled
         out = self.out_proj(heads.permute([order.index(d) for d in range(q.ndim)]).flatten(-2))
-        if not need_weights:
-            return out, None
-        weights = attention_weights(q, k, mask, *noise, causal=causal)
-        return out, weights.mean(-3) if average_attn_weights else weights
+        return out, weights.mean(-3) if weights is not None and average_attn_weights else weights
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Any:
         packed, bias = self.in_proj_weight, self.in_proj_bias
@@ -147,6 +151,12 @@ class MultiheadAttention(Module):
         same = {"kdim": self.embed_dim, "vdim": self.embed_dim}
         options = changed(self, dropout=0, add_zero_attn=False, **same, batch_first=False)
         return arguments(self.embed_dim, self.num_heads, **options)
+
+
+@composite
+def _nan_where_all_hidden(mask: Tensor, *, dtype: DType) -> Tensor:
+    """For each query, a factor of one; or NaN if it may see no key."""
+    return where((mask != -math.inf).any(-1, keepdim=True), 1.0, math.nan).to(dtype)
 
 
 @composite

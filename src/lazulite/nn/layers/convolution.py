@@ -103,7 +103,7 @@ class Convolution(Affine):
             check_window(input, self.kernel_size, self.stride, padding, self.dilation)
             self._draw(inputs)  # last, so that an input that is refused settles nothing
             y = convolve(input, self.weight, self.bias, *settings)
-        return y if self.activation is None else self.activation(y)
+        return y if self.activation is None else self._activated(y)
 
     def _defaults(self) -> dict[str, Any]:
         ones, zeros = (1,) * self._axes, (0,) * self._axes
@@ -191,7 +191,7 @@ class TransposedConvolution(Convolution):
             transposed_size(input, self.kernel_size, *window, extra)
             self._draw(self._weight_inputs(channels))
             y = convolve_transposed(input, self.weight, self.bias, *settings)
-        return y if self.activation is None else self.activation(y)
+        return y if self.activation is None else self._activated(y)
 
     def _reaching(self, x: Tensor, size: Sequence[int]) -> tuple[int, ...]:
         """The output padding that gives a size, which may include the batch and channels."""

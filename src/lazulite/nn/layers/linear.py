@@ -43,8 +43,7 @@ class Linear(Affine):
         except UnshapedError:
             self._draw(check_features(input))
             y = linear(input, self.weight, self.bias)
-        activation = self.activation
-        return y if activation is None else activation(y)
+        return y if self.activation is None else self._activated(y)
 
     def extra_repr(self) -> str:
         known = [size for size in (self.in_features, self.out_features) if size is not None]
