@@ -304,8 +304,11 @@ def test_shapes_change_in_place_unless_views_would_be_lost(interpreter):
     x[0].sum().backward()
     assert (x.shape, leaf.grad.tolist()) == ((3, 2), [[2, 0, 0], [2, 0, 0]])
     row = x[0]
-    for refused in (x, row, leaf):
-        with pytest.raises(RuntimeError, match=r"x = x.unsqueeze"):
+    assert row.unsqueeze_(0).shape == (1, 2)
+    row.detach().fill_(7)
+    assert x[0].tolist() == [7, 7]
+    for refused in (x, leaf):
+        with pytest.raises(RuntimeError, match="make a new tensor"):
             refused.unsqueeze_(0)
 
 
