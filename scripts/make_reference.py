@@ -17,6 +17,7 @@ MODULES = """
     nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler optim.swa_utils
     data.transforms data
     metrics train report models autograd distributed linalg files export cuda mps compat
+    special
 """.split()  # noqa: SIM905
 
 MADE_BY_THE_LIBRARY = (

@@ -35,6 +35,9 @@ from lazulite.ops import operators as _operators  # noqa: F401
 from lazulite.ops.activations import *  # noqa: F403 (each module lists its names in `__all__`)
 from lazulite.ops.aliases import *  # noqa: F403
 from lazulite.ops.arranging import *  # noqa: F403
+from lazulite.ops.blocks import *  # noqa: F403
+from lazulite.ops.calculus import *  # noqa: F403
+from lazulite.ops.combinatorics import *  # noqa: F403
 from lazulite.ops.constructors import *  # noqa: F403
 from lazulite.ops.conversion import *  # noqa: F403
 from lazulite.ops.creation import *  # noqa: F403
@@ -50,6 +53,7 @@ from lazulite.ops.limits import *  # noqa: F403
 from lazulite.ops.logic import *  # noqa: F403
 from lazulite.ops.movement import *  # noqa: F403
 from lazulite.ops.norms import *  # noqa: F403
+from lazulite.ops.numbers import *  # noqa: F403
 from lazulite.ops.printing import *  # noqa: F403
 from lazulite.ops.products import *  # noqa: F403
 from lazulite.ops.protocols import *  # noqa: F403
@@ -59,7 +63,10 @@ from lazulite.ops.sampling import *  # noqa: F403
 from lazulite.ops.scans import *  # noqa: F403
 from lazulite.ops.scattering import *  # noqa: F403
 from lazulite.ops.sorting import *  # noqa: F403
+from lazulite.ops.special import *  # noqa: F403
 from lazulite.ops.splitting import *  # noqa: F403
+from lazulite.ops.statistics import *  # noqa: F403
+from lazulite.ops.window_functions import *  # noqa: F403
 
 _keywords.add_common_keywords(globals())
 
@@ -80,7 +87,8 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 _SUBPACKAGES = ("autograd", "data", "files", "metrics", "models", "nn", "optim", "report", "train")
-_SUBMODULES = (*_SUBPACKAGES, "compat", "cuda", "distributed", "export", "mps")
+_MATHEMATICS = ("special",)
+_SUBMODULES = (*_SUBPACKAGES, *_MATHEMATICS, "compat", "cuda", "distributed", "export", "mps")
 # Functions whose package is loaded on first use.
 _FUNCTIONS = {"export_onnx": "export", "summary": "report"}
 _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")
@@ -100,6 +108,7 @@ if _typing.TYPE_CHECKING:
     from lazulite import nn as nn
     from lazulite import optim as optim
     from lazulite import report as report
+    from lazulite import special as special
     from lazulite import train as train
     from lazulite.export import export_onnx as export_onnx
     from lazulite.files import load as load

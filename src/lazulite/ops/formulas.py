@@ -29,7 +29,7 @@ Formula = Callable[..., Tensor]
 _HUGE = 1e8  # from here on, x * x + 1 is x * x even in float64
 
 
-def _real(formula: Formula, slopes: Callable[..., Any] | None = None) -> Formula:
+def on_floats(formula: Formula, slopes: Callable[..., Any] | None = None) -> Formula:
     """The family of a formula on floats. `slopes(out, *operands)` gives its derivatives."""
 
     def gradient(grad: Tensor, out: Tensor, *operands: Tensor) -> list[Tensor]:
@@ -54,7 +54,7 @@ def _logarithm(base: int) -> Formula:
         whole = y.round()
         return cast(where((y - whole).abs() <= whole.abs() * 2**-51, whole, y), x.dtype)
 
-    return _real(logarithm, lambda y, x: 1 / (x * math.log(base)))
+    return on_floats(logarithm, lambda y, x: 1 / (x * math.log(base)))
 
 
 def _other_side(x: Tensor) -> Tensor:
@@ -98,55 +98,59 @@ def _square(name: str, function: str, x: Tensor) -> Tensor:
     return x**2
 
 
-rsqrt = unary("rsqrt", _real(lambda x: x**-0.5), "1 / sqrt(x).")
-reciprocal = unary("reciprocal", _real(lambda x: x**-1), "1 / x.")
+rsqrt = unary("rsqrt", on_floats(lambda x: x**-0.5), "1 / sqrt(x).")
+reciprocal = unary("reciprocal", on_floats(lambda x: x**-1), "1 / x.")
 square = unary("square", _square, "x * x.")
-frac = unary("frac", _real(lambda x: x - x.trunc()), "x without its whole part.")
-exp2 = unary("exp2", _real(lambda x: 2**x), "2 to the power x.")
+frac = unary("frac", on_floats(lambda x: x - x.trunc()), "x without its whole part.")
+exp2 = unary("exp2", on_floats(lambda x: 2**x), "2 to the power x.")
 log2 = unary("log2", _logarithm(2), "The logarithm to base 2.")
 log10 = unary("log10", _logarithm(10), "The logarithm to base 10.")
-deg2rad = unary("deg2rad", _real(lambda x: x * (math.pi / 180)), "Degrees as radians.")
-rad2deg = unary("rad2deg", _real(lambda x: x * (180 / math.pi)), "Radians as degrees.")
-tan = unary("tan", _real(lambda x: x.sin() / x.cos(), lambda y, x: 1 + y * y), "The tangent.")
+deg2rad = unary("deg2rad", on_floats(lambda x: x * (math.pi / 180)), "Degrees as radians.")
+rad2deg = unary("rad2deg", on_floats(lambda x: x * (180 / math.pi)), "Radians as degrees.")
+tan = unary("tan", on_floats(lambda x: x.sin() / x.cos(), lambda y, x: 1 + y * y), "The tangent.")
 asin = unary(
     "asin",
-    _real(lambda x: atan2(x, _other_side(x)), lambda y, x: 1 / _other_side(x)),
+    on_floats(lambda x: atan2(x, _other_side(x)), lambda y, x: 1 / _other_side(x)),
     "The angle whose sine is x.",
 )
 acos = unary(
     "acos",
-    _real(lambda x: atan2(_other_side(x), x), lambda y, x: -1 / _other_side(x)),
+    on_floats(lambda x: atan2(_other_side(x), x), lambda y, x: -1 / _other_side(x)),
     "The angle whose cosine is x.",
 )
 atan = unary(
     "atan",
-    _real(lambda x: atan2(x, 1), lambda y, x: 1 / (1 + x * x)),
+    on_floats(lambda x: atan2(x, 1), lambda y, x: 1 / (1 + x * x)),
     "The angle whose tangent is x.",
 )
 sinh = unary(
-    "sinh", _real(lambda x: x.tanh() * _cosh(x), lambda y, x: x.cosh()), "The hyperbolic sine."
+    "sinh", on_floats(lambda x: x.tanh() * _cosh(x), lambda y, x: x.cosh()), "The hyperbolic sine."
 )
-cosh = unary("cosh", _real(_cosh, lambda y, x: x.sinh()), "The hyperbolic cosine.")
-asinh = unary("asinh", _real(_asinh, lambda y, x: (x * x + 1) ** -0.5), "The inverse of `sinh`.")
-acosh = unary("acosh", _real(_acosh, lambda y, x: (x * x - 1) ** -0.5), "The inverse of `cosh`.")
+cosh = unary("cosh", on_floats(_cosh, lambda y, x: x.sinh()), "The hyperbolic cosine.")
+asinh = unary(
+    "asinh", on_floats(_asinh, lambda y, x: (x * x + 1) ** -0.5), "The inverse of `sinh`."
+)
+acosh = unary(
+    "acosh", on_floats(_acosh, lambda y, x: (x * x - 1) ** -0.5), "The inverse of `cosh`."
+)
 atanh = unary(
     "atanh",
-    _real(lambda x: 0.5 * (x.log1p() - (-x).log1p()), lambda y, x: 1 / ((1 - x) * (1 + x))),
+    on_floats(lambda x: 0.5 * (x.log1p() - (-x).log1p()), lambda y, x: 1 / ((1 - x) * (1 + x))),
     "The inverse of `tanh`.",
 )
 hypot = binary(
     "hypot",
-    _real(_hypot, lambda y, a, b: (where(y == 0, 0, a / y), where(y == 0, 0, b / y))),
+    on_floats(_hypot, lambda y, a, b: (where(y == 0, 0, a / y), where(y == 0, 0, b / y))),
     "sqrt(x * x + other * other), without overflow.",
 )
 logaddexp = binary(
     "logaddexp",
-    _real(_logaddexp, lambda y, a, b: (_gap(a, b).sigmoid(), _gap(b, a).sigmoid())),
+    on_floats(_logaddexp, lambda y, a, b: (_gap(a, b).sigmoid(), _gap(b, a).sigmoid())),
     "log(exp(x) + exp(other)), without overflow.",
 )
 xlogy = binary(
     "xlogy",
-    _real(
+    on_floats(
         lambda x, y: where((x == 0) & (y == y), 0, x * y.log()),
         lambda out, x, y: (where((x == 0) & (y <= 0), 0, y.log()), where(x == 0, 0, x / y)),
     ),
@@ -198,7 +202,7 @@ def fmod(x: Any, other: Any) -> Tensor:
     return divided(_fmod, x, other)
 
 
-_log_odds = _real(lambda x: (x / (1 - x)).log(), lambda y, x: 1 / (x * (1 - x)))
+_log_odds = on_floats(lambda x: (x / (1 - x)).log(), lambda y, x: 1 / (x * (1 - x)))
 
 
 @Composite
@@ -221,7 +225,7 @@ def _interpolated(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     return where(weight.abs() < 0.5, start + weight * span, end - (1 - weight) * span)
 
 
-_between = _real(_interpolated, lambda y, start, end, weight: (1 - weight, weight, end - start))
+_between = on_floats(_interpolated, lambda y, start, end, weight: (1 - weight, weight, end - start))
 _lerp = Composite(lambda *operands: _between("lerp", "lerp", *operands), "lerp")
 
 

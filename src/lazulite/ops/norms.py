@@ -13,8 +13,9 @@ from lazulite.ops.arguments import Dims, axes, axis, integers, numpy_names, plac
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, need_floating, widened
 from lazulite.ops.reductions import Axes, reduce, reduced, reduction
+from lazulite.ops.writes import in_place
 
-__all__ = ["cdist", "dist", "norm"]
+__all__ = ["cdist", "dist", "norm", "renorm"]
 
 _FEW_POINTS = 25  # up to here, `cdist` takes differences, which keep more digits than products do
 
@@ -80,6 +81,17 @@ def norm(
 def dist(x: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The norm of x - other."""
     return vector_norm(x - other, p)
+
+
+@in_place
+@method()
+def renorm(x: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`x`, with each slice along `dim` scaled down if its `p`-norm is over `maxnorm`."""
+    if x.ndim < 2 or not (p > 0 and maxnorm >= 0):
+        raise ShapeError(f"renorm: needs two dimensions, p > 0 and maxnorm >= 0; got {x.shape}.")
+    dim = axis("renorm", dim, x.shape)
+    norms = vector_norm(x, p, [d for d in range(x.ndim) if d != dim], keepdim=True)
+    return x * where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
 
 
 @Composite

@@ -18,8 +18,8 @@ from lazulite.ops.promotion import cast, common_shape, fitted, shaped
 from lazulite.ops.writes import in_place
 
 __all__ = [
-    "addmm", "addmv", "baddbmm", "bmm", "cross", "dot", "inner", "kron", "matmul", "mm", "mv",
-    "outer", "tensordot",
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cross", "dot", "inner", "kron", "matmul",
+    "mm", "mv", "outer", "tensordot",
 ]  # fmt: skip
 
 
@@ -112,12 +112,22 @@ addmm = _adding("addmm", mm)
 baddbmm = _adding("baddbmm", bmm)
 
 
+def summed_bmm(x: Tensor, other: Tensor) -> Tensor:
+    return bmm(x, other).sum(0, dtype=x.dtype)
+
+
+addbmm = _adding("addbmm", summed_bmm)
+
+
 @method()
 def outer(x: Tensor, other: Tensor) -> Tensor:
     """out[i, j] = x[i] * other[j]."""
     if (x.ndim, other.ndim) != (1, 1):
         raise ShapeError(f"outer: needs two vectors, not shapes {x.shape} and {other.shape}.")
     return x.unsqueeze(1) * other
+
+
+addr = _adding("addr", outer)
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:

@@ -70,6 +70,33 @@ def exponential_(x: Tensor, lambd: float = 1, *, generator: Generator | None = N
     return assign(x, record_on(x.device, _exponential, operands, {"spec": x._spec}))
 
 
+@method()
+def cauchy_(
+    x: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill `x` with numbers drawn from a Cauchy distribution."""
+    return (
+        x.uniform_(-math.pi / 2, math.pi / 2, generator=generator).tan_().mul_(sigma).add_(median)
+    )
+
+
+@method()
+def log_normal_(
+    x: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill `x` with numbers whose logarithms are drawn from a normal distribution."""
+    return x.normal_(mean, std, generator=generator).exp_()
+
+
+@method()
+def geometric_(x: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill `x` with counts of the trials up to a first success, each of probability `p`."""
+    if not 0 < p < 1:
+        raise ValueError(f"geometric_: p must be between 0 and 1, not {p}.")
+    times = empty(x.shape, device=x.device).exponential_(-math.log1p(-p), generator=generator)
+    return x.copy_(times.ceil())
+
+
 def randint_like(x: Tensor, low: int = 0, high: int | None = None, **options: Any) -> Tensor:
     """`randint`, with the shape and type of `x`."""
     return randint(low, high, x.shape, **options_like(x, **options))

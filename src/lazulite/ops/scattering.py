@@ -20,13 +20,16 @@ from lazulite.ops.indexing import checked, put, scattered
 from lazulite.ops.movement import broadcast_tensors
 from lazulite.ops.moves import Region
 from lazulite.ops.promotion import cast, common_shape, shaped, spread
+from lazulite.ops.reductions import positions
 from lazulite.ops.writes import in_place
 
 __all__ = [
-    "bincount", "gather", "index_add", "index_copy", "index_fill", "index_put", "index_select",
-    "masked_scatter", "masked_select", "scatter", "scatter_add", "scatter_reduce", "take",
-    "take_along_dim",
+    "bincount", "gather", "index_add", "index_copy", "index_fill", "index_put", "index_reduce",
+    "index_select", "masked_scatter", "masked_select", "scatter", "scatter_add", "scatter_reduce",
+    "take", "take_along_dim",
 ]  # fmt: skip
+
+_REDUCTIONS = ("sum", "mean", "prod", "amax", "amin")
 
 
 def _solid(x: Tensor) -> Tensor:
@@ -118,11 +121,14 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """`x`, with out[i, index[i, j]] = src[i, j] for `dim` 1. `src` may be a number."""
-    if reduce not in (None, "add"):
-        raise ValueError(f'scatter: reduce is None or "add"; {reduce!r} is not supported.')
+    if reduce not in (None, "add", "multiply"):
+        raise ValueError(f'scatter: reduce is None, "add" or "multiply", not {reduce!r}.')
     if (src is None) == (value is None):
         raise TypeError("scatter: needs `src` or `value`, and not both.")
     source = value if src is None else src
+    if reduce == "multiply":
+        source = source if isinstance(source, Tensor) else x.new_full(index.shape, source)
+        return scatter_reduce(x, dim, index, source, "prod")
     return record(_scatter, (x, index, source), {"dim": operator.index(dim), "adds": bool(reduce)})
 
 
@@ -151,18 +157,33 @@ def _shared_gradient(grad: Tensor, out: Tensor, *operands: Tensor, dim: int) -> 
 _shared.gradient = _shared_gradient
 
 
+@Composite
+def _scatter_product(x: Tensor, index: Tensor, src: Tensor, *, dim: int) -> Tensor:
+    """`x` times all that lands on each element, for an index that is sorted along `dim`."""
+    dim, index, src = axis("scatter_reduce", dim, x.shape), _solid(index), _solid(src)
+    place, size = positions(index, (dim,)), index.shape[dim]
+    # A running product within each run of equal indices, whose reach doubles in each round.
+    reach = 1
+    while reach < size:
+        same_run = (place >= reach) & (index == index.roll(reach, dim))
+        src = src * where(same_run, src.roll(reach, dim), True)
+        reach *= 2
+    is_last = (place == size - 1) | (index != index.roll(-1, dim))
+    return x * scatter(x.new_ones(x.shape), dim, index, where(is_last, src, src.detach()))
+
+
 @in_place
 @method()
 def scatter_reduce(
     x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`scatter`, where all that meets in one place is combined: "sum", "mean", "amax" or "amin".
+    """`scatter`, where all that meets in one place is combined by `reduce`.
 
-    Unless `include_self`, an element of `x` counts only where nothing lands. The last two sort
-    `src`, which runs the pending work.
+    That is "sum", "mean", "prod", "amax" or "amin". Unless `include_self`, an element of `x` counts
+    only where nothing lands.
     """
-    if reduce not in ("sum", "mean", "amax", "amin"):
-        raise ValueError(f'scatter_reduce: takes "sum", "mean", "amax" or "amin", not {reduce!r}.')
+    if reduce not in _REDUCTIONS:
+        raise ValueError(f"scatter_reduce: reduce is one of {_REDUCTIONS}, not {reduce!r}.")
     landed = scatter_add(x.new_zeros(x.shape, dtype=dtypes.int64), dim, index, 1)
     own = (landed == 0) | include_self
     if reduce in ("sum", "mean"):
@@ -172,6 +193,10 @@ def scatter_reduce(
         count = landed + own
         return total / count if x.dtype.is_floating_point else (total // count).to(x.dtype)
     src = src[tuple(map(slice, index.shape))]
+    if reduce == "prod":
+        index, order = index.sort(dim)
+        operands = (where(own, x, True), index, gather(src, dim, order))
+        return record(_scatter_product, operands, {"dim": operator.index(dim)})
     ordered, order = src.detach().sort(dim, descending=reduce == "amin")
     # Writes land in order, so the best comes last. NaN sorts as the largest, but must always win.
     best = scatter(x.detach(), dim, gather(index, dim, order), ordered)
@@ -180,8 +205,23 @@ def scatter_reduce(
     if not x.dtype.is_floating_point:
         return best
     spoiled = scatter_add(x.new_zeros(x.shape, dtype=dtypes.bool_), dim, index, src.isnan())
-    operands = (where(spoiled, math.nan, best), x, own, index, src)
-    return record(_shared, operands, {"dim": operator.index(dim)})
+    best = where(spoiled, math.nan, best)
+    return record(_shared, (best, x, own, index, src), {"dim": operator.index(dim)})
+
+
+@in_place
+@method()
+def index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`index_add`, with any reduction of `scatter_reduce`."""
+    dim, index = _slabs("index_reduce", x, dim, index, wraps=False)
+    if _solid(source).shape != index.shape:
+        raise ShapeError(f"index_reduce: the source must be {index.shape}, not {source.shape}.")
+    result = scatter_reduce(
+        _solid(x), dim, index, _solid(source), reduce, include_self=include_self
+    )
+    return shaped(result, x.shape)
 
 
 def _slabs(name: str, x: Tensor, dim: int, index: Tensor, wraps: bool) -> tuple[int, Tensor]:
