@@ -14,7 +14,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 
 # A name that several of these offer is described under the first.
 MODULES = """
-    nn nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler optim.swa_utils
+    nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize nn.utils.prune
+    nn.utils.rnn optim optim.lr_scheduler optim.swa_utils
     data.transforms data
     metrics train report models autograd distributed linalg files export cuda mps compat
     special

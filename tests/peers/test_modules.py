@@ -44,6 +44,7 @@ def grid(*shapes, **choices):
 
 
 IMAGE, EITHER = (2, 4, 5, 6), (False, True)
+OFFSETS = torch.tensor([0, 2, 3, 3])
 WINDOW = {"kernel_size": (2, (3, 2)), "stride": (1, 2, 3), "padding": (0, 1)}
 CHANNELS = {"in_channels": [4], "out_channels": [6], "groups": (1, 2), "dilation": (1, 3)}
 SMOOTH = {"mode": ("bilinear", "bicubic"), "align_corners": EITHER}
@@ -80,6 +81,19 @@ OTHERS = {
     "PixelUnshuffle": lambda: grid((2, 4, 6), downscale_factor=(1, 2)),
     "Flatten": lambda: grid(IMAGE, start_dim=(0, 1), end_dim=(2, -1)),
     "Unflatten": lambda: grid(IMAGE, dim=(1, -1), unflattened_size=[(2, -1)]),
+    "ChannelShuffle": lambda: grid(IMAGE, groups=(1, 2, 4)),
+    "LPPool2d": lambda: grid(IMAGE, norm_type=(2, 4, np.inf), kernel_size=(2, 3), ceil_mode=EITHER),
+    "LazyLinear": lambda: grid(IMAGE, out_features=[3], bias=EITHER),
+    "LazyBatchNorm2d": lambda: grid(IMAGE, affine=EITHER),
+    "LazyInstanceNorm2d": lambda: grid(IMAGE, eps=[0.1]),
+    "AdaptiveLogSoftmaxWithLoss": lambda: [
+        Sample(((8, 9, [2, 5], 2.0), {}), ((torch.randn(6, 8).double(), torch.arange(6) * k), {}))
+        for k in (0, 1)
+    ],
+    "EmbeddingBag": lambda: [
+        Sample(((6, 3), {"mode": mode, "padding_idx": 2}), ((torch.arange(6), OFFSETS), {}))
+        for mode in ("sum", "mean", "max")
+    ],
     "Hardsigmoid": lambda: grid((100,)),
     "CosineSimilarity": lambda: grid(IMAGE, (5, 1), dim=(0, 1, -1)),
     "PairwiseDistance": lambda: grid((3, 4), (4,), p=(1, 2, 3.5), keepdim=EITHER),
@@ -124,7 +138,8 @@ def results(lib, module, inputs, training):
         return isinstance(x, lib.Tensor) and x.is_floating_point()
 
     args, kwargs = inputs
-    leaves = [x.requires_grad_() for x in tree_leaves(args) if is_real(x)]
+    tracked = args[:1] if type(module).__name__ == "SoftMarginLoss" else args  # as PyTorch needs
+    leaves = [x.requires_grad_() for x in tree_leaves(tracked) if is_real(x)]
     args = tree_map(lambda x: x.clone() if is_real(x) else x, args)  # for layers that work in place
     outputs = tree_leaves(module.train(training)(*args, **kwargs))
     rng = np.random.default_rng(0)
@@ -142,6 +157,8 @@ def answered(name, sample):
     try:
         args, kwargs = sample.settings
         peer = getattr(torch.nn, name)(*args, **kwargs).double()
+        if name.startswith("Lazy"):
+            peer(*sample.inputs[0])
         for param in peer.parameters():  # so that no scale is 1, and no bias 0
             param.data += 0.1 * torch.randn_like(param)
         state = {key: x.numpy().copy() for key, x in peer.state_dict().items()}
@@ -159,6 +176,8 @@ def answered(name, sample):
     assert list(found) == list(expected)
     for key, value in expected.items():
         context = f"{key} of {peer}"
+        if key.startswith("gradient"):  # a zero stays zero here, where PyTorch may make it NaN
+            found[key] = np.where(np.isnan(value), value, found[key])
         assert_allclose(found[key], value, rtol=1e-6, atol=1e-7, strict=True, err_msg=context)
     return True
 
@@ -196,3 +215,45 @@ def test_antialiasing(mode, corners, size, interpreter):
     expected = torch.nn.functional.interpolate(x, size, **options)
     found = nn.functional.interpolate(translated(x), size, **options)
     assert_allclose(found.numpy(), expected.numpy(), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [(2, 3, 4, 5), (1, 1, 1, 3), (2, 1, 3, 2, 4)])
+@pytest.mark.parametrize("corners", EITHER)
+@pytest.mark.filterwarnings("ignore")
+def test_affine_grid(size, corners, interpreter):
+    theta = torch.randn(size[0], len(size) - 2, len(size) - 1, dtype=torch.float64)
+    expected = torch.nn.functional.affine_grid(theta, size, corners)
+    found = nn.functional.affine_grid(translated(theta), size, corners)
+    assert_allclose(found.numpy(), expected.numpy(), atol=1e-12, strict=True)
+
+
+CONSTRAINTS = {
+    "weight_norm": lambda utils, m: utils.weight_norm(m),
+    "whole weight_norm": lambda utils, m: utils.weight_norm(m, dim=None),
+    "spectral_norm": lambda utils, m: utils.spectral_norm(m, n_power_iterations=2),
+    "parametrized weight_norm": lambda utils, m: utils.parametrizations.weight_norm(m, dim=1),
+    "parametrized spectral_norm": lambda utils, m: utils.parametrizations.spectral_norm(m),
+    "pruned": lambda utils, m: utils.prune.ln_structured(
+        utils.prune.l1_unstructured(m, "weight", 0.3), "weight", 1, 2, 1
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ["Conv2d", "ConvTranspose2d"])
+@pytest.mark.parametrize("name", CONSTRAINTS)
+@pytest.mark.filterwarnings("ignore")
+def test_constraints_on_weights(name, kind, interpreter):
+    import torch.nn.utils.prune
+
+    peer, module = (getattr(lib.nn, kind)(4, 3, 2).double() for lib in (torch, lz))
+    module.load_state_dict({key: x.numpy() for key, x in peer.state_dict().items()})
+    CONSTRAINTS[name](torch.nn.utils, peer)
+    CONSTRAINTS[name](nn.utils, module)
+    if "spectral" in name:  # which starts from random vectors
+        module.load_state_dict({key: x.numpy() for key, x in peer.state_dict().items()})
+    x = torch.randn(IMAGE, dtype=torch.float64)
+    found = results(lz, module, ((translated(x),), {}), True)
+    expected = results(torch, peer, ((x,), {}), True)
+    assert list(found) == list(expected)
+    for key, value in expected.items():
+        assert_allclose(found[key], value, rtol=1e-7, atol=1e-9, strict=True, err_msg=key)

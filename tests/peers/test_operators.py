@@ -56,6 +56,8 @@ SAMPLES = {
 }
 TOLERANCES = {"float64": 1e-7, "float32": 3e-4, "float16": 1e-2, "bfloat16": 6e-2}
 LOOSER = {"logcumsumexp": 10}  # its samples are near 10,000, where float32 has three decimals
+# In the half types, PyTorch's own steps overflow, or round a point to another pixel.
+FULL_PRECISION_ONLY = {"nn.functional.grid_sample", "nn.functional.soft_margin_loss"}
 UNSPECIFIED_TIES = {"kthvalue", "topk"}  # PyTorch may name any one of several equal elements
 
 
@@ -67,6 +69,7 @@ def on_a_copy(name):
 ADAPTED = {
     "einsum": lambda operands, equation: lz.einsum(equation, operands),
     "nn.functional.embedding": lambda weight, ids, **options: F.embedding(ids, weight, **options),
+    "nn.functional.embedding_bag": lambda weight, ids, **more: F.embedding_bag(ids, weight, **more),
     "normal.in_place": on_a_copy("normal_"),
     "where": lz.Tensor.where,
     "zero_": on_a_copy("zero_"),
@@ -115,6 +118,8 @@ def ported(x):
         return lz.tensor(as_array(x), type_name(x), requires_grad=x.requires_grad)
     if isinstance(x, (torch.dtype, torch.memory_format)):
         return getattr(lz, str(x).split(".")[1])
+    if isinstance(x, torch.nn.PairwiseDistance):
+        return lz.nn.PairwiseDistance()
     return str(x) if isinstance(x, torch.device) else x
 
 
@@ -135,11 +140,16 @@ def is_foreign(x):
 def samples(op, dtype, most):
     if not op.supports_dtype(dtype, "cpu"):
         return []
+    if op.name in FULL_PRECISION_ONLY and dtype in (torch.float16, torch.bfloat16):
+        return []
     torch.manual_seed(0)
     tracked = dtype in (torch.float32, torch.float64) and op.supports_autograd
     every = op.sample_inputs("cpu", dtype, requires_grad=tracked)
     every = [((s.input, *s.args), s.kwargs) for s in itertools.islice(every, 20 * most + 100)]
-    for _, options in every:
+    for (x, *_), options in every:
+        if "fractional" in op.name:  # so that both draw the same strides
+            draws = torch.rand(*x.shape[:2], x.ndim - 2, dtype=dtype)
+            options.setdefault("_random_samples", draws)
         if "dropout_p" in options:  # so that attention has one right answer
             options["dropout_p"] = 0.0
     every = [sample for sample in every if not any(map(is_foreign, leaves(sample)))]

@@ -16,7 +16,7 @@ from lazulite.optim.writes import Update, Write
 
 # The names of the state's tensors; run-time numbers, with None for each one that is switched off;
 # and flags. The rule may branch on the flags and on None, but never sees the numbers' values.
-Plan = tuple[tuple[str, ...], tuple[float | None, ...], tuple[bool, ...]]
+Plan = tuple[tuple[str, ...], tuple[float | None, ...], tuple[Any, ...]]
 
 
 class Fused(Optimizer):

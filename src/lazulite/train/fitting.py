@@ -59,7 +59,7 @@ def fit(
         loss: `loss(model(x), y)` is minimised. Without one, `model(x, y)` is.
         optimizer: by default, `optim.Adam(model)`.
         validation: data to evaluate on after each epoch, giving "val_loss" and so on.
-        scheduler: stepped after each epoch; or each step, for `OneCycleLR` or on request.
+        scheduler: stepped after each epoch; or each step, for the cyclic ones or on request.
         clip_grad_norm: the largest norm that all the gradients together may have.
         accumulate: how many batches make one step, as if they were one batch.
         early_stopping: a patience in epochs, or an `EarlyStopping`. The best weights are kept.

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 from lazulite.core.errors import ShapeError
+from lazulite.core.lines import warn_once
 from lazulite.core.record import Composite, composite, record
 from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops import activations
-from lazulite.ops.activations import log_softmax as log_softmax
 from lazulite.ops.activations import sigmoid as sigmoid
-from lazulite.ops.activations import softmax as softmax
 from lazulite.ops.arguments import axis
 from lazulite.ops.elementwise import tanh as tanh
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, shaped, widened
 
 __all__ = [
-    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
-    "leaky_relu", "log_softmax", "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid",
-    "silu", "softmax", "softmin", "softplus", "softshrink", "softsign", "tanh", "tanhshrink",
-    "threshold",
+    "celu", "celu_", "elu", "elu_", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish",
+    "hardtanh", "hardtanh_", "leaky_relu", "leaky_relu_", "log_softmax", "logsigmoid", "mish",
+    "prelu", "relu", "relu6", "relu_", "selu", "selu_", "sigmoid", "silu", "softmax", "softmin",
+    "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold", "threshold_",
 ]  # fmt: skip
+
+Arguments = ParamSpec("Arguments")
 
 
 def _formula(function: Callable[..., Tensor], name: str = "") -> Composite:
@@ -190,9 +192,41 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return record(_softshrink, (input, lambd))
 
 
-def softmin(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along `dim`."""
+    return activations.softmax(input, _guessed_dim(input) if dim is None else dim, dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
+    """log(softmax(x)) along `dim`, without overflow."""
+    return activations.log_softmax(input, _guessed_dim(input) if dim is None else dim, dtype)
+
+
+def softmin(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
     """softmax(-x) along `dim`."""
     return softmax(-input, dim, dtype)
+
+
+def _guessed_dim(x: Tensor) -> int:
+    dim = 0 if x.ndim in (0, 1, 3) else 1
+    warn_once(f"softmax was given no dim, and takes {dim} here, as PyTorch does. Pass dim=...")
+    return dim
+
+
+def _in_place(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
+    untyped: Any = function
+    form: Any = functools.update_wrapper(functools.partial(untyped, inplace=True), function)
+    form.__name__ = form.__qualname__ = f"{function.__name__}_"
+    form.__doc__ = f"`{function.__name__}`, in place."
+    return form
+
+
+celu_, elu_, selu_, relu_ = _in_place(celu), _in_place(elu), _in_place(selu), _in_place(relu)
+hardtanh_, leaky_relu_, threshold_ = (
+    _in_place(hardtanh),
+    _in_place(leaky_relu),
+    _in_place(threshold),
+)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast, spread
 
-__all__ = ["linear"]
+__all__ = ["bilinear", "linear"]
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -46,6 +46,24 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if bias.shape not in (weight.shape[:-1], (1,) * (weight.ndim - 1), (), y.shape):
         raise ShapeError(f"linear: bias {bias.shape} does not fit weight {weight.shape}.")
     return y + spread(cast(bias, y.dtype), y.shape)
+
+
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input1 @ weight[k] @ input2 + bias[k], from (..., m) and (..., n) to (..., outputs)."""
+    return record(_bilinear, (input1, input2, weight, bias))
+
+
+@Composite
+def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    sizes = check_features(a, "bilinear"), check_features(b, "bilinear")
+    if weight.shape[1:] != sizes or a.shape[:-1] != b.shape[:-1]:
+        raise ShapeError(
+            f"bilinear: inputs {a.shape} and {b.shape} do not fit weight {weight.shape}."
+        )
+    rows = string.ascii_uppercase[: a.ndim - 1]
+    half = Contract(rows + "m", "omn", rows + "on")(cast(a, weight.dtype), weight)
+    y = Contract(rows + "on", rows + "n", rows + "o")(half, cast(b, weight.dtype))
+    return y if bias is None else y + cast(bias, y.dtype)
 
 
 def check_features(x: Tensor, name: str = "linear") -> int:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from lazulite.core.errors import ShapeError
 from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops.arguments import frozen
 from lazulite.ops.promotion import cast, common_type, unified, widened
 
-__all__ = ["cosine_similarity", "normalize", "pairwise_distance"]
+__all__ = ["cosine_similarity", "normalize", "pairwise_distance", "pdist"]
 
 
 def normalize(
@@ -31,6 +34,14 @@ def pairwise_distance(
 ) -> Tensor:
     """The p-norm of x1 - x2 + eps, along the last axis."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance between each two rows of a matrix: (0, 1), (0, 2), ..., (1, 2), ..."""
+    if input.ndim != 2:
+        raise ShapeError(f"pdist: needs a matrix, not shape {input.shape}.")
+    first, second = np.triu_indices(len(input), 1)
+    return (input[first] - input[second]).norm(p, -1)
 
 
 @composite

@@ -6,6 +6,7 @@ The shapes must agree, but for a last axis of size 1. `reduction` is "mean", "su
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +23,8 @@ from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, common_shape, common_type, floating, spread, unified
 
 __all__ = [
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "huber_loss", "kl_div", "l1_loss",
-    "mse_loss", "smooth_l1_loss",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "gaussian_nll_loss", "huber_loss",
+    "kl_div", "l1_loss", "mse_loss", "poisson_nll_loss", "smooth_l1_loss",
 ]  # fmt: skip
 
 _BROADCASTING = ("huber_loss", "kl_div", "l1_loss", "mse_loss", "smooth_l1_loss")  # in PyTorch
@@ -131,7 +132,40 @@ def kl_div(
     return record(_kl_div, (input, target, None), static)
 
 
-def _loss(formula: Callable[..., Tensor]) -> Composite:
+def poisson_nll_loss(
+    input: Any,
+    target: Any,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """rate - target * log(rate), for counts. The input is the rate, or by default its logarithm.
+
+    `full` adds Stirling's approximation to log(target!).
+    """
+    static = {"reduction": chosen(size_average, reduce, reduction), "log": log_input, "full": full}
+    return record(_poisson_nll_loss, (input, target, None, eps), static)
+
+
+def gaussian_nll_loss(
+    input: Any,
+    target: Any,
+    var: Any,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """(log(var) + (input - target)² / var) / 2, where no variance counts as less than `eps`.
+
+    `var` is like the input, or lacks its last axis, or is a number. `full` adds log(2π) / 2.
+    """
+    return _gaussian_nll_loss(input, target, var, eps, full=full, reduction=reduction)
+
+
+def pointwise_loss(formula: Callable[..., Tensor]) -> Composite:
     """A loss of (input, target, weight, *numbers), from `formula(input, target, *numbers)`."""
     name = formula.__name__.lstrip("_")
 
@@ -156,13 +190,13 @@ def _loss(formula: Callable[..., Tensor]) -> Composite:
     return Composite(body, name)
 
 
-@_loss
+@pointwise_loss
 def _mse_loss(x: Tensor, target: Tensor) -> Tensor:
     error = x - target
     return error * error
 
 
-@_loss
+@pointwise_loss
 def _l1_loss(x: Tensor, target: Tensor) -> Tensor:
     return (x - target).abs()
 
@@ -171,17 +205,17 @@ def _huber(error: Tensor, delta: Tensor) -> Tensor:
     return where(error.abs() < delta, 0.5 * error * error, delta * (error.abs() - 0.5 * delta))
 
 
-@_loss
+@pointwise_loss
 def _huber_loss(x: Tensor, target: Tensor, delta: Tensor) -> Tensor:
     return _huber(x - target, delta)
 
 
-@_loss
+@pointwise_loss
 def _smooth_l1_loss(x: Tensor, target: Tensor, beta: Tensor) -> Tensor:
     return _huber(x - target, beta) / beta
 
 
-@_loss
+@pointwise_loss
 def _binary_cross_entropy(x: Tensor, target: Tensor) -> Tensor:
     hints = {"input": " For raw scores, use binary_cross_entropy_with_logits.", "target": ""}
     for values, (role, hint) in zip((x, target), hints.items(), strict=True):
@@ -210,7 +244,7 @@ def _log_loss_gradient(grad: Tensor, out: Tensor, x: Tensor, target: Tensor) -> 
     return grad * (x - target) / (x * (1 - x)).maximum(1e-12), grad * (no - yes)
 
 
-@_loss
+@pointwise_loss
 def _binary_cross_entropy_with_logits(x: Tensor, target: Tensor, pos_weight: Any) -> Tensor:
     if pos_weight is None:
         return (1 - target) * x - logsigmoid(x)
@@ -218,11 +252,38 @@ def _binary_cross_entropy_with_logits(x: Tensor, target: Tensor, pos_weight: Any
     return (1 - target) * x - (1 + (pos_weight - 1) * target) * logsigmoid(x)
 
 
-@_loss
+@pointwise_loss
 def _kl_div(x: Tensor, target: Tensor, *, log_target: bool) -> Tensor:
     if log_target:
         return target.exp() * (target - x)
     return target * (where(target == 0, 1, target).log() - x)
+
+
+@pointwise_loss
+def _poisson_nll_loss(x: Tensor, target: Tensor, eps: Tensor, *, log: bool, full: bool) -> Tensor:
+    losses = x.exp() - target * x if log else x - target * (x + eps).log()
+    if not full:
+        return losses
+    stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
+    return losses + where(target > 1, stirling, 0)
+
+
+@composite
+def _gaussian_nll_loss(
+    x: Tensor, target: Tensor, var: Tensor, eps: Any, *, full: bool, reduction: str
+) -> Tensor:
+    name, dtype = "gaussian_nll_loss", floating(common_type(x, target, var))
+    if x.shape == (*target.shape, 1) or target.shape == (*x.shape, 1):
+        target = matched(name, x, target)
+    if var.ndim and var.shape == x.shape[:-1]:
+        var = var[..., None]
+    elif var.ndim not in (0, x.ndim):
+        raise ShapeError(f"{name}: var {var.shape} does not fit input {x.shape}.")
+    x, target, var = (cast(y, dtypes.accumulator(dtype)) for y in (x, target, var))
+    Check(ValueError, f"{name}: var holds {{}}, which is negative.")(~(var < 0), var)
+    var = where(var < eps, eps + (var - var.detach()), var)  # one that is too small still learns
+    losses = 0.5 * (var.log() + (x - target) ** 2 / var + math.log(2 * math.pi) * full)
+    return cast(reduced(name, losses, reduction), dtype)
 
 
 def _factor(name: str, role: str, factor: Tensor, x: Tensor) -> Tensor:

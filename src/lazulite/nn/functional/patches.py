@@ -22,7 +22,7 @@ from lazulite.nn.functional.windows import (
     too_small,
 )
 
-__all__ = ["fold", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+__all__ = ["channel_shuffle", "fold", "pixel_shuffle", "pixel_unshuffle", "unfold"]
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
@@ -114,3 +114,17 @@ def _fold(x: Tensor, *, settings: tuple[Any, ...]) -> Tensor:
     if count != x.shape[-1]:
         raise ShapeError(f"fold: an output of {size} has {count} windows, unlike input {x.shape}.")
     return added_back(_swapped(x.reshape(layout.shape)), windows, image, padding)
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Deal the channels of (batch, channels, ...) out from their groups, as ShuffleNet does."""
+    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
+        raise ShapeError(
+            f"channel_shuffle: input {input.shape} has no {groups} groups of channels."
+        )
+    return _channel_shuffle(input, groups=groups)
+
+
+@composite
+def _channel_shuffle(x: Tensor, *, groups: int) -> Tensor:
+    return x.unflatten(1, (groups, x.shape[1] // groups)).transpose(1, 2).flatten(1, 2)

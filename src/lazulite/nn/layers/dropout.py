@@ -9,7 +9,7 @@ from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional import noise
 from lazulite.nn.module import Module
 
-__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
 
 class Dropping(Module):
@@ -56,3 +56,9 @@ class AlphaDropout(Dropping):
     """`F.alpha_dropout`."""
 
     _function = noise.alpha_dropout
+
+
+class FeatureAlphaDropout(Dropping):
+    """`F.feature_alpha_dropout`."""
+
+    _function = noise.feature_alpha_dropout

@@ -1,4 +1,4 @@
-"""The layer that turns ids into vectors."""
+"""Layers that turn ids into vectors."""
 
 from __future__ import annotations
 
@@ -7,20 +7,17 @@ from typing import Any, Self
 from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
-from lazulite.nn.functional.lookup import embedding, padding_row
+from lazulite.nn.functional.lookup import embedding, embedding_bag, padding_row
 from lazulite.nn.layers.affine import sizes
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Parameter, UnshapedParameter
 from lazulite.nn.printing import arguments, changed
 
-__all__ = ["Embedding"]
+__all__ = ["Embedding", "EmbeddingBag"]
 
 
-class Embedding(Module):
-    """A learnt vector for each id, from (...) to (..., embedding_dim). See `F.embedding`.
-
-    The vectors start as standard normal numbers, and the one at `padding_idx` as zeros.
-    """
+class Table(Module):
+    """A layer whose weight has a row for each id."""
 
     weight: Parameter
 
@@ -47,7 +44,7 @@ class Embedding(Module):
         if _weight is None:
             self.weight = UnshapedParameter(shape, dtype, device)
             self.weight.draw(shape, self._fill)
-            if type(self).reset_parameters is not Embedding.reset_parameters:
+            if type(self).reset_parameters is not Table.reset_parameters:
                 self.reset_parameters()
         elif _weight.shape == shape:
             self.weight = Parameter(_weight.to(device), not _freeze)
@@ -74,10 +71,6 @@ class Embedding(Module):
         """Draw the vectors again."""
         self.weight._redraw(self._fill)
 
-    def forward(self, input: Tensor) -> Tensor:
-        options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
-        return embedding(input, self.weight, *options)
-
     def extra_repr(self) -> str:
         options = changed(
             self, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False
@@ -86,3 +79,47 @@ class Embedding(Module):
 
     def _printed(self) -> list[tuple[str, Any]]:
         return [part for part in super()._printed() if part[0] != "weight"]
+
+
+class Embedding(Table):
+    """A learnt vector for each id, from (...) to (..., embedding_dim). See `F.embedding`.
+
+    The vectors start as standard normal numbers, and the one at `padding_idx` as zeros.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
+        return embedding(input, self.weight, *options)
+
+
+class EmbeddingBag(Table):
+    """The sum, mean or maximum of the learnt vectors in each bag of ids. See `F.embedding_bag`."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight
+        super().__init__(num_embeddings, embedding_dim, *options, device=device, dtype=dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        bags = per_sample_weights, self.include_last_offset, self.padding_idx
+        return embedding_bag(input, self.weight, offsets, *options, *bags)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self.mode!r}"

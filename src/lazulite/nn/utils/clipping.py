@@ -47,6 +47,32 @@ def clip_grad_norm_(
     return norm
 
 
+@no_grad
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of some tensors, taken as one vector."""
+    if not float(norm_type) > 0:
+        raise ValueError(f"get_total_norm: norm_type is above 0, not {norm_type}.")
+    parts = [x for x in ([tensors] if isinstance(tensors, Tensor) else tensors) if x.numel()]
+    norm = _total_norm(*parts, power=float(norm_type)) if parts else zeros(())
+    if error_if_nonfinite and not math.isfinite(norm.item()):
+        raise RuntimeError(f"get_total_norm: the norm is {norm.item()}.")
+    return norm
+
+
+@no_grad
+def clip_grads_with_norm_(
+    parameters: Parameters, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """`clip_grad_norm_`, for gradients whose norm is already known."""
+    if grads := _gradients(parameters):
+        views.update(_scale_down, grads, [float(max_norm), total_norm], {})
+
+
 def clip_grad_value_(
     parameters: Parameters, clip_value: float, foreach: bool | None = None
 ) -> None:
@@ -65,15 +91,25 @@ def _gradients(parameters: Parameters) -> list[Tensor]:
 
 
 @composite
-def _clip_norm(most: Any, *grads: Tensor, power: float) -> tuple[Tensor, ...]:
-    wide = [widened(grad) for grad in grads]
+def _total_norm(*tensors: Tensor, power: float) -> Tensor:
+    wide = [widened(x) for x in tensors]
     if power == math.inf:
-        norm = functools.reduce(maximum, [grad.abs().max() for grad in wide])
-    else:
-        sums = [(grad * grad if power == 2 else grad.abs() ** power).sum() for grad in wide]
-        norm = sum(sums[1:], sums[0]) ** (1 / power)
+        return functools.reduce(maximum, [x.abs().max() for x in wide])
+    sums = [(x * x if power == 2 else x.abs() ** power).sum() for x in wide]
+    return sum(sums[1:], sums[0]) ** (1 / power)
+
+
+@Composite
+def _scale_down(*operands: Tensor) -> tuple[Tensor, ...]:
+    *grads, most, norm = operands
     factor = (most / (norm + 1e-6)).clamp(max=1)
-    return norm, *(cast(x * factor, grad.dtype) for x, grad in zip(wide, grads, strict=True))
+    return tuple(cast(widened(grad) * factor, grad.dtype) for grad in grads)
+
+
+@composite
+def _clip_norm(most: Any, *grads: Tensor, power: float) -> tuple[Tensor, ...]:
+    norm = _total_norm(*grads, power=power)
+    return norm, *_scale_down.function(*grads, most, norm)
 
 
 @Composite

@@ -14,7 +14,7 @@ from lazulite.ops.joining import cat
 
 __all__ = [
     "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence",
-    "pad_sequence",
+    "pad_sequence", "unpack_sequence", "unpad_sequence",
 ]  # fmt: skip
 
 
@@ -25,6 +25,12 @@ class PackedSequence(NamedTuple):
     batch_sizes: Tensor  # how many sequences have each step
     sorted_indices: Tensor | None = None  # the place in the batch of the longest, the next, ...
     unsorted_indices: Tensor | None = None
+
+    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        """The same sequences with `data.to(...)`."""
+        data = self.data.to(*args, **kwargs)
+        orders = (None if x is None else x.to(data.device) for x in self[2:])
+        return PackedSequence(data, self.batch_sizes, *orders)
 
     def places(self) -> tuple[np.ndarray, np.ndarray]:
         """The step and the sequence that each row of `data` belongs to."""
@@ -89,6 +95,19 @@ def pad_packed_sequence(
     shape = (total_length or longest, len(lengths))
     padded = _padded(sequence.data, steps, rows, shape, batch_first, padding_value)
     return padded, tensor(lengths, device="cpu")
+
+
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Any, batch_first: bool = False
+) -> list[Tensor]:
+    """The inverse of `pad_sequence`."""
+    batch = padded_sequences.unbind(0 if batch_first else 1)
+    return [x[:length] for x, length in zip(batch, np.asarray(lengths).tolist(), strict=True)]
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """The inverse of `pack_sequence`."""
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))
 
 
 def _places(batch_sizes: np.ndarray, order: Any) -> tuple[np.ndarray, np.ndarray]:
