@@ -16,7 +16,8 @@ PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = """
     nn nn.functional nn.init nn.utils nn.utils.parametrizations nn.utils.parametrize nn.utils.prune
     nn.utils.rnn optim optim.lr_scheduler optim.swa_utils
-    data.transforms data
+    data.transforms
+    data.transforms.functional data
     metrics train report models autograd distributed linalg files export cuda mps compat
     special
 """.split()  # noqa: SIM905

@@ -1,7 +1,9 @@
 """Reading photos and folders of them, and transforming them."""
 
 import io
+import struct
 import sys
+import zlib
 
 import numpy as np
 import pillow_heif
@@ -36,10 +38,6 @@ def saved(image, format, **options):
         (PHOTO.quantize(), "GIF", PIXELS),
         (Image.fromarray(GREY[..., 0]), "PNG", GREY),
         (Image.fromarray(GREY[..., 0]).convert("LA"), "PNG", GREY),
-        (Image.fromarray(GREY[..., 0] * np.uint16(257)), "PNG", GREY),
-        (Image.fromarray(GREY[..., 0] * np.uint16(257)), "PPM", GREY),
-        (Image.fromarray((GREY[..., 0] * np.uint16(257)).astype(">u2")), "TIFF", GREY),
-        (Image.fromarray(GREY[..., 0] / np.float32(255)), "TIFF", GREY),
         (Image.fromarray(GREY[..., 0] > 99), "PNG", (GREY > 99) * 255),
         (Image.new("RGBA", (1, 1), (0, 255, 0, 51)), "PNG", [[[204, 255, 204]]]),
         (Image.new("RGB", (1, 1), "red").convert("CMYK"), "JPEG", [[[255, 0, 0]]]),
@@ -48,6 +46,137 @@ def saved(image, format, **options):
 def test_every_mode_becomes_rgb(image, format, expected):
     assert_array_equal(read_image(saved(image, format)), expected)
     assert_array_equal(read_image(image), expected)
+
+
+LEVELS = np.random.default_rng(0).integers(0, 4096, (6, 8, 3)).astype(np.uint16)
+ONE_BAND = LEVELS[..., [0, 0, 0]]
+
+
+def png(levels):
+    """Pillow cannot write several 16-bit channels."""
+    height, width, channels = levels.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = (struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def tiff(levels, order, deflated=False):
+    data = levels.astype(f"{order}u2").tobytes()
+    data = zlib.compress(data) if deflated else data
+    tags = {256: 8, 257: 6, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 8, 277: 3}
+    entries = [struct.pack(f"{order}HHII", tag, 4, 1, x) for tag, x in tags.items()]
+    entries.append(struct.pack(f"{order}HHII", 279, 4, 1, len(data)))
+    header = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(data))
+    return header + data + struct.pack(f"{order}H", len(entries)) + b"".join(entries) + bytes(4)
+
+
+OPAQUE = np.full((6, 8, 1), 65535, np.uint16)
+DEEP = {
+    "grey.png": (saved(Image.fromarray(LEVELS[..., 0]), "PNG").read(), ONE_BAND),
+    "grey.pgm": (saved(Image.fromarray(LEVELS[..., 0]), "PPM").read(), ONE_BAND),
+    "grey.tif": (saved(Image.fromarray(LEVELS[..., 0].astype(">u2")), "TIFF").read(), ONE_BAND),
+    "float.tif": (
+        saved(Image.fromarray(LEVELS[..., 0] / np.float32(65535)), "TIFF").read(),
+        ONE_BAND,
+    ),
+    "alpha.png": (png(np.dstack([LEVELS[..., 0], OPAQUE])), ONE_BAND),
+    "colour.png": (png(LEVELS), LEVELS),
+    "clear.png": (png(np.dstack([LEVELS, 0 * OPAQUE])), OPAQUE.repeat(3, 2)),
+    "colour.ppm": (b"P6 8 6 65535\n" + LEVELS.astype(">u2").tobytes(), LEVELS),
+    "little.tif": (tiff(LEVELS, "<"), LEVELS),
+    "big.tif": (tiff(LEVELS, ">"), LEVELS),
+    "deflated.tif": (tiff(LEVELS, ">", deflated=True), LEVELS),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_a_16_bit_file_keeps_every_level(name, tmp_path):
+    contents, levels = DEEP[name]
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans" / name).write_bytes(contents)
+    expected = (levels / np.float32(65535)).transpose(2, 0, 1)
+    found = ImageFolder(tmp_path, T.ToTensor())[0][0].numpy()
+    assert_allclose(found, expected, atol=1e-7, strict=True)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        *(T.Resize(11), T.RandomResizedCrop(4), T.RandomCrop(5, 2, fill=255), T.CenterCrop(9)),
+        *(T.RandomRotation(30), T.RandomAffine(20, fill=128), T.RandomVerticalFlip(1)),
+        *(T.ColorJitter(0.3, 0.3, 0.3), T.Grayscale(), T.Grayscale(3), T.GaussianBlur(3)),
+        *(T.RandomSolarize(127.5, 1), T.RandomAutocontrast(1), T.RandomAdjustSharpness(2, 1)),
+    ],
+    ids=lambda transform: type(transform).__name__,
+)
+def test_a_16_bit_image_is_transformed_as_an_8_bit_one_is(transform):
+    results = []
+    for image in (read_image(io.BytesIO(png(PIXELS * np.uint16(257)))), PHOTO):
+        lz.manual_seed(0)
+        results.append(T.ToTensor()(transform(image)).numpy())
+    assert_allclose(*results, atol=3 / 255, strict=True)
+
+
+def test_a_mask_keeps_its_values():
+    ids = np.arange(20, dtype=np.uint8).reshape(4, 5) % 4
+    palette = Image.fromarray(ids).convert("P")
+    palette.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 0, 0, 128])
+    depth = ids * np.uint16(20_000)
+    cases = [
+        (palette, ids / 255),
+        (Image.fromarray(ids > 1), ids > 1),
+        (Image.fromarray(depth), depth),
+    ]
+    for image, expected in cases:
+        padded = T.Compose([T.Pad(1, padding_mode="edge"), T.ToTensor()])(image)
+        assert_allclose(padded.numpy(), np.pad(expected, 1, "edge")[None])
+    large = lz.arange(12).reshape(1, 1, 12) + 2**40
+    assert (T.Resize((1, 4), "nearest")(large) - 2**40).tolist() == [[[0, 3, 6, 9]]]
+
+
+def test_seeding_in_a_sample_transforms_an_image_and_its_mask_alike():
+    class Pairs:
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, index):
+            seed, state, crops = lz.randint(2**30, ()).item(), lz.get_rng_state(), []
+            for restore in [lambda: lz.manual_seed(seed), lambda: lz.set_rng_state(state)] * 2:
+                restore()
+                crops.append(T.ToTensor()(T.RandomCrop(2)(PHOTO)))
+            return crops
+
+    for workers in (0, 2):
+        ((first, second, *again),) = DataLoader(Pairs(), 12, num_workers=workers)
+        assert [x.tolist() for x in again] == [first.tolist(), second.tolist()]
+        assert len(np.unique(first.numpy(), axis=0)) > 4
+
+
+@pytest.mark.parametrize("kind", [T.MixUp, T.CutMix])
+def test_a_mixed_target_gives_each_images_share(kind, engine):
+    images, labels = lz.eye(3)[..., None, None].expand(3, 3, 6, 8), lz.arange(3)
+    for _ in range(5):
+        mixed, targets = kind(num_classes=3)(images, labels)
+        assert_allclose(mixed.mean((2, 3)).numpy(), targets.numpy(), atol=1e-6)
+    with pytest.raises(IndexError, match="label 3 is not a class"):
+        kind(num_classes=3)(images, labels + 1)[1].numpy()
+
+
+@pytest.mark.parametrize("policy", [T.RandAugment(), T.TrivialAugmentWide(), T.AutoAugment()])
+def test_a_policy_keeps_the_kind_and_size_of_any_image(policy):
+    for image in (
+        PHOTO,
+        read_image(io.BytesIO(png(LEVELS))),
+        T.ToImage()(PHOTO),
+        lz.tensor(PLANES),
+    ):
+        for _ in range(30):
+            result = policy(image)
+            assert isinstance(result, type(image))
+            assert np.asarray(result).shape == np.asarray(image).shape
+            assert np.asarray(result).dtype == np.asarray(image).dtype
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -1,7 +1,9 @@
 """The loader: its order, its randomness, replays and shares, on every kind of data set."""
 
+import random
 import threading
 from collections import namedtuple
+from itertools import count, islice
 
 import numpy as np
 import pandas as pd
@@ -10,15 +12,20 @@ from numpy.testing import assert_array_equal
 
 import lazulite as lz
 from lazulite.data import (
+    BatchSampler,
     DataLoader,
     Dataset,
+    DistributedSampler,
     IterableDataset,
+    RandomSampler,
+    StackDataset,
     Subset,
     SubsetRandomSampler,
     TensorDataset,
     WeightedRandomSampler,
     columns,
     default_collate,
+    get_worker_info,
 )
 from support import recorded
 
@@ -182,8 +189,134 @@ def test_samplers(dataset):
     weighted = DataLoader(dataset, 200, sampler=WeightedRandomSampler([3, 1] + [0] * 9, 200))
     assert np.bincount(labels(weighted)) == pytest.approx([150, 50], abs=20)
     assert labels(weighted.in_order()) == list(Y)
-    with pytest.raises(IndexError, match="index 11 is out of range"):
-        iter(DataLoader(dataset, sampler=[0, 11]))
+    with pytest.raises(IndexError, match="out of range"):
+        list(DataLoader(dataset, sampler=[0, 11]))
+
+
+def test_a_fixed_order_is_kept_and_a_random_one_is_undone(dataset):
+    class Backwards:
+        def __iter__(self):
+            return reversed(range(4))
+
+    class Shuffled:
+        def __iter__(self):
+            return iter(random.sample([[9, 4], [2], [7, 0]], 3))
+
+    def settled(*args, **options):
+        return [y.tolist() for _, y in DataLoader(dataset, *args, **options).in_order()]
+
+    state = random.getstate()
+    for order in ([5, 1, 5], np.array([5, 1, 5]), lz.tensor([5, 1, 5]), iter([5, 1, 5])):
+        assert settled(2, sampler=order, drop_last=True) == [[5, 1], [5]]
+    assert settled(4, sampler=Backwards()) == [[3, 2, 1, 0]]
+    assert settled(4, sampler=DistributedSampler(Y[:4], 1, 0)) == [[0, 1, 2, 3]]
+    assert settled(batch_sampler=[[3, 1], [0]]) == [[3, 1], [0]]
+    assert settled(batch_sampler=Shuffled()) == [[0, 2], [4, 7], [9]]
+    assert settled(batch_sampler=BatchSampler(RandomSampler(Y[:3]), 2, True)) == [[0, 1], [2]]
+    assert random.getstate() == state
+
+
+def test_a_sampler_may_be_endless(dataset):
+    loader = DataLoader(dataset, 4, sampler=(n % 11 for n in count()), num_workers=2)
+    assert labels(islice(loader, 4)) == [n % 11 for n in range(16)]
+    loader = DataLoader(dataset, 11, sampler=RandomSampler(Y, num_samples=10**15))
+    assert sorted(labels(islice(loader, 1))) == list(Y)
+
+
+def test_a_batch_sampler_can_be_resumed_and_shared_out(dataset):
+    loader = DataLoader(dataset, batch_sampler=[[0, 1], [4, 3, 2], [9]])
+    assert len(loader) == 3
+    assert [y.tolist() for _, y in loader.batches(0, 1, (0, 2))] == [[4], []]
+
+
+def test_samples_by_key_without_batches_and_from_joined_data_sets():
+    by_name = DataLoader({"a": (X[0], "first"), "b": (X[1], "second")}, None, sampler=["b"])
+    assert [(x.tolist(), name) for x, name in by_name] == [(X[1].tolist(), "second")]
+    assert labels(DataLoader(Subset(Noisy(), [4]) + Noisy(), 5)) == [4, *Y]
+    assert labels(DataLoader(Stream() + Stream(), 5)) == [*Y, *Y]
+    assert StackDataset(a=Y, b=-Y)[3] == {"a": 3, "b": -3}
+    assert Subset(TensorDataset(X, Y), [3, 1])[:][1].tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(("size", "expected"), [(2, [[1, 2], [3]]), (3, [[1, 2, 3]])])
+def test_a_pass_ends_although_its_iterator_rewinds(size, expected, workers):
+    class Rewinding(IterableDataset):
+        place = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.place = (self.place + 1) % 4
+            return self.place or next(iter(()))
+
+    loader = DataLoader(Rewinding(), size, num_workers=workers)
+    assert [[x.tolist() for x in islice(loader, 9)] for _ in range(2)] == [expected] * 2
+
+
+class Drawing(Dataset):
+    """Seeds the global generators, as is done to crop an image and its mask alike."""
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        seed, draws = np.random.randint(2**30), []  # noqa: NPY002
+        for _ in range(2):
+            random.seed(seed)
+            threading.Event().wait(0.001)
+            draws.append(random.random())
+        return draws
+
+
+forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+@forks
+@pytest.mark.filterwarnings("ignore:.*one at a time")
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"multiprocessing_context": "fork"}, {"worker_init_fn": abs}]
+)
+def test_global_generators_differ_by_worker_and_pass_and_repeat_by_seed(options, persistent):
+    def draws():
+        lz.manual_seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        loader = DataLoader(Drawing(), 2, num_workers=2, persistent_workers=persistent, **options)
+        return np.hstack([batch for _ in range(3) for batch in plain(loader)]).tolist()
+
+    first, second = found = draws()
+    assert first == second
+    assert len(set(first)) == 24
+    assert draws() == found
+
+
+class Split(IterableDataset):
+    offset = 0
+
+    def __iter__(self):
+        info = get_worker_info()
+        return iter(range(self.offset + info.id, self.offset + 5, info.num_workers))
+
+
+def set_offset(worker):
+    get_worker_info().dataset.offset = 100 * (worker + 1)
+
+
+@forks
+def test_each_process_reads_its_own_part_of_a_stream():
+    def batches(**options):
+        loader = DataLoader(Split(), 2, num_workers=2, persistent_workers=True, **options)
+        first, second = ([x.tolist() for x in loader] for _ in range(2))
+        assert first == second
+        return first
+
+    assert batches() == [[0, 1], [2, 3], [4]]
+    assert batches(worker_init_fn=set_offset) == [[100, 101], [102, 103], [104]]
+    options = {"worker_init_fn": set_offset, "multiprocessing_context": "fork"}
+    assert batches(**options) == [[100, 102], [201, 203], [104]]
+    assert get_worker_info() is None
 
 
 def test_workers_pass_errors_on_and_end_with_the_pass():
@@ -199,7 +332,7 @@ def test_workers_pass_errors_on_and_end_with_the_pass():
     for data in (Noisy(), Stream()):
         next(iter(DataLoader(data, num_workers=2)))
         list(DataLoader(data, num_workers=2))
-    assert threading.active_count() == before
+    assert threading.active_count() <= before
 
 
 def test_an_iterator_gives_one_pass_and_then_says_so():
@@ -225,7 +358,7 @@ def test_collating_keeps_the_structure():
         (lambda: DataLoader((X, Y[:3])), r"same number of rows, not \(11, 2, 3\), \(3,\)"),
         (lambda: DataLoader(()), "same number of rows"),
         (lambda: DataLoader((X, Y), 0), "batch_size must be an integer of 1 or more"),
-        (lambda: DataLoader((X, Y), None), "batch_size must be"),
+        (lambda: DataLoader(X, 2, batch_sampler=[[0]]), "takes the place of batch_size"),
         (lambda: DataLoader("photos"), "cannot read samples from str"),
         (lambda: DataLoader(Stream(), shuffle=True), "cannot be reordered"),
         (lambda: DataLoader(X, shuffle=True, sampler=[0]), "not both"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import pickle
 import shutil
 import tarfile
 import threading
@@ -13,10 +14,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from lazulite.data import (
     CIFAR10,
+    CIFAR100,
     FASHION_MNIST_SAMPLE,
+    KMNIST,
     MNIST,
     Compose,
     DataLoader,
+    FakeData,
     FashionMNIST,
     Normalize,
     Subset,
@@ -32,14 +36,35 @@ CIFAR_FILES = [*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"]
 IMAGES = "t10k-images-idx3-ubyte.gz"
 
 
-def cifar_archive():
+def archived(files):
     file = io.BytesIO()
     with tarfile.open(fileobj=file, mode="w:gz") as archive:
-        for name, records in zip(CIFAR_FILES, RECORDS, strict=True):
-            member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
-            member.size = records.size
-            archive.addfile(member, io.BytesIO(records.tobytes()))
+        for name, contents in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(contents)
+            archive.addfile(member, io.BytesIO(contents))
     return file.getvalue()
+
+
+def pickled(records, key="labels", protocol=2):
+    return pickle.dumps({"data": records[:, 1:].copy(), key: records[:, 0].tolist()}, protocol)
+
+
+BINARY = dict(zip(CIFAR_FILES, map(np.ndarray.tobytes, RECORDS), strict=True))
+PYTHON = {name[:-4]: pickled(x) for name, x in zip(CIFAR_FILES, RECORDS, strict=True)}
+ARCHIVES = {
+    "cifar-10-binary.tar.gz": archived(BINARY),
+    "cifar-10-python.tar.gz": archived(
+        PYTHON | {"batches.meta": pickle.dumps({"label_names": CIFAR10.classes})}
+    ),
+    "cifar-100-python.tar.gz": archived(
+        {
+            "train": pickled(RECORDS[0], "fine_labels", 4),
+            "test": pickled(RECORDS[5], "fine_labels", 5),
+            "meta": pickle.dumps({"fine_label_names": ["apple", "bed"]}),
+        }
+    ),
+}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -63,10 +88,10 @@ def server(monkeypatch):
     """Stands in for every data set's home, so that no test can reach the real one."""
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         idx = {path.name: path.read_bytes() for path in FASHION_MNIST_SAMPLE.glob("*.gz")}
-        server.files = {**idx, "cifar-10-binary.tar.gz": cifar_archive()}
+        server.files = idx | ARCHIVES
         server.asked, server.sent = [], None
         monkeypatch.setenv("no_proxy", "*")
-        for cls in (MNIST, FashionMNIST, CIFAR10):
+        for cls in (MNIST, FashionMNIST, KMNIST, CIFAR10, CIFAR100):
             sums = {name: hashlib.md5(server.files[name]).hexdigest() for name in cls.checksums}
             monkeypatch.setattr(cls, "checksums", sums)
             monkeypatch.setattr(cls, "url", f"http://127.0.0.1:{server.server_port}/")
@@ -82,7 +107,8 @@ def files_in(folder):
 def test_mnist_is_downloaded_once(server, tmp_path):
     for _ in range(2):
         data = FashionMNIST(tmp_path, False, ToTensor(), download=True)
-    assert len(server.asked) == 2
+    assert len(FashionMNIST(tmp_path)) == 5000
+    assert len(server.asked) == 4
     assert (tmp_path / "FashionMNIST/raw" / IMAGES).exists()
     images, labels = read_mnist(FASHION_MNIST_SAMPLE, train=False)
     assert_array_equal(data[7][0].numpy(), images[7], strict=True)
@@ -92,9 +118,35 @@ def test_mnist_is_downloaded_once(server, tmp_path):
 def test_cifar_is_downloaded_once(server, tmp_path):
     train, test = (CIFAR10(tmp_path, train, download=True) for train in (True, False))
     assert len(server.asked) == 1
-    assert train.targets.tolist() == RECORDS[:5, :, 0].ravel().tolist()
+    assert train.targets == RECORDS[:5, :, 0].ravel().tolist()
     image, label = test[1]
     assert (image.getpixel((3, 2)), label) == (tuple(RECORDS[5, 1, 68::1024]), RECORDS[5, 1, 0])
+
+
+def test_cifar_100_and_pickles_that_name_code(tmp_path):
+    for train, records in ((True, RECORDS[0]), (False, RECORDS[5])):
+        data = CIFAR100(tmp_path, train, download=True)
+        assert (data.classes, data.targets) == (["apple", "bed"], records[:, 0].tolist())
+        assert_array_equal(data.data.transpose(0, 3, 1, 2).reshape(2, -1), records[:, 1:])
+    for contents, cause in [(pickle.dumps(print), "names builtins.print"), (b"", "damaged")]:
+        (tmp_path / "cifar-100-python/train").write_bytes(contents)
+        with pytest.raises(ValueError, match=cause):
+            CIFAR100(tmp_path)
+
+
+def test_mnists_data_and_targets_are_tensors_that_can_be_replaced():
+    data = MNIST(FASHION_MNIST_SAMPLE, transform=ToTensor())
+    sevens = data.targets == 7
+    data.data, data.targets = data.data[sevens], data.targets[sevens]
+    ((x, y),) = DataLoader(data, 5000)
+    assert y.tolist() == [7] * len(data) == [label for _, label in data]
+    assert_allclose(x[:, 0].numpy(), data.data.float().numpy() / 255, 1e-6)
+
+
+def test_fake_data_repeats_its_samples():
+    first, second = FakeData(3, (1, 4, 5), 2), FakeData(3, (1, 4, 5), 2, random_offset=1)
+    assert list(first)[1:] == list(second)[:2]
+    assert (first[0][0].mode, first[0][0].size) == ("L", (5, 4))
 
 
 def test_files_are_read_from_a_folder(server, tmp_path):
@@ -104,16 +156,18 @@ def test_files_are_read_from_a_folder(server, tmp_path):
     for cls in (MNIST, CIFAR10):
         with pytest.raises(FileNotFoundError, match="pass `download=True`"):
             cls(tmp_path)
-    (tmp_path / "cifar-10-binary.tar.gz").write_bytes(cifar_archive()[:-9])
+    (tmp_path / "cifar-10-binary.tar.gz").write_bytes(ARCHIVES["cifar-10-binary.tar.gz"][:-9])
     with pytest.raises(ValueError, match="truncated or altered"):
         CIFAR10(tmp_path)
+    (tmp_path / "cifar-10-binary.tar.gz").write_bytes(ARCHIVES["cifar-10-binary.tar.gz"])
+    assert CIFAR10(tmp_path, download=True).targets == RECORDS[:5, :, 0].ravel().tolist()
     assert not server.asked
 
 
 def test_the_other_data_sets_files_are_not_taken_for_a_download(server, tmp_path):
     shutil.copytree(FASHION_MNIST_SAMPLE, tmp_path, dirs_exist_ok=True)
     MNIST(tmp_path, train=False, download=True)
-    assert len(server.asked) == 2
+    assert len(server.asked) == 4
 
 
 @pytest.mark.parametrize(
@@ -141,7 +195,7 @@ def test_a_terminal_shows_progress(tmp_path, monkeypatch):
 
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
     CIFAR10(tmp_path, download=True)
-    assert "cifar-10-binary.tar.gz: 100%" in terminal.getvalue()
+    assert "cifar-10-python.tar.gz: 100%" in terminal.getvalue()
 
 
 @pytest.mark.parametrize(

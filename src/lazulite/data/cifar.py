@@ -1,9 +1,14 @@
-"""Read the binary version of CIFAR-10.
+"""Read the files of CIFAR.
 
-A file is a run of records: a byte for the label, then the red, green and blue planes of 32x32.
+One of the binary version is a run of records: a byte for the label, then the red, green and blue
+planes of 32x32. One of the Python version is a pickled dictionary of such planes and of labels.
 """
 
+import io
 import os
+import pickle
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,3 +32,43 @@ def read_cifar(path: str | os.PathLike[str]) -> tuple[NDArray[np.uint8], NDArray
     if labels.max() > 9:
         raise ValueError(f"{path}: image {labels.argmax()} has label {labels.max()}, not 0 to 9")
     return records[:, 1:].reshape(-1, 3, 32, 32), labels
+
+
+def read_pickled(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The dictionary in a file of the Python version. None of the code that it names is run."""
+    if os.stat(path).st_size > 2 * MAX_IMAGES * _RECORD:  # Python 3 may store bytes as text
+        raise ValueError(f"{path}: the file is longer than the limit of {MAX_IMAGES:,} images")
+    try:
+        found = _Unpickler(io.BytesIO(Path(path).read_bytes()), encoding="latin1").load()
+        return {key: x.array() if isinstance(x, _Call) else x for key, x in found.items()}
+    except Exception as error:  # a damaged pickle can raise nearly any kind
+        raise ValueError(f"{path}: the file is damaged, or is not from CIFAR: {error!r}") from None
+
+
+class _Call:
+    """Stands in for each function or class that a pickled array names, and keeps the arguments."""
+
+    def __init__(self, *args: Any) -> None:
+        self.args = args
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def array(self) -> NDArray[np.uint8]:
+        if hasattr(self, "state"):
+            _, shape, dtype, by_columns, data = self.state
+        else:  # the fifth protocol
+            data, dtype, shape, order = self.args
+            by_columns = order == "F"
+        if dtype.args[0] != "u1":
+            raise ValueError("its arrays are not of bytes")
+        data = data.args[0] if isinstance(data, _Call) else data
+        data = data.encode("latin1") if isinstance(data, str) else data
+        return np.frombuffer(data, np.uint8).reshape(shape, order="F" if by_columns else "C")
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if name not in ("_reconstruct", "_frombuffer", "ndarray", "dtype", "encode"):
+            raise ValueError(f"it names {module}.{name}")
+        return _Call

@@ -39,6 +39,17 @@ def default_collate(samples: Sequence[Any]) -> Any:
     return received(np.stack([np.asarray(sample) for sample in samples]))
 
 
+def default_convert(sample: Any) -> Any:
+    """The same sample, with its numeric arrays as tensors. It serves for `batch_size=None`."""
+    if isinstance(sample, Mapping):
+        return {key: default_convert(part) for key, part in sample.items()}
+    if isinstance(sample, (tuple, list)):
+        parts = list(map(default_convert, sample))
+        return parts if isinstance(sample, list) else _like(sample, parts)
+    numeric = isinstance(sample, (np.ndarray, np.generic)) and sample.dtype.kind not in "OSU"
+    return received(sample) if numeric or isinstance(sample, Tensor) else sample
+
+
 def emptied(batch: Any) -> Any:
     """A batch of the same structure with no samples."""
     if isinstance(batch, Mapping):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, chain
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
@@ -24,16 +25,22 @@ class Dataset(Generic[Sample]):
     def __getitem__(self, index: int) -> Sample:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
 
+    def __add__(self, other: Any) -> Dataset[Sample]:
+        return ConcatDataset([self, other])
+
     def _columns(self) -> Columns | None:
         """The same samples as whole arrays, if they can be had so."""
         return None
 
 
-class IterableDataset(Generic[Sample]):
+class IterableDataset(Dataset[Sample]):
     """Samples that are read in sequence. A subclass defines `__iter__`."""
 
     def __iter__(self) -> Iterator[Sample]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
+
+    def __add__(self, other: Any) -> Dataset[Sample]:
+        return ChainDataset([self, other])
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
@@ -70,8 +77,8 @@ class Subset(Dataset[Sample]):
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, index: int) -> Sample:
-        return self.dataset[int(self.indices[index])]
+    def __getitem__(self, index: Any) -> Sample:
+        return self.dataset[np.asarray(self.indices[index]).tolist()]
 
     def _columns(self) -> Columns | None:
         whole = columns_of(self.dataset)
@@ -83,15 +90,48 @@ class ConcatDataset(Dataset[Sample]):
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = list(datasets)
-        self._starts = list(accumulate(map(len, self.datasets), initial=0))
+        self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return self.cumulative_sizes[-1] if self.datasets else 0
 
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
-        part = bisect_right(self._starts, index) - 1
-        return self.datasets[part][index - self._starts[part]]
+        part = bisect_right(self.cumulative_sizes, index)
+        return self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
+
+
+class ChainDataset(IterableDataset[Sample]):
+    """The samples of several iterable data sets, one set after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return chain.from_iterable(self.datasets)
+
+
+class StackDataset(Dataset[Any]):
+    """Sample i is a tuple of each data set's sample i; or a dictionary, if they are keywords."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ValueError("StackDataset: pass the data sets all by position or all by name.")
+        self.datasets: Any = args or kwargs
+        self._length, *others = lengths = set(map(len, args or kwargs.values()))
+        if others:
+            raise ValueError(f"StackDataset: the data sets' lengths differ: {sorted(lengths)}.")
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
 
 
 class Rows(Dataset[Tensor]):
@@ -115,12 +155,18 @@ def is_array(data: Any) -> bool:
     return isinstance(data, (Tensor, np.ndarray)) or hasattr(type(data), "to_numpy")
 
 
+def is_stream(dataset: Any) -> bool:
+    """Whether a data set can only be iterated over."""
+    has = partial(hasattr, dataset)
+    return isinstance(dataset, IterableDataset) or not (has("__getitem__") and has("__len__"))
+
+
 def columns_of(dataset: Any) -> Columns | None:
     """A data set as whole arrays, unless a subclass has changed how it gives its samples."""
     for cls in type(dataset).__mro__:
         if "_columns" in vars(cls):
             return dataset._columns() if isinstance(dataset, Dataset) else None
-        if "__getitem__" in vars(cls) or "__len__" in vars(cls):
+        if vars(cls).keys() & {"__getitem__", "__getitems__", "__len__"}:
             break
     return None
 

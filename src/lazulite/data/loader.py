@@ -4,86 +4,142 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import count, islice, takewhile
-from operator import index
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from itertools import chain, count, islice, takewhile
+from operator import length_hint
+from typing import Any, Generic, Self
 
 import numpy as np
 
-from lazulite.data.collate import default_collate, emptied
+from lazulite.core import devices
+from lazulite.data.collate import default_collate, default_convert
 from lazulite.data.datasets import (
     IterableDataset,
     Rows,
+    Sample,
     TensorDataset,
     checked_indices,
     columns_of,
     is_array,
+    is_stream,
 )
-from lazulite.data.samplers import WeightedRandomSampler
-from lazulite.data.workers import Workers
+from lazulite.data.ordering import is_listed, plain_indices, settled, settled_batches
+from lazulite.data.reading import Indexed, Reader, Share, Streamed, Task, part_of
+from lazulite.data.samplers import BatchSampler, RandomSampler, SequentialSampler, at_least
+from lazulite.data.workers import Initializer, Workers
 from lazulite.ops.generators import Generator, drawing_from, next_key
 
-Share = tuple[int, int]  # a rank, and the number of ranks
+_ENDLESS = 10**6  # batches: a sampler that claims so many is never read ahead whole
 
 
-class DataLoader:
+@dataclass
+class _Memory:
+    """What a loader keeps between passes. The copies that `in_order` makes share it."""
+
+    workers: Workers | None = None
+    threads_are_safe: bool = False
+    spent: Any = None  # a data set that is an iterator, once it has been read
+
+
+class DataLoader(Generic[Sample]):
     """Batches from a tuple of arrays, or from any indexable or iterable data set.
 
         for x, y in DataLoader((images, labels), batch_size=64, shuffle=True):
             ...
 
     A tuple of arrays stands for a `TensorDataset`, and needs no workers. Other samples are read
-    ahead by `num_workers` threads, or by processes with `multiprocessing_context="spawn"`.
-    The order, and whatever the samples draw from lazulite's generator, differ on each pass and
-    do not depend on the workers.
-    Batches are made on the default device, so `pin_memory` has no further copy to speed up.
+    ahead by `num_workers` threads; or by processes, given a `multiprocessing_context` such as
+    "spawn", or a `worker_init_fn`. The order, and whatever the samples draw from lazulite's
+    generator, differ on each pass and do not depend on the workers.
+    Batches are made on the default device and always come in order, so `pin_memory` and
+    `in_order` change nothing.
     """
 
     def __init__(
         self,
         dataset: Any,
-        batch_size: int = 1,
+        batch_size: int | None = 1,
         shuffle: bool | None = False,
-        *,
-        sampler: Iterable[int] | None = None,
-        drop_last: bool = False,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
         num_workers: int = 0,
-        prefetch_factor: int = 2,
-        persistent_workers: bool = False,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Initializer | None = None,
         multiprocessing_context: Any = None,
         generator: Generator | None = None,
-        pin_memory: bool = False,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
     ) -> None:
-        self.batch_size = _at_least(1, "batch_size", batch_size)
-        self.num_workers = _at_least(0, "num_workers", num_workers)
-        self.prefetch_factor = _at_least(1, "prefetch_factor", prefetch_factor)
         self.dataset = _as_dataset(dataset)
-        self.shuffle = bool(shuffle)
-        self.sampler = sampler
-        self.drop_last = drop_last
-        self.collate_fn = collate_fn or default_collate
-        self.persistent_workers = persistent_workers
-        self.multiprocessing_context = multiprocessing_context
-        self.generator = generator
-        self.pin_memory = pin_memory
         if shuffle and sampler is not None:
             raise ValueError("DataLoader: give `shuffle=True` or a sampler, not both.")
-        if _is_stream(self.dataset) and (shuffle or sampler is not None):
+        ordered = bool(shuffle) or sampler is not None
+        if batch_sampler is not None and (batch_size != 1 or ordered or drop_last):
+            raise ValueError(
+                "DataLoader: a batch_sampler takes the place of batch_size, shuffle, sampler and"
+                " drop_last: give none of those."
+            )
+        if batch_size is None and drop_last:
+            raise ValueError("DataLoader: drop_last needs a batch_size.")
+        if is_stream(self.dataset) and (ordered or batch_sampler is not None):
             raise ValueError(
                 "DataLoader: a data set that can only be iterated over cannot be reordered.\n"
                 "  fix: give it `__getitem__` and `__len__`, or make a list of it."
             )
-        if multiprocessing_context is not None and (_is_stream(self.dataset) or not num_workers):
-            raise ValueError("DataLoader: processes need `num_workers` and an indexable data set.")
-        self._workers: Workers | None = None
-        self._spent: set[int] = set()  # shared with the copies that `in_order` makes
+        if multiprocessing_context is not None and not num_workers:
+            raise ValueError("DataLoader: processes need `num_workers`.")
+        self.batch_size = None
+        if batch_size is not None and batch_sampler is None:
+            self.batch_size = at_least(1, "batch_size", batch_size)
+        self.num_workers = at_least(0, "num_workers", num_workers)
+        self.prefetch_factor = at_least(
+            1, "prefetch_factor", 2 if prefetch_factor is None else prefetch_factor
+        )
+        self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
+        self._sampler, self._batch_sampler = sampler, batch_sampler
+        self.collate_fn = collate_fn or (default_collate if self._batched else default_convert)
+        self.timeout, self.worker_init_fn = timeout, worker_init_fn
+        self.persistent_workers = persistent_workers
+        self.multiprocessing_context = multiprocessing_context
+        self.generator = generator
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self._memory = _Memory()
+
+    @property
+    def sampler(self) -> Any:
+        """What gives the indices of a pass."""
+        if self._sampler is not None:
+            return self._sampler
+        return RandomSampler(self.dataset) if self.shuffle else SequentialSampler(self.dataset)
+
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        self._sampler = sampler
+
+    @property
+    def batch_sampler(self) -> Any:
+        """What gives the indices of each batch, or None if the samples are not put in batches."""
+        if self._batch_sampler is not None or self.batch_size is None:
+            return self._batch_sampler
+        return BatchSampler(self.sampler, self.batch_size, self.drop_last)
+
+    @batch_sampler.setter
+    def batch_sampler(self, batch_sampler: Any) -> None:
+        self._batch_sampler = batch_sampler
+
+    @property
+    def _batched(self) -> bool:
+        return self.batch_size is not None or self._batch_sampler is not None
 
     def __len__(self) -> int:
         """The number of batches in a pass."""
-        samples = len(self.dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
-        return len(self._starts(samples))
+        return len(self.batch_sampler if self._batched else self.sampler)
 
     def __iter__(self) -> Iterator[Any]:
         return self.batches()
@@ -91,13 +147,15 @@ class DataLoader:
     def in_order(self) -> Self:
         """The same loader without shuffling or dropping.
 
-        A sampler may stand for a part of the data set, so the samples that it names are kept.
+        A sampler with a fixed order, such as a list, is kept. A random one may stand for a part of
+        the data set, so the samples that it names come once each, in the data set's order.
         """
         plain = copy.copy(self)
         plain.shuffle = plain.drop_last = False
-        plain.sampler = None
-        if self.sampler is not None and not isinstance(self.sampler, WeightedRandomSampler):
-            plain.sampler = np.unique(self._sampled(key=0))
+        if self._batch_sampler is not None:
+            plain._batch_sampler = settled_batches(self._batch_sampler, self.dataset)
+        elif self._sampler is not None:
+            plain._sampler = settled(self._sampler, self.dataset)
         return plain
 
     def batches(
@@ -109,89 +167,121 @@ class DataLoader:
         With `share=(rank, ranks)`, each batch is cut into that many runs of nearly equal length,
         some possibly empty, and only the run of this rank is loaded.
         """
-        if not 0 <= share[0] < share[1]:
+        if not 0 <= share[0] < share[1] or (share[1] > 1 and not self._batched):
             raise ValueError(
-                f"batches: share must be (rank, ranks), with a rank below, not {share}."
+                f"batches: share must be (rank, ranks), with a rank below, not {share}; and it"
+                " needs a batch size."
             )
-        start = _at_least(0, "start", start)
+        start = at_least(0, "start", start)
         key = next_key(self.generator) if key is None else key
-        if _is_stream(self.dataset):
-            return self._streamed(key, start, share)
+        if is_stream(self.dataset):
+            return _skipped(self._streamed(key, share), start)
+        columns = None
+        if self._batched and self.collate_fn is default_collate:
+            columns = columns_of(self.dataset)
+        if columns is not None and self._batch_sampler is None and self._has_plain_order():
+            order, size = self._order(key), self.batch_size or 1
+            samples = len(self.dataset if order is None else order)
+            firsts = range(0, samples - self.drop_last * (size - 1), size)[start:]
+            spans = [part_of(first, min(first + size, samples), share) for first in firsts]
+            return columns.select(order).batches(spans)
 
-        order = self._order(key)
-        samples = len(self.dataset if order is None else order)
-        spans = (
-            part_of(first, min(first + self.batch_size, samples), share)
-            for first in self._starts(samples)[start:]
-        )
-        columns = columns_of(self.dataset) if self.collate_fn is default_collate else None
-        if columns is not None:
-            return columns.select(order).batches(list(spans))
+        sampled = self._sampled(key)
+        if share[1] > 1 and 0 < length_hint(self) < _ENDLESS:
+            sampled = iter(list(sampled))  # now, while the ranks' global generators still agree
+        tasks = _skipped(_tasks(sampled, key, share), start)
+        if columns is None:
+            return self._loaded(tasks, key, self.num_workers)
+        samples = len(self.dataset)
+        chosen = (checked_indices([] if t.empty else t.indices, samples) for t in tasks)
+        return chain.from_iterable(columns.select(x).batches([(0, len(x))]) for x in chosen)
 
-        load = partial(_load, self.dataset, self.collate_fn)
-        # An empty run still takes a sample, which shows the structure that its batch must have.
-        rows = range(samples) if order is None else order
-        tasks = (_Task(key + 1 + a, rows[a : max(b, a + 1)], a == b) for a, b in spans)
-        if not self.num_workers:
-            return (load(task) for task in tasks)
-        workers = self._workers or Workers(load, self.num_workers, self.multiprocessing_context)
-        self._workers = workers if self.persistent_workers else None
-        ahead = self.num_workers * self.prefetch_factor
-        return workers.map(tasks, ahead, last=not self.persistent_workers)
-
-    def _starts(self, samples: int) -> range:
-        return range(0, samples - self.drop_last * (self.batch_size - 1), self.batch_size)
+    def _has_plain_order(self) -> bool:
+        return self._sampler is None or is_listed(self._sampler)
 
     def _order(self, key: int) -> np.ndarray | None:
-        if self.shuffle:
-            return np.random.default_rng(key).permutation(len(self.dataset))
-        return None if self.sampler is None else self._sampled(key)
+        """The indices of a pass with a plain order, unless they are all the samples in turn."""
+        if self._sampler is not None:
+            return checked_indices(self._sampler, len(self.dataset))
+        return np.random.default_rng(key).permutation(len(self.dataset)) if self.shuffle else None
 
-    def _sampled(self, key: int) -> np.ndarray:
-        with drawing_from(Generator().manual_seed(key)):
-            return checked_indices(self.sampler, len(self.dataset))
+    def _sampled(self, key: int) -> Iterator[list[Any]]:
+        """Each batch's indices. A sampler is asked as they are needed, since it may be endless."""
+        source = self._batch_sampler
+        if source is None:
+            indices = self.sampler
+            if self._sampler is None and self.shuffle:
+                indices = map(int, self._order(key))  # type: ignore[arg-type]
+            source = BatchSampler(indices, self.batch_size or 1, self.drop_last)
+        generator = Generator().manual_seed(key)
+        with drawing_from(generator):
+            batches = iter(source)
+        while True:
+            with drawing_from(generator):
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield plain_indices(batch if is_array(batch) else list(batch))
 
-    def _streamed(self, key: int, start: int, share: Share) -> Iterator[Any]:
+    def _streamed(self, key: int, share: Share) -> Iterator[Any]:
         """A pass over an iterable, which has to be read even where it is not wanted."""
-        if isinstance(self.dataset, Iterator) and id(self.dataset) in self._spent:
+        if self._memory.spent is self.dataset:
             raise RuntimeError(
                 "DataLoader: the data set is an iterator, which gives only one pass.\n"
                 "  fix: make a list of it, or use a class with an `__iter__` method."
             )
-        self._spent.add(id(self.dataset))
-        generator = Generator().manual_seed(key)
-        with drawing_from(generator):
-            stream = iter(self.dataset)
+        if isinstance(self.dataset, Iterator) and not isinstance(self.dataset, IterableDataset):
+            self._memory.spent = self.dataset
+        # Each reader goes through all of a data set that does not split itself among them.
+        readers = self.num_workers if self.multiprocessing_context else min(self.num_workers, 1)
+        most = self.batch_size or 1
+        least = most if self.drop_last else 1
+        tasks = (Streamed(key + 1 + n, n < max(readers, 1), least, most, share) for n in count())
+        return self._loaded(tasks, key, readers)
 
-        def load(number: int) -> list[Any]:
-            """A list of the next batch, which is empty at the end."""
-            with drawing_from(generator.manual_seed(key + 1 + number)):
-                samples = list(islice(stream, self.batch_size))
-                if not self._starts(len(samples)):
-                    return []
-                mine = samples[slice(*part_of(0, len(samples), share))]
-                return [self.collate_fn(mine) if mine else emptied(self.collate_fn(samples[:1]))]
+    def _loaded(self, tasks: Iterator[Task], key: int, readers: int) -> Iterator[Any]:
+        reader = Reader(self.dataset, self.collate_fn, self._batched)
+        if not readers:  # in a generator, so that a data set's StopIteration cannot end the pass
+            return map(list.pop, takewhile(bool, (reader.read(task) for task in tasks)))
+        return self._loaded_by_workers(reader, tasks, key, readers)
 
-        loaded: Iterator[list[Any]] = (load(number) for number in count())
-        if self.num_workers:
-            loaded = Workers(load, 1).map(count(), self.prefetch_factor)
-        return (batch for (batch,) in islice(takewhile(bool, loaded), start, None))
+    def _loaded_by_workers(
+        self, reader: Reader, tasks: Iterator[Task], key: int, readers: int
+    ) -> Iterator[Any]:
+        from multiprocessing import get_context
+
+        memory, context, timeout = self._memory, self.multiprocessing_context, self.timeout or None
+        if context is None and self.worker_init_fn is not None:  # it sets up a process's own state
+            context = get_context()
+        workers = memory.workers or Workers(reader, readers, key, context, self.worker_init_fn)
+        if self.persistent_workers and context is not None:
+            memory.workers = workers
+        try:
+            if context is None and not memory.threads_are_safe:
+                memory.threads_are_safe = yield from workers.probe(tasks, timeout)
+                if not memory.threads_are_safe:
+                    return
+            batches = workers.map(tasks, self.prefetch_factor, timeout)
+            if context is not None and devices.device() is not devices.CPU:
+                batches = (default_convert(batch) for batch in batches)
+            yield from batches
+        finally:
+            if workers is not memory.workers:
+                workers.close()
 
 
-class _Task(NamedTuple):
-    seed: int  # of the first sample: each place in a pass has a random stream of its own
-    indices: Iterable[int]
-    empty: bool
+def _tasks(batches: Iterator[list[Any]], key: int, share: Share) -> Iterator[Indexed]:
+    seed = key + 1
+    for indices in batches:
+        first, stop = part_of(0, len(indices), share)
+        yield Indexed(seed + first, indices[first : max(stop, first + 1)], first == stop)
+        seed += len(indices)
 
 
-def _load(dataset: Any, collate: Callable[[list[Any]], Any], task: _Task) -> Any:
-    generator, samples = Generator(), []
-    with drawing_from(generator):
-        for seed, row in enumerate(task.indices, task.seed):
-            generator.manual_seed(seed)
-            samples.append(dataset[int(row)])
-        batch = collate(samples)
-    return emptied(batch) if task.empty else batch
+def _skipped(items: Iterator[Any], count: int) -> Iterator[Any]:
+    """Skips at once: a resumed run has set the global generators as they were for these items."""
+    next(islice(items, count, count), None)
+    return items
 
 
 def _as_dataset(data: Any) -> Any:
@@ -199,28 +289,9 @@ def _as_dataset(data: Any) -> Any:
         return TensorDataset(*data)
     if is_array(data):
         return Rows(data)
-    if isinstance(data, (str, bytes)) or not (isinstance(data, Iterable) or not _is_stream(data)):
+    if isinstance(data, (str, bytes)) or not (isinstance(data, Iterable) or not is_stream(data)):
         raise TypeError(
             f"DataLoader: cannot read samples from {type(data).__name__}: expected a tuple of "
             "arrays, or a data set with `__getitem__` and `__len__`, or with `__iter__`."
         )
     return data
-
-
-def _is_stream(dataset: Any) -> bool:
-    indexable = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
-    return isinstance(dataset, IterableDataset) or not indexable
-
-
-def _at_least(least: int, name: str, value: Any) -> int:
-    if not hasattr(value, "__index__") or value < least:
-        raise ValueError(
-            f"DataLoader: {name} must be an integer of {least} or more, not {value!r}."
-        )
-    return index(value)
-
-
-def part_of(start: int, stop: int, share: Share) -> tuple[int, int]:
-    """One rank's run of a batch. An empty run starts inside the batch, too."""
-    rank, ranks = share
-    return start + (stop - start) * rank // ranks, start + (stop - start) * (rank + 1) // ranks

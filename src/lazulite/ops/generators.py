@@ -114,6 +114,8 @@ def drawing_from(generator: Generator) -> Iterator[None]:
 
 def manual_seed(seed: int) -> Generator:
     """Seed the default generator, so that what follows gives the same bits on every run."""
+    if _chosen.generator is not default_generator:  # as when a data set seeds a sample's draws
+        return _chosen.generator.manual_seed(seed)
     sync()  # earlier work would otherwise be part of the next program, and sway its choices
     programs.forget_sightings()
     return default_generator.manual_seed(seed)
@@ -121,14 +123,14 @@ def manual_seed(seed: int) -> Generator:
 
 def initial_seed() -> int:
     """The seed of the default generator."""
-    return default_generator.initial_seed()
+    return _chosen.generator.initial_seed()
 
 
 def get_rng_state() -> Tensor:
     """The state of the default generator."""
-    return default_generator.get_state()
+    return _chosen.generator.get_state()
 
 
 def set_rng_state(state: Tensor) -> None:
     """Restore the default generator to a state from `get_rng_state`."""
-    default_generator.set_state(state)
+    _chosen.generator.set_state(state)

@@ -12,7 +12,7 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import DataLoader
 from lazulite.data.datasets import columns_of
-from lazulite.data.loader import part_of
+from lazulite.data.reading import part_of
 from lazulite.ops.generators import default_generator, drawing_from
 from lazulite.train import ranks
 from lazulite.train.batches import size_of
