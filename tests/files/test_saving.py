@@ -1,5 +1,7 @@
 """`lz.save` and `lz.load`: round trips, atomic writes, and files that are damaged or foreign."""
 
+import argparse
+import io
 import json
 import math
 import os
@@ -127,6 +129,32 @@ def test_a_file_of_version_1_still_loads():
     assert lz.load_metadata(path) == {"classes": ["no", "yes"]}
 
 
+SETTINGS = argparse.Namespace(lr=0.1, out=Path("a/b"), device=lz.device("cuda:1"), dtype=lz.half)
+
+
+def test_a_file_of_version_2_still_loads():
+    loaded = lz.load(FIXTURES / "weights-v2.safetensors")
+    assert (loaded["args"], loaded["weight"].tolist()) == (SETTINGS, [1, 2])
+
+
+def test_open_files_namespaces_and_pytorchs_keywords():
+    file = io.BytesIO()
+    file.write(b"before")
+    lz.save({"args": SETTINGS, "w": lz.ones(1)}, f=file, pickle_protocol=4)
+    file.seek(6)
+    loaded = lz.load(f=file, map_location=lambda storage, location: storage, weights_only=False)
+    assert (loaded["args"], loaded["w"].device) == (SETTINGS, "cpu")
+    with pytest.raises(TypeError, match="open it with 'wb'"):
+        lz.save([], io.StringIO())
+    with pytest.raises(TypeError, match="unexpected keyword argument 'weight_only'"):
+        lz.load(file, weight_only=True)
+
+
+def test_a_dict_keeps_its_order(path):
+    lz.save({name: lz.ones(1) for name in "cab"}, path)
+    assert list(lz.load(path)) == list("cab")
+
+
 def test_numpy_values_and_tensors_in_metadata_become_plain(path):
     lz.save([], path, {"mean": np.float32(2), "names": np.unique(["b", "a"]), "loss": lz.ones(())})
     assert lz.load_metadata(path) == {"mean": 2, "names": ["a", "b"], "loss": 1}
@@ -210,7 +238,7 @@ def test_a_pickle_is_never_unpickled(tmp_path):
     with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
         archive.writestr("model/data.pkl", payload)
     for name in ("model.pkl", "model.pt"):
-        with pytest.raises(FormatError, match="safetensors.torch.save_model"):
+        with pytest.raises(FormatError, match="only tensors and plain data are loaded"):
             lz.load(tmp_path / name)
     assert not (tmp_path / "ran").exists()
 
@@ -229,7 +257,7 @@ def entry(dtype="U8", shape=(1,), offsets=(0, 1)):
         (entry(shape=(2**40,), offsets=(0, 2**40)), "not fully covered"),
         (entry(shape=(1,) * 100), "dimension"),
         (entry("F8_E4M3"), "w has the type F8_E4M3"),
-        (entry() | ours(version=2), "format version 2"),
+        (entry() | ours(version=3), "format version 3"),
         (entry() | ours(metadata=[1]), "damaged"),
         (entry() | ours(structure=[{"tensor": "w"}, {"tensor": "w"}]), "fits nothing"),
         (entry() | ours(structure={"dict": [[[], 1]]}), "fits nothing"),

@@ -3,9 +3,7 @@
 from typing import Any
 
 from lazulite.compat.inert import always
-from lazulite.optim.lr_scheduler import LRScheduler
+from lazulite.optim.settings import required as required
 
-_LRScheduler = LRScheduler
 ParamsT = Any
-required = object()  # the default of a setting that has none
 _default_to_fused_or_foreach = always((False, False))

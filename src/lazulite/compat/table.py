@@ -16,6 +16,7 @@ from lazulite.compat import inert
 from lazulite.compat.inert import always, decorator, ignored, unchanged
 
 _AMP, _NN, _TENSORS = "lazulite.compat.amp", "lazulite.compat.modules", "lazulite.compat.tensors"
+_OLDER = "lazulite.compat.older_names"
 _DATA, _TRANSFORMS = "lazulite.data", "lazulite.data.transforms"
 
 # Kernels that PyTorch also offers at the top level, with the arguments that they have in `F`.
@@ -112,15 +113,15 @@ SOURCES: dict[str, list[Any]] = {
     ],
     "torch.mtia": [{"is_available": always(False)}],
     "torch.multiprocessing": [{"set_sharing_strategy": ignored}, "multiprocessing"],
-    "torch.nn": [inert.Only(_NN, ["DataParallel"]), "lazulite.nn"],
+    "torch.nn": [inert.Only(_NN, ["DataParallel"]), "lazulite.nn", f"{_OLDER}:Layers"],
     "torch.nn.attention": [{"sdpa_kernel": inert.block}],
-    "torch.nn.functional": ["lazulite.nn.functional", _NN],
-    "torch.nn.init": ["lazulite.nn.init", _NN],
+    "torch.nn.functional": ["lazulite.nn.functional", _NN, f"{_OLDER}:Functional"],
+    "torch.nn.init": ["lazulite.nn.init", _NN, f"{_OLDER}:Init"],
     "torch.nn.modules": ["lazulite.nn"],
     "torch.nn.modules.*": ["lazulite.nn", _NN],
     "torch.nn.parallel": [inert.Only(_NN, ["DataParallel"])],
     "torch.nn.parameter": ["lazulite.nn"],
-    "torch.nn.utils": ["lazulite.nn.utils"],
+    "torch.nn.utils": ["lazulite.nn.utils", f"{_OLDER}:Utils"],
     "torch.nn.utils.*": ["lazulite.nn.utils:{}", "lazulite.nn.utils"],
     "torch.onnx": [{"is_in_onnx_export": always(False)}],
     "torch.optim": ["lazulite.optim"],

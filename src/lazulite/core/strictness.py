@@ -36,6 +36,8 @@ class Difference(Enum):
     EXACT_RESIZING = "a fractional `scale_factor` that leaves a size as it is, or doubles it"
     IMPLIED_MASK = "`is_causal=True` without a mask"
     EMPTY_ATTENTION = "attention weights of zero for a row whose keys are all masked"
+    DEFAULT_DEVICE = "tensors that load onto the default device, wherever they were saved"
+    FULL_BACKWARD_HOOKS = "`register_backward_hook` that is given the gradients of the inputs"
     RESTORED_RATES = "a schedule that restores its optimizer's rates"
 
     def holds(self) -> bool:

@@ -1,4 +1,4 @@
-"""Saving and loading, on safetensors. docs/files.md describes the format."""
+"""Saving to safetensors, and loading those and PyTorch's files. See docs/files.md."""
 
 from lazulite.files.saving import FormatError, load, load_metadata, save
 

@@ -2,52 +2,68 @@
 
 from __future__ import annotations
 
+import functools
+import io
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from lazulite.core import devices
+from lazulite.core.devices import Device
 from lazulite.core.ir import dtypes
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.files.atomic import replacing
-from lazulite.files.structure import put_together, take_apart
+from lazulite.files.structure import Parts, put_together
 from lazulite.ops.creation import tensor
 
 FilePath = str | os.PathLike[str]
+File = FilePath | IO[bytes]
 
-VERSION = 1
+VERSIONS = (1, 2)
 _KEY = "lazulite"  # one entry, since safetensors would write several in a varying order
 
 # The names that safetensors gives to the types that can be loaded.
 _TYPES = {"BOOL", "BF16", "F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32"}
 _PICKLES = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
 
+# PyTorch's keywords that say how to pickle, which there is no need for.
+_SAVE_OPTIONS = {"_use_new_zipfile_serialization", "pickle_module", "pickle_protocol"}
+_LOAD_OPTIONS = {"encoding", "mmap", "pickle_module", "weights_only"}
+
 
 class FormatError(ValueError):
     """A file that is damaged, or is not of a kind that can be loaded."""
 
 
-def save(obj: Any, path: FilePath, metadata: Mapping[str, Any] | None = None) -> None:
+def save(
+    obj: Any,
+    path: File | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    *,
+    f: File | None = None,
+    **options: Any,
+) -> None:
     """Write a safetensors file, whole or not at all: `lz.save(model, "model.safetensors")`.
 
-    `obj` is anything with a `state_dict()`, or tensors and plain data in lists, tuples and dicts.
+    `obj` is anything with a `state_dict()`, or tensors and plain data in lists, tuples, dicts and
+    namespaces. `path`, which PyTorch calls `f`, may also be a file that is open for binary writing.
     `metadata` is a dict of JSON values, which `load_metadata` reads back. NumPy's values and
-    tensors in it become numbers and lists.
+    tensors in it become numbers and lists. PyTorch's options for pickling change nothing.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"save: the second argument is the file's path, not {type(path).__name__}.")
-    data = obj.state_dict() if hasattr(obj, "state_dict") else obj
-    tensors: dict[str, Tensor] = {}
-    structure = take_apart(data, tensors)
-    header: dict[str, Any] = {"version": VERSION}
-    if structure != {"dict": [[name, {"tensor": name}] for name in tensors]}:
-        header["structure"] = structure
+    target = _file("save", "write", path, f, options, _SAVE_OPTIONS)
+    parts = Parts()
+    structure = parts.take_apart(obj.state_dict() if hasattr(obj, "state_dict") else obj)
+    header, tensors = {"version": parts.version, "structure": structure}, parts.tensors
     if metadata is not None:
         header["metadata"] = dict(metadata)
     try:
@@ -59,11 +75,11 @@ def save(obj: Any, path: FilePath, metadata: Mapping[str, Any] | None = None) ->
     values = {name: x._current() for name, x in tensors.items()}
     # safetensors would silently write an array that is not in C order as if it were.
     arrays = {name: np.asarray(value.stored().read(), order="C") for name, value in values.items()}
-    with replacing(path) as draft:
+    with (replacing if _is_path(target) else _sending)(target) as draft:
         try:
             save_file(arrays, draft, {_KEY: text})
         except SafetensorError as error:
-            raise OSError(f"cannot write {path}, which is unchanged. {error}") from None
+            raise OSError(f"cannot write {_name(target)}, which is unchanged. {error}") from None
 
 
 def _plain(value: Any) -> Any:
@@ -72,20 +88,47 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"It cannot hold a {type(value).__name__}")
 
 
-def load(path: FilePath, map_location: Any = None, *, device: Any = None) -> Any:
-    """What `save` wrote, or the dict of tensors in any safetensors file. It never runs code.
+def load(
+    path: File | None = None,
+    map_location: Any = None,
+    *,
+    device: Any = None,
+    f: File | None = None,
+    **options: Any,
+) -> Any:
+    """The data in a safetensors file or a PyTorch `.pt` file. It never runs code from the file.
 
-    Tensors go to `device`, which PyTorch calls `map_location`, or to the default one.
+    `path`, which PyTorch calls `f`, may also be a file that is open for binary reading. Tensors go
+    to `device`, which PyTorch calls `map_location`, or to the default one. PyTorch's other
+    options, such as `weights_only`, change nothing.
     """
     if device is not None and map_location is not None:
         raise TypeError("load: `device` and `map_location` are two names for one argument.")
-    device = devices.device(map_location if device is None else device)
-    with _opened(path) as file:
-        header = _header(file)
-        tensors = {name: tensor(_array(file, name), device=device) for name in file.offset_keys()}
-        if "structure" not in header:
-            return tensors
-        return put_together(header["structure"], tensors)
+    source = _file("load", "read", path, f, options, _LOAD_OPTIONS)
+    placement = functools.partial(_placed, map_location if device is None else device)
+    with _on_disk(source) as local:
+        if _is_from_pytorch(local):
+            from lazulite.files import pytorch  # which loads `nn`, for its parameters
+
+            with _blamed_on(source, "a PyTorch file"):
+                return pytorch.read(local, placement)
+        home = placement(None)
+        with _opened(local, source) as file:
+            header = _header(file)
+            tensors = {name: tensor(_array(file, name), device=home) for name in file.offset_keys()}
+            return put_together(header["structure"], tensors) if "structure" in header else tensors
+
+
+def _placed(map_location: Any, saved: str | None) -> Device:
+    """The device for a tensor that was on `saved`, which only PyTorch's files record."""
+    if isinstance(map_location, Mapping):
+        map_location = map_location.get(saved or "cpu")
+    elif callable(map_location):  # it moves a storage, for which an empty tensor stands in
+        moved = map_location(tensor([], device="cpu"), saved or "cpu")
+        map_location = None if moved is None else moved.device
+    if map_location is None and not Difference.DEFAULT_DEVICE.holds():
+        map_location = saved
+    return devices.device(map_location)
 
 
 def arrays_in(path: FilePath) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
@@ -95,30 +138,83 @@ def arrays_in(path: FilePath) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
             yield name, _array(file, name)
 
 
-def load_metadata(path: FilePath) -> dict[str, Any]:
+def load_metadata(path: File) -> dict[str, Any]:
     """The metadata given to `save`, or that of another program's file. No tensor is read."""
-    with _opened(path) as file:
+    with _on_disk(path) as local, _opened(local, path) as file:
         metadata: dict[str, Any] = _header(file).get("metadata", {})
         return metadata
 
 
+def _file(
+    name: str, method: str, path: Any, f: Any, options: Mapping[str, Any], known: set[str]
+) -> Any:
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"{name}: unexpected keyword argument {unknown[0]!r}.")
+    file = f if path is None else path
+    if not (_is_path(file) or hasattr(file, method)):
+        place = "second" if name == "save" else "first"
+        raise TypeError(
+            f"{name}: the {place} argument is the file's path, not {type(file).__name__}."
+        )
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f"{name}: the file is open for text.\n  fix: open it with '{method[0]}b'.")
+    return file
+
+
+def _is_path(file: Any) -> bool:
+    return isinstance(file, str | os.PathLike)
+
+
+def _name(file: Any) -> object:
+    return file if _is_path(file) else getattr(file, "name", "the file")
+
+
 @contextmanager
-def _opened(path: FilePath) -> Iterator[Any]:
-    """An open safetensors file. Whatever shows it to be damaged becomes a `FormatError`."""
-    with open(path, "rb") as raw:
-        start = raw.read(9)
+def _sending(file: Any) -> Iterator[Path]:
+    """A draft to write, which is then copied to an open file. safetensors needs a path."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield (draft := Path(folder, "draft"))
+        with open(draft, "rb") as written:
+            shutil.copyfileobj(written, file)
+
+
+@contextmanager
+def _on_disk(file: Any) -> Iterator[FilePath]:
+    """A path as it is, or else that of a copy of the rest of an open file."""
+    if _is_path(file):
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with open(copy := Path(folder, "copy"), "wb") as target:
+            shutil.copyfileobj(file, target)
+        yield copy
+
+
+def _is_from_pytorch(path: FilePath) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(9)
+    return start.startswith(_PICKLES) and not start.endswith(b"{")
+
+
+@contextmanager
+def _blamed_on(file: Any, kind: str) -> Iterator[None]:
+    """Whatever shows a file to be damaged becomes a `FormatError`."""
     try:
+        yield
+    except (SafetensorError, ValueError, RecursionError) as error:
+        raise FormatError(
+            f"cannot load {_name(file)} as {kind}: {str(error).rstrip('.')}."
+        ) from None
+
+
+@contextmanager
+def _opened(path: FilePath, source: Any = None) -> Iterator[Any]:
+    with _blamed_on(source or path, "safetensors"):
+        if _is_from_pytorch(path):
+            raise ValueError("it is a pickle or a zip archive, as torch.save writes")
         # With a memory map, the file's pages would count as a second copy of the weights.
         with safe_open(path, "numpy", backend="pread") as file:
             yield file
-    except (SafetensorError, ValueError, RecursionError) as error:
-        if start.startswith(_PICKLES) and not start.endswith(b"{"):
-            raise FormatError(
-                f"{path} is a pickle or a zip archive, as torch.save writes. It is never loaded,"
-                " because a pickle can run code.\n  fix: in PyTorch, write"
-                ' safetensors.torch.save_model(model, "model.safetensors").'
-            ) from None
-        raise FormatError(f"cannot load {path} as safetensors: {error}.") from None
 
 
 def _header(file: Any) -> dict[str, Any]:
@@ -128,10 +224,10 @@ def _header(file: Any) -> dict[str, Any]:
     header = json.loads(entries[_KEY])
     if not isinstance(header, dict) or not isinstance(header.get("metadata", {}), dict):
         raise ValueError("its header is damaged")
-    if header.get("version") != VERSION:
+    if header.get("version") not in VERSIONS:
         raise ValueError(
             f"it has format version {header.get('version')!s:.20}, and this lazulite reads"
-            f" version {VERSION}"
+            f" up to version {VERSIONS[-1]}"
         )
     return header
 

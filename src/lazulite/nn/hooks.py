@@ -9,6 +9,7 @@ from typing import Any, Self, overload
 
 from lazulite.autograd.function import Function
 from lazulite.core.recording.grad_mode import is_grad_enabled
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 
 Callback = Callable[..., Any]
@@ -83,6 +84,17 @@ class WithoutOwner:
 
     def __call__(self, owner: object, *args: Any) -> Any:
         return self.function(*args)
+
+
+class WithoutInputGradients(WithoutOwner):
+    """For PyTorch's older backward hook, whose `grad_input` is that of the module's last kernel."""
+
+    def __call__(self, owner: object, *args: Any) -> Any:
+        return self.function(owner, self, args[1])
+
+    def __getitem__(self, index: int) -> None:
+        Difference.FULL_BACKWARD_HOOKS.refuse("use register_full_backward_hook.")
+        raise IndexError(index)
 
 
 def hooks_of(owner: object) -> Hooks:

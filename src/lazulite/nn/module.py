@@ -237,7 +237,11 @@ class Module(Holder):
         """
         return hooks_of(self).add("backward", hook, prepend)
 
-    register_backward_hook = register_full_backward_hook
+    def register_backward_hook(self, hook: Callback) -> Hook:
+        """The older name of `register_full_backward_hook`."""
+        if not Difference.FULL_BACKWARD_HOOKS.holds() and (self._modules or self._parameters):
+            hook = hooks.WithoutInputGradients(hook)
+        return self.register_full_backward_hook(hook)
 
     def get_submodule(self, target: str) -> Module:
         """The module at a path such as "body.0"."""

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from lazulite.core.errors import ShapeError
-from lazulite.core.lines import warn_once
 from lazulite.core.record import Composite, composite, record
 from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops import activations
+from lazulite.ops.activations import log_softmax as log_softmax
 from lazulite.ops.activations import sigmoid as sigmoid
+from lazulite.ops.activations import softmax as softmax
 from lazulite.ops.arguments import axis
 from lazulite.ops.elementwise import tanh as tanh
 from lazulite.ops.elementwise import where
@@ -192,25 +193,9 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return record(_softshrink, (input, lambd))
 
 
-def softmax(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
-    """exp(x) / sum(exp(x)) along `dim`."""
-    return activations.softmax(input, _guessed_dim(input) if dim is None else dim, dtype)
-
-
-def log_softmax(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
-    """log(softmax(x)) along `dim`, without overflow."""
-    return activations.log_softmax(input, _guessed_dim(input) if dim is None else dim, dtype)
-
-
 def softmin(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
     """softmax(-x) along `dim`."""
     return softmax(-input, dim, dtype)
-
-
-def _guessed_dim(x: Tensor) -> int:
-    dim = 0 if x.ndim in (0, 1, 3) else 1
-    warn_once(f"softmax was given no dim, and takes {dim} here, as PyTorch does. Pass dim=...")
-    return dim
 
 
 def _in_place(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.core.strictness import Difference
 from lazulite.optim.optimizer import Optimizer
 
 PerGroup = float | Sequence[float]
@@ -38,6 +39,7 @@ class LRScheduler:
             "to resume at last_epoch, first load the state of the optimizer that was scheduled",
         )
         self.base_lrs: list[Any] = [group.setdefault("initial_lr", group["lr"]) for group in groups]
+        self._last_lr = self._rates()
         self._start()
 
     def get_lr(self) -> list[float]:
@@ -56,6 +58,9 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """Each group's rate as it is now."""
+        return self._rates() if Difference.RESTORED_RATES.holds() else list(self._last_lr)
+
+    def _rates(self) -> list[float]:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
@@ -67,11 +72,12 @@ class LRScheduler:
         """Take up a saved state, and give the optimizer its rates. A misfit changes nothing."""
         self._check_fits(state_dict)
         state = copy.deepcopy(dict(state_dict))
-        self._set(state.pop("_last_lr"))
+        if Difference.RESTORED_RATES.holds():
+            self._set(state["_last_lr"])
         vars(self).update({key: x for key, x in state.items() if key not in self._unsaved})
 
     def _check_fits(self, state: Mapping[str, Any]) -> None:
-        missing = sorted(self.state_dict().keys() - state.keys() - {"_step_count"})
+        missing = sorted(self.state_dict().keys() - state.keys() - {"_step_count", "lr_lambdas"})
         self._require(not missing, f"this state is of another schedule: it lacks {missing}")
         self._per_group("the saved rates", state["_last_lr"])
 
@@ -89,7 +95,7 @@ class LRScheduler:
         checked = self._per_group("the rates", list(rates))
         for group, rate in zip(self.optimizer.param_groups, checked, strict=True):
             group["lr"] = float(rate)
-        self._last_lr = self.get_last_lr()
+        self._last_lr = self._rates()
 
     def _per_group(self, name: str, setting: Any) -> list[Any]:
         count = len(self.optimizer.param_groups)
@@ -114,7 +120,7 @@ class Relative(LRScheduler):
         raise NotImplementedError
 
     def get_lr(self) -> list[float]:
-        return [lr * self._factor(self.last_epoch) for lr in self.get_last_lr()]
+        return [lr * self._factor(self.last_epoch) for lr in self._rates()]
 
     def _get_closed_form_lr(self) -> list[float]:
         return [base * self._scale(self.last_epoch) for base in self.base_lrs]

@@ -80,6 +80,7 @@ class SequentialLR(_Combined):
             schedule._restart()
         else:
             schedule.step()
+        self._last_lr = self._rates()
 
 
 class ChainedScheduler(_Combined):
@@ -92,7 +93,7 @@ class ChainedScheduler(_Combined):
         self._require(bool(self._schedulers), "needs at least one schedule")
         self.optimizer = optimizer or self._schedulers[0].optimizer
         self._check_parts(self.optimizer)
-        self.base_lrs = self._schedulers[0].base_lrs
+        self.base_lrs, self._last_lr = self._schedulers[0].base_lrs, self._rates()
 
     def _start(self) -> None:
         for schedule in self._schedulers:
@@ -102,6 +103,7 @@ class ChainedScheduler(_Combined):
     def step(self) -> None:  # type: ignore[override]
         for schedule in self._schedulers:
             schedule.step()
+        self._last_lr = self._rates()
 
     def _check_fits(self, state: Mapping[str, Any]) -> None:
         super()._check_fits({"base_lrs": None, **state})  # which PyTorch does not save

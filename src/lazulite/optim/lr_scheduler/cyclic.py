@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from lazulite.core.strictness import Difference
 from lazulite.optim.groups import Group
 from lazulite.optim.lr_scheduler.base import CURVES, LRScheduler, PerGroup, cosine, linear
 from lazulite.optim.optimizer import Optimizer
@@ -100,7 +101,8 @@ class CyclicLR(LRScheduler):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._set_momenta()
+        if Difference.RESTORED_RATES.holds():
+            self._set_momenta()
 
     def _set_momenta(self) -> None:
         each = zip(
@@ -180,7 +182,8 @@ class OneCycleLR(LRScheduler):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._set_momenta()
+        if Difference.RESTORED_RATES.holds():
+            self._set_momenta()
 
     def _set_momenta(self) -> None:
         for group, curve in zip(self.optimizer.param_groups, self.momenta, strict=False):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import isroutine
+from typing import Any
 
 from lazulite.optim.lr_scheduler.base import LRScheduler, Relative, cosine, linear
 from lazulite.optim.optimizer import Optimizer
@@ -134,7 +137,7 @@ class CosineAnnealingLR(Relative):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        epoch, low, rates = self.last_epoch, self.eta_min, self.get_last_lr()
+        epoch, low, rates = self.last_epoch, self.eta_min, self._rates()
         now, before = (cosine(1, 0, e / self.T_max) for e in (epoch, max(epoch - 1, 0)))
         if before == 0:  # at the bottom, the rate has no height left to scale
             bases = self._per_group("the base rates", self.base_lrs)
@@ -148,7 +151,7 @@ class CosineAnnealingLR(Relative):
 class LambdaLR(LRScheduler):
     """Scales the base rate by `lr_lambda(epoch)`: one function, or one for each group.
 
-    The functions are not saved: give them again before loading a state.
+    The functions are not saved, but for the attributes of callable objects: give them again.
     """
 
     _unsaved = ("optimizer", "lr_lambdas")
@@ -167,12 +170,22 @@ class LambdaLR(LRScheduler):
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
         return [base * scale(self.last_epoch) for base, scale in pairs]
 
+    def state_dict(self) -> dict[str, Any]:
+        own = [None if isroutine(f) else getattr(f, "__dict__", None) for f in self.lr_lambdas]
+        return super().state_dict() | ({"lr_lambdas": copy.deepcopy(own)} if any(own) else {})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for scale, own in zip(self.lr_lambdas, state_dict.get("lr_lambdas", ()), strict=False):
+            if own:
+                vars(scale).update(copy.deepcopy(own))
+
 
 class MultiplicativeLR(LambdaLR):
-    """Multiplies the rate by `lr_lambda(epoch)` after every epoch. The functions are not saved."""
+    """Multiplies the rate by `lr_lambda(epoch)` after every epoch. See `LambdaLR`."""
 
     def get_lr(self) -> list[float]:
-        pairs = zip(self.get_last_lr(), self.lr_lambdas, strict=True)
+        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
         return [lr * scale(self.last_epoch) if self.last_epoch else lr for lr, scale in pairs]
 
     def _start(self) -> None:

@@ -41,10 +41,10 @@ class ReduceLROnPlateau(LRScheduler):
         self.num_bad_epochs = self.cooldown_counter = 0
 
     def get_lr(self) -> list[float]:
-        return self.get_last_lr()
+        return self._rates()
 
     def _start(self) -> None:
-        self._set(self.get_last_lr())
+        self._set(self._rates())
 
     def step(self, metrics: Any, epoch: Any = None) -> None:  # type: ignore[override]
         """Take note of this epoch's metric: a number, or a tensor that holds one."""
@@ -55,10 +55,11 @@ class ReduceLROnPlateau(LRScheduler):
             self.best, self.num_bad_epochs = metric, 0
         if self.cooldown_counter:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        self._last_lr = self._rates()
         if self.num_bad_epochs > self.patience:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
             floors = self._per_group("min_lr", self.min_lr)
-            self._set(list(map(self._cut, self.get_last_lr(), floors)))
+            self._set(list(map(self._cut, self._rates(), floors)))
 
     def _improves(self, metric: float) -> bool:
         if self.best is None or not math.isfinite(metric):

@@ -1,0 +1,25 @@
+"""Names in `torch.nn` that PyTorch has deprecated, and that older scripts still use."""
+
+from functools import partial
+
+from lazulite import nn
+from lazulite.nn import functional as F
+from lazulite.nn import init
+
+
+class Layers:
+    NLLLoss2d = nn.NLLLoss
+
+
+class Functional:
+    upsample = F.interpolate
+    upsample_nearest = partial(F.interpolate, mode="nearest")
+    upsample_bilinear = partial(F.interpolate, mode="bilinear", align_corners=True)
+
+
+class Utils:
+    clip_grad_norm = nn.utils.clip_grad_norm_
+
+
+# Each rule under its name without the underscore.
+Init = type("Init", (), {name.removesuffix("_"): getattr(init, name) for name in init.__all__})
