@@ -14,7 +14,7 @@ from typing import Any
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.files import FormatError, load, load_metadata, save
 from lazulite.files.atomic import remove_drafts
-from lazulite.files.structure import take_apart
+from lazulite.files.structure import Parts
 from lazulite.train import ranks
 from lazulite.train.callbacks import Callback
 from lazulite.train.run import Run
@@ -108,9 +108,9 @@ class Checkpoints(Callback):
 
 
 def _tensors(state: Any) -> dict[str, Tensor]:
-    tensors: dict[str, Tensor] = {}
-    take_apart(state, tensors)
-    return tensors
+    parts = Parts()
+    parts.take_apart(state)
+    return parts.tensors
 
 
 def _layout(x: Tensor) -> Any:
