@@ -110,8 +110,8 @@ def as_if_large():
     """Keep even small gradients as their factors, and leave even short programs running."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lazulite.core.autodiff.factored.FACTORED_BYTES", 0)
-        patch.setattr("lazulite.core.autodiff.factored._MOST_FACTORS", 100)
-        patch.setattr("lazulite.core.autodiff.backward._plans", Cache(100_000))
+        patch.setattr("lazulite.core.autodiff.factored.MOST_FACTORS", 100)
+        patch.setattr("lazulite.core.autodiff.backward._passes", Cache(100_000))
         patch.setattr("lazulite.backends.cpu.program._WORTH_LEAVING", 0)
         yield
 
@@ -120,4 +120,4 @@ def recorded(function):
     """The names of the operations that a function records."""
     lz.sync()
     function()
-    return [entry.op.name for entry in local.tape.entries if isinstance(entry, Call)]
+    return [entry.op.name for entry in local.tape.calls if isinstance(entry, Call)]

@@ -18,7 +18,6 @@ from lazulite.core.errors import DeviceError as DeviceError
 from lazulite.core.errors import DTypeError as DTypeError
 from lazulite.core.errors import ShapeError as ShapeError
 from lazulite.core.ir import dtypes as _dtypes
-from lazulite.core.profile import profile as profile
 from lazulite.core.programs import get_num_threads as get_num_threads
 from lazulite.core.programs import set_num_threads as set_num_threads
 from lazulite.core.recording.grad_mode import enable_grad as enable_grad
@@ -26,12 +25,14 @@ from lazulite.core.recording.grad_mode import inference_mode as inference_mode
 from lazulite.core.recording.grad_mode import is_grad_enabled as is_grad_enabled
 from lazulite.core.recording.grad_mode import no_grad as no_grad
 from lazulite.core.recording.grad_mode import set_grad_enabled as set_grad_enabled
+from lazulite.core.recording.inspection import profile as profile
 from lazulite.core.recording.precision import autocast as autocast
 from lazulite.core.tensors.tensor import Tensor as Tensor
 from lazulite.core.tensors.tensor import sync as sync
-from lazulite.ops import hooks as _hooks  # noqa: F401 (these two only attach methods)
+from lazulite.ops import hooks as _hooks  # noqa: F401 (these three only attach methods)
 from lazulite.ops import keywords as _keywords
 from lazulite.ops import operators as _operators  # noqa: F401
+from lazulite.ops import strided as _strided  # noqa: F401
 from lazulite.ops.activations import *  # noqa: F403 (each module lists its names in `__all__`)
 from lazulite.ops.aliases import *  # noqa: F403
 from lazulite.ops.arranging import *  # noqa: F403

@@ -112,7 +112,11 @@ def test_operation(name):
 
 def test_every_primitive_has_a_rule():
     kinds = {x for x in vars(primitives).values() if isinstance(x, type)}
-    assert kinds - PRIMITIVES.keys() == {primitives.Primitive}
+    assert kinds - PRIMITIVES.keys() == {
+        primitives.Primitive,
+        primitives.Identity,
+        primitives.HostCall,
+    }
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -140,7 +140,7 @@ def test_a_function_records_one_node(name):
 
 def calls(function):
     recorded(function)
-    return [entry for entry in local.tape.entries if isinstance(entry, Call)]
+    return [entry for entry in local.tape.calls if isinstance(entry, Call)]
 
 
 def test_numbers_and_offsets_are_not_in_the_key():
@@ -155,7 +155,7 @@ def test_numbers_and_offsets_are_not_in_the_key():
 def test_a_weight_shared_by_a_batch_has_one_product_as_its_gradient():
     x, weight = lz.ones(2, 3, 4), lz.ones(4, 5, requires_grad=True)
     call = calls(lambda: (x @ weight).backward(lz.ones(2, 3, 5)))[-1]
-    assert [term.primitive.name for term in expand(call.body).terms] == ["contract"]
+    assert [term.primitive.name for term in expand(call.body).nodes] == ["contract"]
 
 
 @pytest.mark.parametrize("name", ["relu", "sigmoid", "softmax", "log_softmax"])

@@ -137,7 +137,7 @@ INDICES = [
     np.s_[True],
     np.s_[:, False],
     np.s_[[]],
-    np.s_[range(2), np.array([2, 0], np.uint8)],
+    np.s_[range(2), np.array([2, 0], np.int8)],
     np.s_[np.int64(1), np.array(2)],
 ]
 

@@ -141,8 +141,8 @@ def test_a_loop_stops_missing_the_program_cache(habit, monkeypatch):
     average, params = copy.deepcopy(model), list(model.parameters())
     groups = [params[:2], params[2:]] if habit == "two optimizers" else [params]
     optimizers, total = [optim.SGD(group, lr=0.1, momentum=0.9) for group in groups], 0
-    misses, choose = [], programs.choose
-    monkeypatch.setattr(programs, "choose", lambda *args: misses.append(step) or choose(*args))
+    misses, choose = [], programs._find
+    monkeypatch.setattr(programs, "_find", lambda *args: misses.append(step) or choose(*args))
     monkeypatch.setattr("lazulite.core.recording.tape.SOFT_VALUES", 40)
 
     for step in range(40):
@@ -164,5 +164,5 @@ def test_a_loop_stops_missing_the_program_cache(habit, monkeypatch):
                 if habit == "hand":  # nothing reads a value, so only the soft limit flushes
                     p -= 0.1 * p.grad
         model.zero_grad()
-        assert len(local.tape.places) < 100
+        assert len(local.tape.slots) < 100
     assert max(misses) < 10

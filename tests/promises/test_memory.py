@@ -1,6 +1,7 @@
 """Promise 4: memory is bounded."""
 
 import gc
+import sys
 import weakref
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import lazulite as lz
 from lazulite import nn, optim
+from lazulite.core import programs
 from lazulite.core.cache import Cache
 from lazulite.core.recording import tape
 from lazulite.core.tensors.history import GradNode
@@ -65,7 +67,7 @@ def test_a_loop_that_never_reads_is_flushed(interpreter):
     x = lz.zeros(1)
     for _ in range(2 * tape.HARD_VALUES):
         x = x + 1
-        assert len(tape.local.tape.places) <= tape.HARD_VALUES + 2
+        assert len(tape.local.tape.slots) <= tape.HARD_VALUES + 2
     assert x.item() == 2 * tape.HARD_VALUES
 
 
@@ -119,3 +121,53 @@ def test_a_total_of_results_that_saved_nothing_stays_small(term, hooked, interpr
     assert train(150) <= before
     with pytest.raises(RuntimeError, match="released"):
         total.sum().backward()
+
+
+@pytest.mark.parametrize("loop", ["accumulation", "functional", "evaluation"])
+def test_a_loop_leaves_few_large_passes_pending(loop, interpreter, monkeypatch):
+    monkeypatch.setattr(tape, "SOFT_BYTES", 10_000)
+    model, total = nn.Linear(100, 100), 0
+    for _ in range(8):
+        with lz.set_grad_enabled(loop != "evaluation"):
+            x = lz.ones(50, 100)
+            loss = (x @ model.weight if loop == "functional" else model(x)).mean()
+        if loop != "evaluation":
+            loss.backward()
+        total += loss.detach()
+        assert sum(value.spec.shape == (50, 100) for value in tape.local.tape.slots) <= 4
+
+
+def test_no_finalizer_runs_python_during_a_step(interpreter):
+    """Python drops an exception in a finalizer, so Ctrl-C would be lost there."""
+    model = nn.Linear(3, 2)
+    opt, called = optim.Adam(model), set()
+
+    def note(frame, event, arg):
+        if event == "call" and frame.f_code.co_name in ("__del__", "remove", "_remove"):
+            called.add(frame.f_code.co_qualname)
+
+    gc.collect()
+    try:
+        sys.setprofile(note)
+        for rows in range(1, 5):
+            model(lz.ones(rows, 3)).sum().backward()
+            opt.step_and_zero_grad()
+    finally:
+        sys.setprofile(None)
+    assert not called
+
+
+def test_ctrl_c_in_a_finalizer_of_the_compiler_is_raised(monkeypatch):
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    backend = lz.get_default_device().backend
+    compile = backend.compile
+    monkeypatch.setattr(backend, "compile", lambda job: Interrupted() and compile(job))
+    with programs.engine("compiler"):
+        x = lz.ones(3, 1, 4, 1, 5).tan()
+        with pytest.raises(KeyboardInterrupt):
+            lz.sync()
+        monkeypatch.undo()
+        np.testing.assert_allclose(x.numpy(), np.tan(1), rtol=1e-6)

@@ -84,7 +84,7 @@ def test_it_trains_as_a_plain_loop_does(engine):
 
 def test_each_step_is_one_flush_of_a_cached_program(monkeypatch):
     calls, seen = [], []
-    for owner, name in ((Tape, "flush"), (programs, "choose")):
+    for owner, name in ((Tape, "flush"), (programs, "_find")):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, f=original, n=name: calls.append(n) or f(*a))
 

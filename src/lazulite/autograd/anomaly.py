@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lazulite.core.ir.graph import Op
+from lazulite.core.ir.graph import Op, Subgraph
 from lazulite.core.lines import location, users_line
-from lazulite.core.record import Subgraph, record
+from lazulite.core.record import record
 from lazulite.core.recording.tape import known_calls, local
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor, current_value, spec_of
 
 
 class AnomalyError(RuntimeError, FloatingPointError):
@@ -24,7 +24,7 @@ def _has_nan(x: Any) -> bool:
     if not isinstance(x, Tensor):
         return bool(np.any(x != x))
     with _watching(None):
-        return x.is_floating_point() and bool(Tensor(x._current()).isnan().any())
+        return x.is_floating_point() and bool(Tensor(current_value(x)).isnan().any())
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def _watching(watcher: Any) -> Iterator[None]:
 def _install(watcher: Any) -> None:
     # `record` looks for a watcher only if it does not know a call, so other runs pay nothing.
     local.tape.watcher = watcher
-    local.tape.calls = known_calls.recent if watcher is None else {}
+    local.tape.known = known_calls.recent if watcher is None else {}
 
 
 def probed(name: str, x: Any) -> Any:
@@ -48,7 +48,7 @@ def probed(name: str, x: Any) -> Any:
     tape = local.tape
     if not (tape.watcher and tape.grad_enabled and isinstance(x, Tensor) and x.requires_grad):
         return x
-    site, spec = users_line(), x._spec
+    site, spec = users_line(), spec_of(x)
 
     def check(grad: Tensor) -> None:
         if _has_nan(grad):

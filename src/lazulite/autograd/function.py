@@ -9,12 +9,12 @@ from lazulite.autograd.anomaly import probed
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import filled
-from lazulite.core.record import output_of
 from lazulite.core.recording.grad_mode import in_grad_mode
-from lazulite.core.recording.tape import Value, local
-from lazulite.core.tensors import views
-from lazulite.core.tensors.history import Custom, GradNode, released
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.recording.tape import local
+from lazulite.core.recording.values import Value
+from lazulite.core.tensors.history import Custom, GradNode, output_of, released
+from lazulite.core.tensors.tensor import Tensor, current_value, history_of, spec_of
+from lazulite.core.tensors.writes import assign
 
 
 class Context:
@@ -85,7 +85,7 @@ class Function:
             raise RuntimeError("a composite cannot hold a Function.\n  fix: use `@gradient_of`.")
         ctx = Context(tuple(isinstance(x, Tensor) and x.requires_grad for x in args))
         needed = [i for i, needs in enumerate(ctx.needs_input_grad) if needs]
-        parents: list[Any] = [probed(cls.__name__, args[i])._history() for i in needed]
+        parents: list[Any] = [history_of(probed(cls.__name__, args[i])) for i in needed]
         result = in_grad_mode(False, _forward, cls, ctx, args)
         outputs = result if isinstance(result, tuple) else (result,)
         if not all(_place(x, outputs) is not None for x in ctx._dirty):
@@ -99,8 +99,10 @@ class Function:
         finished = []
         for i, x in enumerate(outputs):
             if isinstance(x, Tensor):
-                y = Tensor(x._current(), step and output_of(step, i) if _varies(x, ctx) else None)
-                x = y if _place(x, ctx._dirty) is None else views.assign(x, y)
+                y = Tensor(
+                    current_value(x), step and output_of(step, i) if _varies(x, ctx) else None
+                )
+                x = y if _place(x, ctx._dirty) is None else assign(x, y)
             finished.append(x)
         ctx.saved_tensors = ctx._dirty = ctx._constant = ()  # history must not hold its own outputs
         if not isinstance(result, tuple):
@@ -132,7 +134,8 @@ class _Rule:
     ) -> None:
         self.function, self.ctx, self.__name__ = function, ctx, function.__name__
         self.inputs, self.outputs = (
-            [x._spec if isinstance(x, Tensor) else None for x in given] for given in (args, outputs)
+            [spec_of(x) if isinstance(x, Tensor) else None for x in given]
+            for given in (args, outputs)
         )
         self.devices = [x.device if isinstance(x, Tensor) else None for x in outputs]
         # Each saved value has an origin, for second derivatives; for an output, that is its place.
@@ -140,8 +143,8 @@ class _Rule:
         for x in ctx.saved_tensors:
             made_here = _varies(x, ctx) and (_place(x, args) is None or ctx._dirty)
             place = _place(x, outputs) if made_here else None
-            origin = x._history() if x is not None and place is None else place
-            self.saved.append(None if x is None else (x._current(), origin))
+            origin = history_of(x) if x is not None and place is None else place
+            self.saved.append(None if x is None else (current_value(x), origin))
 
     def __call__(self, step: GradNode, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
         def restored(value: Value, origin: GradNode | int | None) -> Tensor:
@@ -149,7 +152,7 @@ class _Rule:
 
         def handed(grad: Tensor | None, spec: Spec | None, device: Any) -> Tensor | None:
             if grad is not None:
-                return Tensor(grad._current(), grad._origin)  # the user may write to it
+                return Tensor(current_value(grad), history_of(grad))  # the user may write to it
             return filled(spec, 0, device) if spec and self.ctx._materializes else None
 
         self.ctx.saved_tensors = tuple(saved and restored(*saved) for saved in self.saved)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lazulite.core.devices import Buffer, Completion
+from lazulite.core.devices import Buffer
 from lazulite.core.ir.expand import Node, PrimitiveGraph, expand
 from lazulite.core.ir.graph import Spec
-from lazulite.core.job import Job
+from lazulite.core.job import FINISHED, Job, Recording
 from lazulite.core.profile import INTERPRETER
 
 
@@ -38,21 +37,16 @@ def evaluate(graph: PrimitiveGraph, arrays: Sequence[Any]) -> list[np.ndarray[An
 class Interpreted:
     """A program that evaluates its work with NumPy."""
 
+    name = INTERPRETER
+
     def __init__(self, job: Job, store: Callable[[Any, Spec], Buffer]) -> None:
         self.job = job
         self.descriptors = job.descriptors
         self.store = store
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         graph = expand(self.job.graph)
         arrays = evaluate(graph, [*(buffers[p].read() for p in self.job.sources), *scalars])
         for place, node in zip(self.job.results[::-1], graph.outputs[::-1], strict=True):
             buffers[place] = self.store(arrays.pop(), node.spec)
-        completion.finished = True
-
-    def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
-    ) -> list[tuple[str, float]]:
-        began = time.perf_counter()
-        self.run(buffers, scalars, completion)
-        return [(INTERPRETER, time.perf_counter() - began)]
+        completion.status = [FINISHED]

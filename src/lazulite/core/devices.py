@@ -16,7 +16,7 @@ from lazulite.core.strictness import Difference
 
 if TYPE_CHECKING:
     from lazulite.core.ir.graph import Spec
-    from lazulite.core.job import Job
+    from lazulite.core.job import Job, Recording
 
 
 class Buffer(Protocol):
@@ -36,35 +36,23 @@ class Buffer(Protocol):
         """
 
 
-class Completion(Protocol):
-    """For an asynchronous device it also has what core/unchecked.py needs."""
-
-    finished: bool
-    awaited: bool  # whether the results will be read at once, so that a program may as well stay
-
-
 class Program(Protocol):
-    """Runs one `Work`, on any buffers of the forms that it was made for."""
+    """Runs one `Job`, on any buffers with the descriptors that it was made for."""
 
     @property
     def descriptors(self) -> tuple[Hashable, ...]:
-        """The forms in which it wants its sources. It may ask to have a weight repacked."""
+        """The descriptors with which it wants its sources. It may ask to have a weight repacked."""
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         """Read `buffers` at the work's sources, and fill it in at the work's results.
 
         A program may overwrite reusable sources, so it must not run twice. It therefore sets
-        `receipt.finished` once the results are whole, even if Ctrl-C arrives at that moment.
+        `completion.status` once the results are whole, even if Ctrl-C arrives at that moment.
         If it raises for any other reason, no source has changed.
 
         It may return once the work is under way. A check that fails after that, as on a GPU, must
         keep the `replaces` pairs at their old values until `Backend.wait` has raised.
         """
-
-    def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
-    ) -> list[tuple[str, float]]:
-        """`run`, returning the name and the seconds of each kernel."""
 
 
 class Backend(Protocol):

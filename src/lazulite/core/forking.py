@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 compiling = threading.RLock()  # which imports modules, and uses LLVM
 multiplying = threading.RLock()  # in OpenBLAS, which stops its threads before a fork
+interning = threading.RLock()  # which adds to a table of shared objects
 
 # Functions that pause something, and resume it in the parent. Add to this while `compiling`.
 pauses: list[tuple[Callable[[], object], Callable[[], object]]] = []
@@ -22,6 +23,7 @@ def _before() -> None:
     multiplying.acquire()
     for pause, _ in pauses:
         pause()
+    interning.acquire()
 
 
 def _in_parent() -> None:
@@ -31,6 +33,7 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
+    interning.release()
     multiplying.release()
     compiling.release()
 

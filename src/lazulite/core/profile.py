@@ -1,10 +1,9 @@
-"""`lz.profile()`: which kernels ran, and for how long."""
+"""What `lz.profile()` reports: which kernels ran, and for how long."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+import time
+from typing import Any, NamedTuple
 
 INTERPRETER = "(interpreter)"
 
@@ -50,26 +49,13 @@ class Profile:
 active: list[Profile] = []
 
 
-def report(launches: list[tuple[str, float]]) -> None:
-    for each in active:
+def run(program: Any, work: Any) -> None:
+    """Run a program, and report its kernels; or, if it has none, the time of all of it."""
+    arguments, began = (work.buffers, work.scalars, work), time.perf_counter()
+    if hasattr(program, "run_timed"):
+        launches = program.run_timed(*arguments)
+    else:
+        program.run(*arguments)
+        launches = [(program.name, time.perf_counter() - began)] if program.name else []
+    for each in active if launches else ():
         each.flushes.append([Launch(*launch) for launch in launches])
-
-
-@contextmanager
-def profile() -> Iterator[Profile]:
-    """Time each kernel of this block. They run on one thread meanwhile, with the same results.
-
-    >>> with lz.profile() as report:
-    ...     total = lz.ones(3).sum().item()
-    >>> len(report.flushes)
-    1
-    """
-    from lazulite.core.tensors.tensor import sync
-
-    sync()
-    active.append(found := Profile())
-    try:
-        yield found
-        sync()
-    finally:
-        active.remove(found)

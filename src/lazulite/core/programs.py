@@ -1,4 +1,4 @@
-"""The choice between interpreter and compiler, and the cache of compiled programs.
+"""Running a recording: the choice between interpreter and compiler, and the cache of programs.
 
 The two round differently, so the choice follows counts alone, and `manual_seed` resets them.
 """
@@ -6,16 +6,20 @@ The two round differently, so the choice follows counts alone, and `manual_seed`
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import Any, Literal
 
-from lazulite.core import forking
+from lazulite.core import forking, profile
 from lazulite.core.cache import Cache
 from lazulite.core.devices import CPU, Device, Program
 from lazulite.core.ir.graph import Call, Graph
-from lazulite.core.job import Job
+from lazulite.core.job import INPUT, PENDING, UNCHANGED, Job, Recording
+from lazulite.core.refcounts import UNHELD
+from lazulite.core.segments import OnHost, Segmented, is_opaque
 
 Engine = Literal["auto", "interpreter", "compiler"]
 
@@ -24,50 +28,114 @@ _INTERPRETING_AN_ELEMENT = 1e-9
 _COMPILING_A_PRIMITIVE = 1.5e-3
 _PLANNING_A_PRIMITIVE = 1e-4  # all that is left of compiling when only the sizes are new
 
-_LIMIT = 200_000  # entries of tapes, summed over a cache
+_LIMIT = 200_000  # calls, summed over a cache
 
 by_key: Cache[Hashable, tuple[Program, tuple[int, ...]]] = Cache(_LIMIT)
 _compiled: Cache[tuple[Job, Device], Program] = Cache(_LIMIT)
 _seen: Cache[Hashable, bool] = Cache(_LIMIT)
 _engine: Engine = "auto"
 _always_compiling = ContextVar("always_compiling", default=False)
+_descriptor_of = attrgetter("descriptor")
 
 
-def choose(key: Hashable, entries: Sequence[Any], job: Job, device: Device) -> Program:
-    """A program for work whose key is in no cache."""
-    if not _worth_compiling(entries, job):
-        return device.backend.interpret(job)
-    weight = len(entries) + 1
+def run(work: Recording) -> None:
+    """Fill in a recording's results. Its program is looked up by everything but the data."""
+    descriptors = map(_descriptor_of, work.buffers)
+    key = (*work.calls, *work.operands, *work.replaced, work.counts, *descriptors, work.device.name)
+    program, work.results = by_key.recent.get(key) or _find(key, work)
+    if profile.active:
+        profile.run(program, work)
+    else:
+        program.run(work.buffers, work.scalars, work)
+
+
+def run_interpreted(work: Recording) -> None:
+    """`run` on the interpreter, which changes no source and counts towards no choice."""
+    job = work.job()
+    work.results = job.results
+    program = _in_segments(job, run_interpreted) or work.device.backend.interpret(job)
+    program.run(work.buffers, work.scalars, work)
+
+
+def interpret(call: Call, buffers: Sequence[Any], device: Device) -> list[Any]:
+    """The results of one call."""
+    work, count = Recording(), len(buffers)
+    work.calls, work.operands = [*[INPUT] * count, call], list(range(count))
+    work.buffers = [*buffers, *[PENDING] * len(call.outputs)]
+    work.counts, work.scalars, work.replaced = (UNHELD + 1,) * len(work.buffers), (), []
+    work.device, work.awaited, work.status = device, True, [UNCHANGED]
+    run_interpreted(work)
+    return work.buffers[count:]
+
+
+def _in_segments(job: Job, run: Any) -> Any:
+    calls = [call for call, _ in job.graph.equations]
+    if not any(map(is_opaque, calls)):
+        return None
+    return OnHost(job) if len(calls) == 1 and calls[0].body is None else Segmented(job, run)
+
+
+def _find(key: Hashable, work: Recording) -> tuple[Program, tuple[int, ...]]:
+    """The program for a key that is not a recent one, and the slots that it fills."""
+    weight, device = len(work.calls) + 1, work.device
+    found = by_key.get(key, weight)
+    if found is not None:
+        return found
+    job = work.job()
+    if None in job.descriptors:  # a GPU has found that it failed, since it was recorded
+        work.buffers[job.sources[job.descriptors.index(None)]].explain()
+    if program := _in_segments(job, run):
+        return by_key.put(key, (program, job.results), weight)
+    if not _worth_compiling(work, job):
+        return device.backend.interpret(job), job.results
     program = _compiled.get((job, device), weight)
     if program is None:
         program = _compiled.put((job, device), _compile(job, device), weight)
     if program.descriptors == job.descriptors:
-        by_key.put(key, (program, job.results), weight)
-    else:  # the sources are about to be repacked, so the next step will come with those forms
-        _compiled.put((job._replace(descriptors=program.descriptors), device), program, weight)
-    return program
+        return by_key.put(key, (program, job.results), weight)
+    # The sources are repacked now, so the next step will come with those descriptors.
+    _compiled.put((job._replace(descriptors=program.descriptors), device), program, weight)
+    for slot, descriptor in zip(job.sources, program.descriptors, strict=True):
+        if descriptor is not work.buffers[slot].descriptor:
+            work.repack(slot, descriptor)
+    return program, job.results
 
 
 def _compile(job: Job, device: Device) -> Program:
-    """The collector would walk a plan's objects over and over, for a fifth of the time."""
+    dropped: list[BaseException] = []
+
+    def unraisable(event: Any) -> None:
+        """LLVM's objects have finalizers, and Python drops a Ctrl-C that arrives in one."""
+        if isinstance(event.exc_value, KeyboardInterrupt | SystemExit):
+            dropped.append(event.exc_value)
+        else:
+            hook(event)
+
     with forking.compiling:
-        collects = gc.isenabled()
+        collects, hook = gc.isenabled(), sys.unraisablehook
         try:
-            gc.disable()
-            return device.backend.compile(job)
+            gc.disable()  # it would walk a plan's objects over and over, for a fifth of the time
+            sys.unraisablehook = unraisable
+            program = device.backend.compile(job)
         finally:
+            sys.unraisablehook = hook
             if collects:
                 gc.enable()
+    if dropped:
+        raise dropped.pop()
+    return program
 
 
-def _worth_compiling(entries: Sequence[Any], job: Job) -> bool:
+def _worth_compiling(work: Recording, job: Job) -> bool:
     if _engine != "auto":
         return _engine == "compiler"
-    if _always_compiling.get() or _sighted(tuple(entries)) or not job.graph.equations:
+    if _always_compiling.get() or not job.graph.equations:
         return True
-    at_other_sizes = _sighted(tuple(e.op.name if isinstance(e, Call) else e for e in entries))
+    if _sighted((*work.calls, *work.operands)):
+        return True
+    names = (call.op.name if isinstance(call, Call) else call for call in work.calls)
+    each = _PLANNING_A_PRIMITIVE if _sighted((*names, *work.operands)) else _COMPILING_A_PRIMITIVE
     primitives, elements = _size_of(job.graph, {})
-    each = _PLANNING_A_PRIMITIVE if at_other_sizes else _COMPILING_A_PRIMITIVE
     return elements * _INTERPRETING_AN_ELEMENT > (primitives + 20) * each
 
 

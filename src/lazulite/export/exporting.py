@@ -7,7 +7,7 @@ from typing import Any
 
 from lazulite.core.extras import require
 from lazulite.core.ir.graph import Shape, Spec
-from lazulite.core.tensors.tensor import Tensor, sync
+from lazulite.core.tensors.tensor import Tensor, spec_of, sync
 from lazulite.export.batch import FIX, SIZES, check_same, check_same_steps, merged
 from lazulite.export.nodes import ExportError
 from lazulite.export.recording import Recorded, record_call
@@ -16,7 +16,7 @@ from lazulite.export.writing import Dimensions, serialized
 from lazulite.files.atomic import replacing
 from lazulite.files.saving import FilePath
 from lazulite.nn.modes import evaluating
-from lazulite.nn.module import Module
+from lazulite.nn.module import Module, as_input
 from lazulite.report.observe import tensors_in
 
 _MISFITS = (ValueError, RuntimeError, IndexError, AssertionError)  # of a batch's size to a model
@@ -54,8 +54,8 @@ class _Caller:
 
     def __init__(self, model: Module, example: Any) -> None:
         self.model = model
-        self.args = [model._accept(x) for x in (example if type(example) is tuple else [example])]
-        self.specs = {i: x._spec for i, x in enumerate(self.args) if isinstance(x, Tensor)}
+        self.args = [as_input(model, x) for x in (example if type(example) is tuple else [example])]
+        self.specs = {i: spec_of(x) for i, x in enumerate(self.args) if isinstance(x, Tensor)}
         if not self.specs or len(self.specs) != len(list(tensors_in(self.args))):
             raise TypeError(
                 "export_onnx: the example is a tensor or an array, or a tuple of arguments with"

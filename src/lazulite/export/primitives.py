@@ -148,6 +148,7 @@ PRIMITIVES: dict[type, Callable[..., Symbol | OnnxNode]] = {
     p.Constant: lambda add, op, out: add.filled(op.value, out),
     p.Iota: lambda add, op, out: add("Range", 0, op.size, 1),
     p.StopGradient: lambda add, op, out, x: x,
+    p.Barrier: lambda add, op, out, x: x,
     p.Check: _check,
     p.Elementwise: lambda add, op, out, *operands: elementwise(add, op.function, out, *operands),
     p.Cast: lambda add, op, out, x: Symbol(add.cast(x.node, x.spec.dtype, op.dtype), out, x.shape),

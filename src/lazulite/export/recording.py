@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from lazulite.core import programs
 from lazulite.core.devices import Device
-from lazulite.core.ir.graph import Graph, Spec
+from lazulite.core.ir.graph import Graph, Spec, Subgraph
 from lazulite.core.ir.primitives import filled
-from lazulite.core.job import decode
+from lazulite.core.job import INPUT
 from lazulite.core.lines import location, users_line
-from lazulite.core.recording.tape import Tape, Value, local
-from lazulite.core.tensors import views
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.recording.tape import Tape, local
+from lazulite.core.recording.values import Value
+from lazulite.core.tensors.tensor import Tensor, current_value
+from lazulite.core.tensors.writes import base_value, store
 from lazulite.export.nodes import ExportError
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Unshaped
@@ -46,31 +50,31 @@ class _Recorder(Tape):
             )
 
     def flush(self, awaited: bool = False) -> None:
-        """Compute only a value that is being read, and only if it is the same for any input."""
-        reader = sys._getframe(1)
-        if reader.f_code is not Value.stored.__code__:
-            return
-        wanted, values = reader.f_locals["self"], list(self.places)
-        recorded = self.recorded([wanted], {})
-        if not recorded.graph.needed(keep_checks=False).isdisjoint(recorded.inputs):
-            name, line = _reading(reader)
+        pass
+
+    def compute(self, value: Value) -> None:
+        """Compute only the value that is being read, and only if it is the same for any input."""
+        graph, sources, inputs, _ = self.recorded([value], {})
+        if local.tape is self and not graph.needed(keep_checks=False).isdisjoint(inputs):
+            name, line = _reading(sys._getframe(1))
             raise ExportError(
                 f"export_onnx: cannot export {name}, which hands Python a value that depends on"
                 f" the input.\n  at: {line}\n"
                 "  fix: use `lz.where` for a branch or a mask, or do this outside the model."
             )
-        buffers = [value.buffer for value in values]
-        held = [value is wanted or value.buffer.descriptor is not None for value in values]
-        job = self._work(self._decode(self.entries, values), buffers, held)
-        self.device.backend.interpret(job).run(buffers, self.scalars, Tape())
-        wanted.buffer = buffers[self.places[wanted]]
+        buffers = [
+            x.stored() if isinstance(x, Value) else self.device.backend.store(np.array(x), spec)
+            for x, spec in zip(sources, graph.inputs, strict=True)
+        ]
+        graph = graph.restricted(graph.needed(keep_checks=False) | set(range(len(sources))))
+        (value.buffer,) = programs.interpret(Subgraph("constant", graph).call, buffers, self.device)
 
     def recorded(self, outputs: Sequence[Value], weights: dict[Value, Named]) -> Recorded:
-        values = list(self.places)
-        graph, sources, _, in_graph = decode(self.entries, [value.spec for value in values])
-        results, inputs = ([in_graph[self.places[x]] for x in xs] for xs in (outputs, self.inputs))
+        values = list(self.slots)
+        graph, sources, _, in_graph = self.decoded()
+        results, inputs = ([in_graph[self.slots[x]] for x in xs] for xs in (outputs, self.inputs))
         given = [*(values[place] for place in sources), *self.scalars]
-        used = {in_graph[self.places[x]]: weights[x] for x in weights if x in self.places}
+        used = {in_graph[self.slots[x]]: weights[x] for x in weights if x in self.slots}
         return Recorded(graph._replace(outputs=tuple(results)), given, inputs, used)
 
 
@@ -88,29 +92,24 @@ def record_call(model: Module, args: Sequence[Any], specs: dict[int, Spec]) -> R
     """Call the model, with a tensor of the given spec in place of each argument in `specs`."""
     named = (*model.named_parameters(), *model.named_buffers())
     state = {name: x for name, x in named if not isinstance(x, Unshaped)}
-    before = {name: _base(x) for name, x in state.items()}
+    before = {name: base_value(x) for name, x in state.items()}
     outer, tape = local.tape, _Recorder(args[min(specs)].device)
     try:
         local.tape = tape
-        weights = {x._current(): (name, x) for name, x in reversed(state.items())}
+        weights = {current_value(x): (name, x) for name, x in reversed(state.items())}
         given = [filled(specs[i], 0, tape.device) if i in specs else x for i, x in enumerate(args)]
-        tape.inputs = [given[i]._current() for i in specs]
-        outputs = [x._current() for x in tensors_in(model(*given))]
+        tape.inputs = [current_value(given[i]) for i in specs]
+        outputs = [current_value(x) for x in tensors_in(model(*given))]
         for value in outputs:
-            if value not in tape.places:
-                tape.admit(value, Tensor._role)
+            if value not in tape.slots:
+                tape.admit(value, INPUT)
     finally:
         local.tape = outer
-        written = [name for name, x in state.items() if _base(x) is not before[name]]
+        written = [name for name, x in state.items() if base_value(x) is not before[name]]
         for name in written:
-            views._store(state[name], before[name])
+            store(state[name], before[name])
     if written:
         raise ExportError(f"export_onnx: the model writes to {written[0]}, but ONNX has no state.")
     if not outputs:
         raise ExportError("export_onnx: the model returns no tensor.")
     return tape.recorded(outputs, weights)
-
-
-def _base(x: Tensor) -> Value:
-    """The value that a write to `x` would replace."""
-    return x._alias.storage.value if isinstance(x._alias, views.View) else x._current()

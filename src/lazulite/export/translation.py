@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Call, Graph, Spec
-from lazulite.core.record import call_for
-from lazulite.core.recording.tape import Value
+from lazulite.core.recording.tape import call_for
+from lazulite.core.recording.values import Value
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.export.composites import COMPOSITES
 from lazulite.export.elementwise import FORMULAS
@@ -41,7 +41,7 @@ def translate(recorded: Recorded) -> Translated:
     given = {place: Symbol.of(node, specs[place]) for place, node in named.items()}
 
     known = [given.get(p) or add.constant(x, specs[p]) for p, x in enumerate(sources)]
-    for (call, operands), results in graph.placed():
+    for (call, operands), results in graph.numbered():
         add.origin = call.op.name
         computed = add.call(call, [known[place] for place in operands])
         known += map(given.get, results, computed)
@@ -79,6 +79,8 @@ class _Translator(OnnxBuilder):
         if call.body is None:
             if name in FORMULAS and out.dtype.is_floating_point:
                 return self.call(call_for(FORMULAS[name], call.operands, {}), inputs)
+            if type(call.op) not in PRIMITIVES:
+                raise ExportError(f"export_onnx: ONNX has no operator for {call.op.name}.")
             result = PRIMITIVES[type(call.op)](self, call.op, out, *inputs)
             symbol = Symbol.of(result, out) if isinstance(result, OnnxNode) else result
             self.checks += [symbol.node] if call.checks else []

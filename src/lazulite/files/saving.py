@@ -21,7 +21,7 @@ from lazulite.core import devices
 from lazulite.core.devices import Device
 from lazulite.core.ir import dtypes
 from lazulite.core.strictness import Difference
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor, current_value
 from lazulite.files.atomic import replacing
 from lazulite.files.structure import Parts, put_together
 from lazulite.ops.creation import tensor
@@ -72,7 +72,7 @@ def save(
         raise TypeError(f"save: metadata holds JSON values only. {error}.") from None
 
     # While the values are held, their buffers can be written out without a copy.
-    values = {name: x._current() for name, x in tensors.items()}
+    values = {name: current_value(x) for name, x in tensors.items()}
     # safetensors would silently write an array that is not in C order as if it were.
     arrays = {name: np.asarray(value.stored().read(), order="C") for name, value in values.items()}
     with (replacing if _is_path(target) else _sending)(target) as draft:

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lazulite.core.errors import DeviceError
-from lazulite.core.record import Composite, call_for
-from lazulite.core.tensors import views
-from lazulite.core.tensors.tensor import Tensor, value_of
+from lazulite.core.record import Composite
+from lazulite.core.recording.tape import call_for
+from lazulite.core.tensors.tensor import Tensor, spec_of, value_of
+from lazulite.core.tensors.writes import assign_all
 from lazulite.ops.creation import received, tensor
 
 Array = np.ndarray[Any, Any]
@@ -102,14 +103,16 @@ class Summed(Metric):
             output, target = together(output, target)
         if self._sums is None:
             # Stored zeros give the first batch the same program as the later ones.
-            [spec] = call_for(self._op, [None, output._spec, target._spec], self._static).outputs
+            [spec] = call_for(
+                self._op, [None, spec_of(output), spec_of(target)], self._static
+            ).outputs
             self._sums = Tensor(value_of(np.zeros(spec.shape), spec.dtype, output.device))
         # A write, so that a bad label undoes it.
         try:
-            views.update(self._op, [self._sums], (output, target), self._static)
+            assign_all(self._op, [self._sums], (output, target), self._static)
         except DeviceError:  # the totals follow the output
             self._sums = Tensor(value_of(self._sums.numpy(), self._sums.dtype, output.device))
-            views.update(self._op, [self._sums], together(output, target), self._static)
+            assign_all(self._op, [self._sums], together(output, target), self._static)
 
     def compute(self) -> Any:
         if self._sums is None or not (sums := self._sums.numpy()).any():

@@ -11,7 +11,7 @@ import numpy as np
 from lazulite.core.errors import DTypeError
 from lazulite.core.ir.primitives import StopGradient
 from lazulite.core.record import composite
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor, current_value
 from lazulite.metrics.labels import IGNORED, rows
 from lazulite.metrics.metric import Array, Metric, together
 
@@ -30,7 +30,7 @@ class AUC(Metric):
 
     def update(self, output: Any, target: Any) -> None:
         output, target = together(output, target)
-        output = Tensor(output._current())  # without its history
+        output = Tensor(current_value(output))  # without its history
         self._batches.append(_kept(output, target, name=self.name))
 
     def state_dict(self) -> dict[str, Any]:

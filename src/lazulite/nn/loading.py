@@ -11,7 +11,7 @@ import numpy as np
 
 from lazulite.core.ir import dtypes
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.tensors import views
+from lazulite.core.tensors import views, writes
 from lazulite.core.tensors.tensor import Tensor, sync
 from lazulite.nn.hooks import hooks_on
 from lazulite.nn.parameter import (
@@ -115,7 +115,7 @@ def load(model: Any, saved: Mapping[str, Any], strict: bool, assign: bool) -> In
         with no_grad():
             for x, old in olds:
                 fitting = (x.shape, x.dtype) == (old.shape, old.dtype)
-                (views.assign if fitting else views.rebind)(x, old)
+                (writes.assign if fitting else views.rebind)(x, old)
         raise
     for change in last:
         change()
@@ -168,7 +168,7 @@ def load_own(
             postpone(partial(_take, target, snapshot(source, target.dtype, target.device)))
         else:
             with no_grad():
-                views.assign(target, snapshot(source, target.dtype, target.device))
+                writes.assign(target, snapshot(source, target.dtype, target.device))
     known = set(targets)
     if hasattr(module, "set_extra_state"):
         known.add(EXTRA)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
@@ -15,10 +14,11 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.primitives import filled
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.recording.tape import SOFT_BYTES, SOFT_VALUES, local
+from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors import placement, views
 from lazulite.core.tensors.tensor import Tensor, from_array
+from lazulite.core.tensors.writes import mark_as_buffer
 from lazulite.nn import hooks, init, loading, printing
 from lazulite.nn.hooks import Callback, Hook, Hooks, hooks_of
 from lazulite.nn.parameter import Parameter, Rule, Unshaped, snapshot
@@ -47,11 +47,7 @@ class _HasForward(Protocol[_Output]):
     def forward(self) -> Callable[..., _Output]: ...
 
 
-class _Calls(threading.local):
-    inside = False  # whether a module's call is under way
-
-
-_calls = _Calls()
+_BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
 
 
 class Module(Holder):
@@ -111,10 +107,12 @@ class Module(Holder):
                 if isinstance(x, ndarray):
                     args = tuple(map(self._accept, args, repeat(args)))
                     break
-            outermost = not _calls.inside
+            tape = local.tape
+            outermost = not tape.in_module
             try:
                 if outermost:
-                    _calls.inside = True
+                    tape.passing(id(self))
+                    tape.in_module = True
                 if not kwargs and self._registered_hooks is None:
                     out = self.forward(*args)
                 else:
@@ -128,11 +126,7 @@ class Module(Holder):
                 raise
             finally:
                 if outermost:
-                    _calls.inside = False
-            if outermost:
-                tape = local.tape
-                if len(tape.places) > SOFT_VALUES or tape.bytes > SOFT_BYTES:
-                    tape.pause()
+                    tape.in_module = False
             return out
 
     def _accept(self, x: Any, args: tuple[Any, ...] = ()) -> Any:
@@ -165,6 +159,10 @@ class Module(Holder):
         if isinstance(value, Tensor) and "_as_buffer" in vars(value):
             self.register_buffer(name, value, vars(value).pop("_as_buffer"))
             return
+        if self._declared_roles.get(name) in _BUFFERS and isinstance(value, Tensor):
+            mark_as_buffer(value)
+            if value is not old and local.tape.in_module:
+                local.tape.transaction.restore_on_error(vars(self), name)
         object.__setattr__(self, name, value)
         if name in self._declared_roles and role_shown_by(value):
             self._declare(name, None)
@@ -199,6 +197,8 @@ class Module(Holder):
             tensor = tensor.detach()
         setattr(self, name, tensor)
         self._declare(name, Role.BUFFER if persistent else Role.UNSAVED_BUFFER)
+        if tensor is not None:
+            mark_as_buffer(tensor)
 
     def register_forward_pre_hook(
         self, hook: Callback, *, prepend: bool = False, with_kwargs: bool = False
@@ -555,6 +555,11 @@ def Buffer(data: Tensor, *, persistent: bool = True) -> Tensor:
     buffer = data.detach()
     vars(buffer)["_as_buffer"] = persistent
     return buffer
+
+
+def as_input(module: Module, x: Any) -> Any:
+    """An argument as the module's `forward` would get it: an array becomes a tensor."""
+    return module._accept(x)
 
 
 def clear_gradients(params: Any, set_to_none: bool) -> None:

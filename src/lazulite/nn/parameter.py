@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from lazulite.core import devices
+from lazulite.core import devices, programs
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
@@ -17,9 +17,11 @@ from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import filled
 from lazulite.core.job import WEIGHT
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.recording.tape import Tape, Value, local
+from lazulite.core.recording.tape import Tape, local
+from lazulite.core.recording.values import Value
 from lazulite.core.tensors import views
-from lazulite.core.tensors.tensor import Tensor, from_array
+from lazulite.core.tensors.tensor import Tensor, current_value, from_array, make_blank, spec_of
+from lazulite.core.tensors.writes import assign
 from lazulite.ops import random
 from lazulite.ops.limits import get_default_dtype
 
@@ -34,7 +36,10 @@ class UnshapedError(ShapeError):
 
 
 class Parameter(Tensor):
-    """A tensor that a module trains and saves: `self.scale = nn.Parameter(lz.ones(8))`."""
+    """A tensor that a module trains and saves: `self.scale = nn.Parameter(lz.ones(8))`.
+
+    It shares its storage with the tensor that it is made from.
+    """
 
     __slots__ = ()
     _role = WEIGHT
@@ -42,12 +47,13 @@ class Parameter(Tensor):
     def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a tensor, not {type(data).__name__}.")
-        super().__init__(data._current())
+        super().__init__(current_value(data))
+        views.share(self, data)
         self.requires_grad_(requires_grad)
 
     def _redraw(self, rule: Rule) -> None:
         with no_grad():
-            views.assign(self, _drawn(self._spec, self.device, rule, random.reserve()))
+            assign(self, _drawn(self._spec, self.device, rule, random.reserve()))
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{Tensor(self._current(), self._origin)!r}"
@@ -64,14 +70,14 @@ class Unshaped(Tensor):
     _shaped: ClassVar[type[Tensor]] = Tensor
 
     def __init__(self, pattern: Pattern, dtype: Any = None, device: Any = None) -> None:
-        self._value = self._alias = self._origin = self.grad = None
+        make_blank(self)
         self.pattern = pattern
         self._dtype = get_default_dtype() if dtype is None else dtypes.as_dtype(dtype)
         if not self._dtype.is_floating_point:
             raise DTypeError(f"a layer's parameters are floating-point, not {self._dtype}.")
         self._device = devices.device(device)
         self._device.check(self._dtype)
-        self._stream = random.reserve()
+        self.stream = random.reserve()
         self._rule: Rule | None = None
         self.requires_grad_(isinstance(self, Parameter))
 
@@ -100,19 +106,19 @@ class Unshaped(Tensor):
         self._refuse()
 
     def _redraw(self, rule: Rule) -> None:
-        self._rule, self._stream = rule, random.reserve()
+        self._rule, self.stream = rule, random.reserve()
 
     def draw(self, shape: Shape, default: Rule) -> None:
         """Take a shape, and values from the rule given to `initialize`, or else from `default`."""
         spec = Spec(shape, self._dtype)
-        self.take(_drawn(spec, self._device, self._rule or default, self._stream))
+        self.take(_drawn(spec, self._device, self._rule or default, self.stream))
 
     def take(self, source: Tensor) -> None:
         """Take the shape and values of `source`."""
-        source._current()
+        current_value(source)
         self.__class__ = self._shaped  # type: ignore[assignment]
         views.rebind(self, source)
-        del self.pattern, self._dtype, self._device, self._stream, self._rule
+        del self.pattern, self._dtype, self._device, self.stream, self._rule
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin: Any = _blank(type(self), self.requires_grad)
@@ -137,7 +143,7 @@ class UnshapedParameter(Unshaped, Parameter):
 def _blank(kind: type[Unshaped], requires_grad: bool) -> Unshaped:
     """An unshaped tensor for a copy to fill in. It reserves no random stream of its own."""
     blank = Tensor.__new__(kind)
-    blank._value = blank._alias = blank._origin = blank.grad = None
+    make_blank(blank)
     blank._dtype = dtypes.float32
     return blank.requires_grad_(requires_grad)
 
@@ -150,19 +156,17 @@ def _drawn(spec: Spec, device: Device, rule: Rule, stream: random.Generator) -> 
     """
     outer, tape = local.tape, Tape()
     tape.grad_enabled = False
+    if spec.size < _INTERPRETED_DRAW:
+        tape.runner = programs.run_interpreted
     try:
         local.tape = tape
         blank = filled(spec, 0, device)
         with random.drawing_from(copy.copy(stream)):
             rule(blank)
-        if blank._spec is not spec:
-            raise ShapeError(f"initialize: the rule turned {spec} into {blank._spec}.")
-        drawn = Tensor(blank._current())
-        if spec.size < _INTERPRETED_DRAW:
-            tape.lend()
-            tape.clear()
-        else:
-            tape.flush()
+        if spec_of(blank) is not spec:
+            raise ShapeError(f"initialize: the rule turned {spec} into {spec_of(blank)}.")
+        drawn = Tensor(current_value(blank))
+        tape.flush()
     finally:
         local.tape = outer
     return drawn
@@ -189,5 +193,5 @@ def snapshot(source: Any, dtype: DType, device: Device | None = None) -> Tensor:
         # From an array, it stays this narrow in memory until it is written.
         source, device = source.numpy(), device or source.device
     if isinstance(source, Tensor):
-        return Tensor(source._current()).to(device, dtype)
+        return Tensor(current_value(source)).to(device, dtype)
     return from_array(np.asarray(source), dtype, device)

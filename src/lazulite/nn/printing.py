@@ -86,7 +86,7 @@ def _lines(x: Any, outer: tuple[int, ...]) -> Iterator[tuple[str, str]]:
 
 def _count(params: Sequence[Parameter], noun: str) -> str:
     shaped = [p for p in params if not isinstance(p, UnshapedParameter)]
-    known = sum(p._spec.size for p in shaped)
+    known = sum(p.numel() for p in shaped)
     if len(shaped) == len(params):
         return f"{known:,} {noun.removesuffix('s') if known == 1 else noun}" if known else ""
     return f"{known:,} so far" if shaped else "sized by its first input"

@@ -9,14 +9,13 @@ from lazulite.core.errors import DTypeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.record import Composite, record
-from lazulite.core.recording.grad_mode import in_grad_mode
 from lazulite.core.tensors import views
 from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor, attribute, method
+from lazulite.core.tensors.writes import set_data
 from lazulite.ops.arguments import placed
 from lazulite.ops.moves import is_dense
 from lazulite.ops.promotion import cast
-from lazulite.ops.writes import copy_
 
 __all__ = ["channels_last", "clone", "contiguous_format", "detach", "preserve_format"]
 
@@ -71,14 +70,7 @@ def _set_data(x: Tensor, source: Tensor) -> None:
         raise DTypeError(f"data: expected a tensor, not {type(source).__name__}.")
     if x.requires_grad and not source.dtype.is_floating_point:
         raise DTypeError(f"data: a tensor that requires a gradient cannot hold {source.dtype}.")
-    if source._spec is not x._spec or source.device is not x.device:
-        views.rebind(x, source)
-    elif source._current() is not x._current():  # as it is after `x.data += 1`
-        # A write, so that a bad label undoes it; but the views of the old data keep that.
-        origin = x._origin
-        views.rebind(x, x)
-        x._origin = origin
-        in_grad_mode(False, copy_, x, source)
+    set_data(x, source)
 
 
 Tensor.data = property(detach, _set_data)  # type: ignore[attr-defined]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ import numpy as np
 from lazulite.core.autodiff import backward as passes
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.recording.grad_mode import in_grad_mode, is_grad_enabled
-from lazulite.core.recording.tape import local
-from lazulite.core.tensors.history import GradNode, Leaf
+from lazulite.core.tensors.history import GradNode, Leaf, behind
 from lazulite.core.tensors.tensor import Tensor, attribute, method
 from lazulite.ops.creation import as_tensor, zeros_like
 
@@ -51,17 +50,6 @@ def origins(name: str, inputs: Sequence[Tensor]) -> list[GradNode]:
     return list(filter(None, steps))
 
 
-def _behind(roots: Iterable[GradNode | None]) -> list[GradNode]:
-    """These steps and all that they came from, in an order that depends only on the structure."""
-    found = dict.fromkeys(filter(None, roots))
-    steps = list(found)
-    for step in steps:  # grows as it goes
-        new = dict.fromkeys(parent for parent in step.parents if parent not in found)
-        found |= new
-        steps += new
-    return steps
-
-
 def accumulate_from(
     outputs: Sequence[Tensor],
     seeds: Sequence[Tensor | None],
@@ -73,9 +61,9 @@ def accumulate_from(
     if inputs is None:
         tensors = [x for ref in list(_retaining.values()) if (x := ref()) is not None]
         retaining = {x._history() for x in tensors}
-        history = _behind(y._history() for y in outputs)
-        # Released history is left out, or the pass would stop there instead of refusing.
-        targets = [s for s in history if isinstance(s, Leaf) or (s in retaining and s.checked >= 0)]
+        history = behind(y._history() for y in outputs)
+        passes.refuse_released(history, None)
+        targets = [node for node in history if isinstance(node, Leaf) or node in retaining]
     else:
         tensors = list({id(x): x for x in several(inputs)}.values())
         targets = origins("backward", tensors)
@@ -86,7 +74,6 @@ def accumulate_from(
         if x._origin in found and not x.is_leaf:
             new = found[x._origin]
             x.grad = new if x.grad is None else in_grad_mode(create_graph, x.grad.add, new)
-    local.tape.pause()
 
 
 @method()
@@ -168,7 +155,7 @@ def value_and_grad(
 
         # History is kept only if someone could ask for more: an outer `grad`, or a parameter.
         root = value._history()
-        keep = tracking and any(not s.parents and s not in steps for s in _behind([root]))
+        keep = tracking and any(not s.parents and s not in steps for s in behind([root]))
         found_for = {}
         if root is not None and steps:
             found_for = passes.gradients((value,), (None,), list(steps), keep, keep)

@@ -23,6 +23,7 @@ from lazulite.core.strictness import Difference
 from lazulite.core.tensors import views
 from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor, method
+from lazulite.core.tensors.writes import assign
 from lazulite.ops.creation import as_tensor, tensor
 from lazulite.ops.elementwise import where
 from lazulite.ops.moves import Region, Sliced
@@ -116,6 +117,11 @@ def _item(item: Any, device: Device) -> Any:
     if item.dtype.is_floating_point:
         raise IndexError(
             f"index: needs integers or bools, not {item.dtype.name}.\n  fix: use `.long()`."
+        )
+    if item.dtype is dtypes.uint8:
+        raise IndexError(
+            "index: a uint8 tensor may be a mask, as in PyTorch, or hold positions.\n"
+            "  fix: say which, with `.bool()` or `.long()`."
         )
     if item.ndim == 0 and item.dtype.kind is Kind.INTEGER and not local.tape.tracing:
         return item.item()  # it selects a view, as a Python integer does
@@ -255,7 +261,7 @@ def put(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
 
 @method()
 def __setitem__(x: Tensor, index: Any, value: Any) -> None:
-    views.assign(x, put(x, index, value))
+    assign(x, put(x, index, value))
 
 
 @method()

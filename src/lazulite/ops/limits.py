@@ -10,7 +10,7 @@ import numpy as np
 from lazulite.core.errors import DTypeError
 from lazulite.core.ir import dtypes, graph
 from lazulite.core.ir.dtypes import DType, Kind
-from lazulite.core.record import SCALAR_SPECS
+from lazulite.core.ir.graph import SCALAR_SPECS
 from lazulite.core.recording.tape import known_calls
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import strong

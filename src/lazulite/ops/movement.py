@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
 from functools import lru_cache
 from operator import index
@@ -272,8 +271,8 @@ def become(name: str, x: Tensor, make: Callable[[], Tensor], grows: bool = False
         x._spec, x._alias, x._origin = result._spec, result._alias, result._origin
         return x
     # Views find their elements through the shape of their base, so that has to stay.
-    shared = isinstance(alias, views.View) or (alias and sys.getrefcount(alias) > 3)
-    if shared or (x.requires_grad and x.is_leaf):
+    del alias
+    if views.has_views(x) or (x.requires_grad and x.is_leaf):
         raise RuntimeError(
             f"{name}: cannot change the shape of a tensor that has views, or of a leaf that "
             "requires a gradient.\n  fix: make a new tensor, rather than work in place."

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from lazulite.core import devices
+from lazulite.core.autodiff.vjp import VJP
 from lazulite.core.ir import dtypes
-from lazulite.core.tensors.history import RELEASED, VJP, Custom, GradNode
+from lazulite.core.tensors.history import RELEASED, Custom, GradNode
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.limits import get_default_dtype
 

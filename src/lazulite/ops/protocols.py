@@ -12,7 +12,7 @@ import numpy as np
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
-from lazulite.core.tensors.history import released
+from lazulite.core.tensors.history import RELEASED, behind, released
 from lazulite.core.tensors.tensor import Tensor, attribute, from_array, method
 from lazulite.ops.arguments import axis
 
@@ -159,7 +159,7 @@ def __contains__(x: Tensor, element: Any) -> bool:
 @method()
 def __deepcopy__(x: Tensor, memo: dict[int, Any]) -> Tensor:
     origin = None if x.is_leaf else x._origin
-    if origin is not None and origin.intact():
+    if origin is not None and all(node.rule is not RELEASED for node in behind([origin])):
         raise RuntimeError("deepcopy: cannot copy history.\n  fix: `detach()` the tensor first.")
     new = memo[id(x)] = object.__new__(type(x))
     Tensor.__init__(new, x._current(), origin and released())  # values never change: share it

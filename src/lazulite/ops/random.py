@@ -14,7 +14,7 @@ from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Iota
 from lazulite.core.record import Composite, record_on
 from lazulite.core.tensors.tensor import Tensor, method
-from lazulite.core.tensors.views import assign
+from lazulite.core.tensors.writes import assign
 from lazulite.ops.arguments import integers, placed
 from lazulite.ops.creation import finished, options_like, tensor
 from lazulite.ops.generators import GOLDEN, Generator, next_key

@@ -12,7 +12,7 @@ from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Check
 from lazulite.core.record import Composite, record, record_on
 from lazulite.core.tensors.tensor import Tensor, method
-from lazulite.core.tensors.views import assign
+from lazulite.core.tensors.writes import assign
 from lazulite.ops.creation import empty, options_like
 from lazulite.ops.generators import Generator, next_key
 from lazulite.ops.limits import DIGITS, iinfo

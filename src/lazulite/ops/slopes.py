@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from lazulite.core.ir.graph import NO_STATIC
 from lazulite.core.ir.primitives import filled
-from lazulite.core.record import NO_STATIC, Composite, record
+from lazulite.core.record import Composite, record
 from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor

@@ -9,7 +9,7 @@ from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Gather, Iota, Scatter
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.core.tensors.views import moves_of
+from lazulite.core.tensors.views import View, moves_of
 from lazulite.ops.moves import Reshaped, Sliced, Strides, dense_strides, restrided
 from lazulite.ops.promotion import shaped, spread
 
@@ -90,3 +90,6 @@ def merged(shape: Shape, moves: Sequence[Any], start: int) -> tuple[Any, ...]:
     if own is None or in_storage is None:
         return tuple(moves)
     return (*moves[:start], Strided(moves[-1].shape, *own, in_storage))
+
+
+View.merge_moves = merged

@@ -11,7 +11,7 @@ from lazulite.core.ir.primitives import filled
 from lazulite.core.record import Composite, record, record_on
 from lazulite.core.recording.tape import local
 from lazulite.core.tensors.tensor import Function, Tensor, method
-from lazulite.core.tensors.views import assign
+from lazulite.core.tensors.writes import assign
 from lazulite.ops.promotion import cast, fitted
 
 

@@ -19,8 +19,10 @@ from lazulite.core.errors import DeviceError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.lines import warn_once
 from lazulite.core.recording.grad_mode import enable_grad, no_grad
-from lazulite.core.recording.tape import Failed, local, undone
-from lazulite.core.tensors.tensor import Tensor, sync
+from lazulite.core.recording.tape import flush
+from lazulite.core.recording.values import Failed
+from lazulite.core.tensors.tensor import Tensor, current_value, history_of, sync
+from lazulite.core.tensors.views import apart
 from lazulite.nn.hooks import Callback, Hook, Hooks, hooks_of, hooks_on
 from lazulite.nn.module import Module, clear_gradients
 from lazulite.nn.parameter import snapshot
@@ -176,47 +178,30 @@ class Optimizer:
             self._step(device)
 
     def _step(self, only_on: Device | None) -> None:
-        writes: list[Write] = []
-        changes: Changes = []
-        for group in self.param_groups:
-            params = [param for param in group["params"] if param.grad is not None]
-            if only_on is not None:
-                params = [param for param in params if param.device is only_on]
-            if params:
-                if not writes:
-                    self._warn_if_never_cleared(params)
-                self._prepare(group, params, writes, changes)
-        if not writes:
+        groups = self.param_groups
+        chosen = [
+            [param for param in group["params"] if param.grad is not None] for group in groups
+        ]
+        if only_on is not None:
+            chosen = [[param for param in params if param.device is only_on] for params in chosen]
+        every = chosen[0] if len(chosen) == 1 else [param for params in chosen for param in params]
+        if not every:
             sync()
             return
-
-        first = writes[0].targets[0]
-        before = weakref.ref(first._current())
-        try:
-            record_writes(writes)
-            del writes  # or the flush would store whatever they hold
-            if self._spends_gradients and only_on is None:
-                self.zero_grad()
-            local.tape.flush()
-            if changes and local.tape.rollbacks is not None:
-                local.tape.rollbacks.append(self._rollback(first, changes))
-            self.state.update(changes)
-        except BaseException:
-            if first._current() is not before() and first._current() not in undone:
-                self.state.update(changes)
-            raise
-
-    def _rollback(self, first: Tensor, changes: Changes) -> Callable[[], None]:
-        """A function that restores the state, if a GPU turns out to have skipped this step."""
-        written = weakref.ref(first._current())
-        states = [(param, self.state.get(param)) for param, _ in changes]
-
-        def rollback() -> None:
-            for param, state in states if written() in undone else ():
-                self.state.pop(param, None)
-                self.state.update([(param, state)] if state else [])
-
-        return rollback
+        self._warn_if_never_cleared(every)
+        # Parameters that share a storage are updated one after another, as in PyTorch.
+        for some in apart(every):
+            writes: list[Write] = []
+            changes: Changes = []
+            ids = () if some is every else set(map(id, some))
+            for group, params in zip(groups, chosen, strict=True):
+                if params := [param for param in params if id(param) in ids] if ids else params:
+                    self._prepare(group, params, writes, changes)
+            record_writes(writes, (self.state, changes))
+        del writes  # or the flush would store whatever they hold
+        if self._spends_gradients and only_on is None:
+            self.zero_grad()
+        flush()
 
     def _prepare(
         self, group: Group, params: list[Any], writes: list[Write], changes: Changes
@@ -245,22 +230,24 @@ class Optimizer:
 
     def _warn_if_never_cleared(self, params: list[Any]) -> None:
         for param in params:  # one whose gradient need not be computed just for this
-            if param._spec.nbytes < FACTORED_BYTES:
+            if param.nbytes < FACTORED_BYTES:
                 break
-        if (added_to := getattr(param._origin, "added_to", None)) is not None:
-            param._origin.total = None  # the next backward() starts a new run
+        leaf: Any = history_of(param)
+        if (added_to := getattr(leaf, "added_to", None)) is not None:
+            leaf.total = None  # the next backward() starts a new run
             if added_to is self._last_gradient:
                 warn_once(
                     "these gradients include those of the previous step(), because backward() adds"
                     " to them. Call zero_grad() between steps."
                 )
-        self._last_gradient = weakref.ref(param.grad._current())
+        self._last_gradient = weakref.ref(current_value(param.grad))
 
     def _parameters(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
 
     def state_dict(self) -> dict[str, Any]:
         """The settings and the state as they are now, with parameters named by their position."""
+        flush()  # a signal handler may have interrupted a step, whose state is then still to come
         for hook in hooks_on(self, "state_dict_pre"):
             hook(self)
         numbers = {id(param): i for i, param in enumerate(self._parameters())}

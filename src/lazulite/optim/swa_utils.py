@@ -10,8 +10,8 @@ from typing import Any
 from lazulite.core.ir import dtypes
 from lazulite.core.record import Composite
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.writes import assign_all
 from lazulite.nn.layers.normalization import BatchNorm
 from lazulite.nn.modes import training
 from lazulite.nn.module import Module
@@ -119,7 +119,7 @@ def _average(share: Any, old: Tensor, new: Tensor, count: Any) -> Tensor:
 def _average_all(
     share: float | None, olds: Sequence[Tensor], news: Sequence[Tensor], count: Any
 ) -> None:
-    views.update(_averages, olds, [*news, share, count], {})
+    assign_all(_averages, olds, [*news, share, count], {})
 
 
 @Composite

@@ -7,8 +7,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from lazulite.core.record import Composite
-from lazulite.core.tensors import views
+from lazulite.core.recording import transaction
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.writes import assign_all
 from lazulite.ops.promotion import cast
 
 
@@ -27,7 +28,7 @@ class Write(NamedTuple):
     layout: Hashable = None
 
 
-def record_writes(writes: Sequence[Write]) -> None:
+def record_writes(writes: Sequence[Write], state: transaction.Update) -> None:
     if len(writes) == 1:
         op, targets, others, layout = writes[0]
     else:
@@ -35,7 +36,7 @@ def record_writes(writes: Sequence[Write]) -> None:
         targets = [x for write in writes for x in write.targets]
         others = [x for write in writes for x in write.others]
         layout = tuple([(w.op, len(w.targets), len(w.others), w.layout) for w in writes])
-    views.update(op, targets, others, {"layout": layout})
+    assign_all(op, targets, others, {"layout": layout}, state)
 
 
 @Update

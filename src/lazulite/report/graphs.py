@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazulite.core.extras import require
-from lazulite.core.recording.tape import Value
+from lazulite.core.recording.values import Value
+from lazulite.core.tensors.tensor import current_value
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Unshaped
 from lazulite.report.observe import observe
@@ -37,8 +38,8 @@ def graph_of(model: Module, *args: Any) -> Any:
     for path, module in model.named_modules():
         own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
         for name, x in own:
-            if not isinstance(x, Unshaped) and x._current() not in names:
-                add(f"{boxes[path]}/{name}", type(x).__name__, [], [x._current()])
+            if not isinstance(x, Unshaped) and current_value(x) not in names:
+                add(f"{boxes[path]}/{name}", type(x).__name__, [], [current_value(x)])
     for call, inputs, outputs, within in seen.operations:
         if within:  # otherwise it only makes an input or output that is a view
             add(f"{boxes[within[-1]]}/{call.op.name}", call.op.name, inputs, outputs)

@@ -88,7 +88,7 @@ def _prefixes(path: str) -> list[str]:
 
 
 def _count(parameters: Iterable[Parameter]) -> int:
-    return sum(p._spec.size for p in parameters if not isinstance(p, Unshaped))
+    return sum(p.numel() for p in parameters if not isinstance(p, Unshaped))
 
 
 def _multiply_adds(call: Call, known: dict[Call, int]) -> int:

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from lazulite.core.ir.graph import Call, Shape
-from lazulite.core.job import decode
-from lazulite.core.recording.tape import Tape, Value, local
-from lazulite.core.tensors.tensor import Tensor, sync
+from lazulite.core.recording.tape import Tape, local
+from lazulite.core.recording.values import Value
+from lazulite.core.tensors.tensor import Tensor, current_value, sync
 from lazulite.nn.modes import evaluating
 from lazulite.nn.module import Module
 
@@ -39,21 +39,21 @@ class _Notebook(Tape):
         self.noted: list[Operation] = []
 
     def move(self, within: tuple[str, ...]) -> None:
-        self.owners += [self.within] * (len(self.places) - len(self.owners))
+        self.owners += [self.within] * (len(self.slots) - len(self.owners))
         self.within = within
 
     def operations(self) -> Iterator[Operation]:
         """Those since the last flush."""
         self.move(self.within)
-        values = list(self.places)
-        recording = decode(self.entries, [value.spec for value in values])
+        values = list(self.slots)
+        recording = self.decoded()
         on_tape = {inner: place for place, inner in recording.in_graph.items()}
-        for node, places in recording.graph.placed():
+        for node, places in recording.graph.numbered():
             inputs = [values[on_tape[i]] for i in node.inputs if i in on_tape]  # not the numbers
             outputs = [values[on_tape[i]] for i in places]
             yield Operation(node.call, inputs, outputs, self.owners[on_tape[places[0]]])
 
-    def pause(self) -> None:
+    def passing(self, landmark: object) -> None:
         pass
 
     def flush(self, awaited: bool = False) -> None:
@@ -83,7 +83,7 @@ def observe(model: Module, *args: Any, **kwargs: Any) -> Pass:
         if local.tape is not notebook:  # another thread is using the model
             return
         if not notebook.within:  # by now, arrays have become tensors
-            inputs.extend(x._current() for x in tensors_in((args, kwargs)))
+            inputs.extend(current_value(x) for x in tensors_in((args, kwargs)))
         notebook.move((*notebook.within, paths[id(module)]))
 
     def leave(module: Module, args: Any, output: Any) -> None:
@@ -101,5 +101,5 @@ def observe(model: Module, *args: Any, **kwargs: Any) -> Pass:
         undo.enter_context(evaluating(model))
         undo.callback(setattr, local, "tape", local.tape)
         local.tape = notebook
-        outputs = [x._current() for x in tensors_in(model(*args, **kwargs))]
+        outputs = [current_value(x) for x in tensors_in(model(*args, **kwargs))]
     return Pass(inputs, outputs, [*notebook.noted, *notebook.operations()], shapes)

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor, current_value
 from lazulite.files import FormatError, load, load_metadata, save
 from lazulite.files.atomic import remove_drafts
 from lazulite.files.structure import Parts
@@ -116,10 +116,10 @@ def _tensors(state: Any) -> dict[str, Tensor]:
 def _layout(x: Tensor) -> Any:
     """How a back end has repacked a tensor, if it has. Kernels round differently for each way."""
     describe = getattr(x.device.backend, "layout_of", None)
-    return describe and describe(x._current().stored())
+    return describe and describe(current_value(x).stored())
 
 
 def _lay_out(x: Tensor, layout: Any) -> None:
     if repack := getattr(x.device.backend, "laid_out", None):
-        value = x._current()
+        value = current_value(x)
         value.buffer = repack(value.stored(), layout)

@@ -10,7 +10,7 @@ import numpy as np
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.recording.tape import local
+from lazulite.core.recording.tape import flush
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.metrics import Metric
 from lazulite.nn.modes import evaluating
@@ -99,8 +99,7 @@ def _inference(model: Module, data: Iterable[Any]) -> Iterator[Iterator[tuple[in
         for number, batch in enumerate(on_device(shares_in_order(data), device_of(model))):
             if ranks.world_size() == 1 or size_of(batch):
                 yield number, batch
-            if local.tape.entries:  # one small program for each batch, not a new one for many
-                local.tape.flush()
+            flush()  # one small program for each batch, not a new one for many
         if batch is None:
             raise ValueError("the data has no samples.")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lazulite.core.extras import require
 from lazulite.core.ir import dtypes
-from lazulite.core.recording.tape import Value
+from lazulite.core.recording.values import Value
 from lazulite.train import ranks
 
 

@@ -13,9 +13,11 @@ import numpy as np
 from lazulite import nn
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
+from lazulite.core.ir.graph import SCALAR_SPECS
 from lazulite.core.ir.primitives import Check, Iota, filled
-from lazulite.core.record import SCALAR_SPECS, Composite, call_for, composite, record_values
-from lazulite.core.tensors.tensor import Tensor, value_of
+from lazulite.core.record import Composite, composite
+from lazulite.core.recording.tape import call_for, record_values
+from lazulite.core.tensors.tensor import Tensor, current_value, spec_of, value_of
 from lazulite.metrics import Metric
 from lazulite.nn import functional as F
 from lazulite.nn.module import Module
@@ -120,7 +122,7 @@ class Objective:
             loss, output = self.model(*batch), None
             if isinstance(loss, tuple):
                 output, loss = loss[0], loss[-1]
-        if not isinstance(loss, Tensor) or loss._spec.size != 1:
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"of shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
             raise ShapeError(
                 f"the loss is a tensor of one number, not {found}.\n"
@@ -130,16 +132,16 @@ class Objective:
 
     def _add(self, loss: Tensor, target: Any, count: int, share: float, step: int | None) -> Tensor:
         """Add to the sums. The result is the loss's own gradient, and fails if the loss is NaN."""
-        specs = [self._sums.spec, loss._spec, _INT, _FLOAT, None, None, None]
-        operands = [self._sums, loss._current(), count, share]
+        specs = [self._sums.spec, spec_of(loss), _INT, _FLOAT, None, None, None]
+        operands = [self._sums, current_value(loss), count, share]
         if step is not None:
             specs[4] = _INT
             operands.append(step)
         if self._static["ignored"] is not None:
             for place, x in ((5, target), (6, self._class_weights)):
                 if x is not None:
-                    specs[place] = x._spec
-                    operands.append(x._current())
+                    specs[place] = spec_of(x)
+                    operands.append(current_value(x))
         self._sums, seed = record_values(call_for(_tally, specs, self._static), operands)
         return Tensor(seed)
 

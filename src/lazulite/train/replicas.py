@@ -21,9 +21,10 @@ from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Slice, filled
 from lazulite.core.record import Composite, composite
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.recording.tape import Value, local
-from lazulite.core.tensors import views
-from lazulite.core.tensors.tensor import Tensor, from_array
+from lazulite.core.recording.tape import local
+from lazulite.core.recording.values import Value
+from lazulite.core.tensors.tensor import Tensor, current_value, from_array, history_of, spec_of
+from lazulite.core.tensors.writes import assign, assign_all
 from lazulite.nn.layers.normalization import ChannelNorm
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Unshaped
@@ -45,11 +46,11 @@ class Replicas:
         self._survey()
         waiting = self._waiting
         streams = ranks.sent_by(
-            0, self._copying(), lambda: [getattr(x, "_stream", None) for x in waiting]
+            0, self._copying(), lambda: [getattr(x, "stream", None) for x in waiting]
         )
         for x, stream in zip(waiting, streams, strict=True):
             if isinstance(x, Unshaped) and stream is not None:
-                x._stream = stream
+                x.stream = stream
         self._copy_shaped()
 
     def _survey(self) -> None:
@@ -85,7 +86,7 @@ class Replicas:
             self._survey()
         if self._waiting:
             self._copy_shaped()
-        return [param for param in self._params if param._origin is not None]
+        return [param for param in self._params if history_of(param) is not None]
 
     def average(
         self, grads: dict[Any, Tensor], count: int, mean: bool, weight: Tensor | None = None
@@ -96,9 +97,9 @@ class Replicas:
         The running statistics of norms are averaged too.
         """
         params = self._trained()
-        leaves = [param._origin for param in params]
+        leaves = [history_of(param) for param in params]
         statistics = [x for norm, x in self._statistics if norm.training]
-        specs = tuple([param._spec for param in params])
+        specs = tuple([spec_of(param) for param in params])
         found = [grads.pop(leaf, None) for leaf in leaves]
         present = bytes([grad is not None for grad in found])
         if params:
@@ -106,9 +107,9 @@ class Replicas:
         with no_grad():
             flat = _packed(count, weight, *statistics, *found, specs=specs, mean=mean)
             del found  # or the program would store each of them as well
-            present = _exchange(flat._current(), present)
+            present = _exchange(current_value(flat), present)
             if statistics:
-                views.update(_mean_statistics, statistics, [flat], {})
+                assign_all(_mean_statistics, statistics, [flat], {})
             if any(present):
                 means = _unpacked(flat, specs=specs, present=present, mean=mean)
                 grads.update(zip(itertools.compress(leaves, present), means, strict=True))
@@ -118,7 +119,7 @@ class Replicas:
         grads = {}
         for param in self._trained():
             if param.grad is not None:
-                grads[param._origin], param.grad = param.grad, None
+                grads[history_of(param)], param.grad = param.grad, None
         self.average(grads, count, mean, weight)
         backward.accumulate(grads, create_graph=False)
 
@@ -139,7 +140,7 @@ def write(x: Tensor, array: Any) -> None:
         raise ShapeError(f"a tensor has shape {x.shape} on this rank, and {new.shape} on another.")
     else:
         with no_grad():
-            views.assign(x, new)
+            assign(x, new)
 
 
 def _exchange(flat: Value, present: bytes) -> bytes:
@@ -179,7 +180,7 @@ def _packed(count: Any, weight: Any, *tensors: Any, specs: Specs, mean: bool) ->
         for grad, spec in zip(tensors[cut:], specs, strict=True)
     ]
     parts += [_weighted(x, count) for x in tensors[:cut]]
-    return cat([shaped(x, (x._spec.size,)) for x in (*parts, count, weight)])
+    return cat([shaped(x, (x.numel(),)) for x in (*parts, count, weight)])
 
 
 def _weighted(x: Tensor, weight: Tensor) -> Tensor:
@@ -197,7 +198,7 @@ def _unpacked(flat: Tensor, *, specs: Specs, present: bytes, mean: bool) -> tupl
 @Composite
 def _mean_statistics(*operands: Tensor) -> tuple[Tensor, ...]:
     *olds, flat = operands
-    specs, count = [x._spec for x in olds], flat[-2]
+    specs, count = [spec_of(x) for x in olds], flat[-2]
     start = flat.shape[0] - 2 - sum(spec.size for spec in specs)
     news = []
     for old, total in zip(olds, _parts(flat, start, specs), strict=True):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections import defaultdict
-from typing import Any, ClassVar
+from collections import deque
+from typing import Any
 
 import numpy as np
 
 from lazulite.backends.cpu import running
 from lazulite.compiler.loops.layout import Layout, row_major
+from lazulite.core.cache import InternTable, missing
 from lazulite.core.devices import CPU
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
@@ -36,6 +37,9 @@ def _size_class(size: int) -> int:
     return max(-(-size // step), 1) * step
 
 
+_descriptors: InternTable[Any, Descriptor] = InternTable()
+
+
 class Descriptor:
     """A spec in a layout. Equal descriptors are one object, so they hash by identity.
 
@@ -54,14 +58,13 @@ class Descriptor:
         "spec",
         "strides",
     )
-    _known: ClassVar[weakref.WeakValueDictionary[Any, Descriptor]] = weakref.WeakValueDictionary()
 
     spec: Spec
     dtype: DType  # in memory: bfloat16, for float32 values that it holds exactly
     layout: Layout
     pinned: bool
     size: int
-    free: list[Block]
+    free: deque[_Lease]
     pieces: tuple[int, ...]
     strides: tuple[int, ...]
 
@@ -73,7 +76,7 @@ class Descriptor:
         dtype: DType | None = None,
     ) -> Descriptor:
         dtype = dtype or spec.dtype
-        descriptor = cls._known.get((spec, layout, pinned, dtype))
+        descriptor = _descriptors.get((spec, layout, pinned, dtype), missing)()
         if descriptor is not None:
             return descriptor
         if layout is None:
@@ -87,19 +90,22 @@ class Descriptor:
                 dtype,
             )
             descriptor.size = _size_class(layout.span * dtype.itemsize)
-            descriptor.free = _pool.free[descriptor.size]
+            descriptor.free = _pool.of_size(descriptor.size)
             pieces = [piece for axis in layout.axes for piece in axis]
             descriptor.pieces = tuple(piece.size for piece in pieces)
             descriptor.strides = tuple(piece.stride * dtype.itemsize for piece in pieces)
-        return cls._known.setdefault((spec, layout, pinned, dtype), descriptor)
+        return _descriptors.intern((spec, layout, pinned, dtype), descriptor)
 
 
 class _Pool:
     """Free blocks by size: at most `POOL_BYTES` of each, and no more than were once in use."""
 
     def __init__(self) -> None:
-        self.free: defaultdict[int, list[Block]] = defaultdict(list)
+        self.free: dict[int, deque[_Lease]] = {}
         self.grown = 0
+
+    def of_size(self, size: int) -> deque[_Lease]:
+        return self.free.setdefault(size, deque(maxlen=POOL_BYTES // size))
 
     def fresh(self, size: int) -> Block:
         """A new block. A loop soon stops asking for those, so growth means that sizes changed."""
@@ -118,28 +124,31 @@ class _Pool:
 _pool = _Pool()
 
 
+class _Lease(weakref.ref["Buffer"]):
+    """A buffer's hold on a block. When the buffer dies, this is appended to a free list.
+
+    That takes no Python code, whereas a `__del__` would swallow a Ctrl-C that arrived during it.
+    """
+
+    __slots__ = ("block",)
+    block: Block
+
+
 class Buffer:
     """Memory for one value. It goes back to the pool with its last reference."""
 
-    __slots__ = ("address", "block", "descriptor")
+    __slots__ = ("__weakref__", "address", "block", "descriptor", "lease")
     device = CPU
 
     def __init__(self, descriptor: Descriptor) -> None:
-        self.descriptor = descriptor
+        self.descriptor, free = descriptor, descriptor.free
         try:
-            block = descriptor.free.pop()
+            block = free.pop().block
         except IndexError:
             block = _pool.fresh(descriptor.size)
-        self.block = block
+        self.lease = lease = _Lease(self, free.append)
+        self.block = lease.block = block
         self.address = block[1]
-
-    def __del__(self, limit: int = POOL_BYTES) -> None:
-        try:
-            descriptor = self.descriptor
-            if (len(descriptor.free) + 1) * descriptor.size <= limit:
-                descriptor.free.append(self.block)
-        except AttributeError:  # the allocation failed, or was interrupted
-            pass
 
     def in_pieces(self) -> np.ndarray[Any, Any]:
         """The memory as an array with an axis for each piece of the layout."""

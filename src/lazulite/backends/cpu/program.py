@@ -17,9 +17,8 @@ from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.plan import Plan, plan
 from lazulite.compiler.target import Target
-from lazulite.core.devices import Completion
 from lazulite.core.errors import CheckFailed
-from lazulite.core.job import Job
+from lazulite.core.job import Job, Recording
 
 # A frame holds the status, the frame's and the arena's addresses, an address for each source
 # and each result with a buffer of its own, and then the Python numbers themselves.
@@ -127,7 +126,7 @@ class Compiled:
         self.table = Table(self.stages[: self.checked], self.threads, self.stages[self.checked :])
         return [pattern for _, pattern in wanted]
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         self.runs_until_hot -= 1
         if self.runs_until_hot == 0:
             self._link(exact=True)
@@ -149,19 +148,21 @@ class Compiled:
         table = self.table  # held, in case another thread replaces it meanwhile
         leaves = self.leaves and not completion.awaited
         earlier = running.held.copy()
+        completion.status = frame  # so that it is right at the moment when the native call returns
         try:
+            if leaves:  # for a signal handler that runs at that moment
+                running.held[frame_at] = holding = self.join, (buffers, table, frame, block)
             self.native(table.address, frame_at, leaves)
-        finally:  # with no call in it, so Ctrl-C cannot come between
+        finally:  # again, in case a handler has waited before the call
             if leaves:
-                running.held[frame_at] = self.join, (buffers, table, frame, block)
-            completion.finished = frame[0] == FINISHED
+                running.held[frame_at] = holding
         for key in earlier:
             running.held.pop(key, None)
-        if not completion.finished:
+        if frame[0] != FINISHED:
             raise CheckFailed
 
     def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
+        self, buffers: list[Any], scalars: Sequence[Any], completion: Recording
     ) -> list[tuple[str, float]]:
         """Run on one thread, a kernel at a time. Returns the seconds that each took."""
         running.wait()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +20,9 @@ from lazulite.compiler.gpu.lowering import PTX
 from lazulite.compiler.gpu.plan import FAILED
 from lazulite.compiler.gpu.requests import Request, Routine
 from lazulite.core.cache import Cache
-from lazulite.core.devices import Completion, Device
+from lazulite.core.devices import Device
 from lazulite.core.errors import CheckFailed
-from lazulite.core.recording.transaction import Unchecked
+from lazulite.core.job import FINISHED, Recording
 
 TABLE_SLOTS = 1 << 17
 
@@ -36,6 +37,9 @@ def ptx_of(kernel: Kernel, grid: Grid, pattern: Pattern) -> bytes:
         ptx = translated(emit(kernel, grid, pattern))
         disk_cache.write(name, ptx)
     return ptx
+
+
+Undo = Callable[[], Exception]  # undoes a flush whose check has failed, and gives the error
 
 
 class Gpu:
@@ -60,7 +64,7 @@ class Gpu:
             # Two programs may be under way, so they take turns at two places to report to.
             self.reports = (ctypes.c_int64 * 2).from_address(self.pinned.ptr)
             self.turn = 0
-            self.unchecked: tuple[Unchecked, int, Any] | None = None  # with its turn and its end
+            self.unchecked: tuple[Undo, int, Any] | None = None  # with its turn and its end
             self._clear_flags()
 
     @cached_property
@@ -123,20 +127,20 @@ class Gpu:
         if self.has_failed():
             raise CheckFailed
 
-    def commit(self, completion: Completion, unchecked: Unchecked | None) -> None:
+    def commit(self, completion: Recording, unchecked: Undo | None) -> None:
         """Let a program that is queued count as run, unless the one before it has stopped it."""
         self.refuse_if_failed()
         if unchecked is not None:
             self.unchecked = unchecked, self.turn, self.driver.mark()
             self.turn ^= 1
-        completion.finished = True
+        completion.status = [FINISHED]
 
     def raise_failure(self) -> None:
         if self.has_failed():
             assert self.unchecked is not None
             unchecked = self.unchecked[0]
             self._clear_flags()
-            raise unchecked.undo() from None
+            raise unchecked() from None
 
     def wait(self) -> None:
         with self.driver.lock, self.driver.selected:

@@ -21,10 +21,8 @@ from lazulite.compiler.gpu.grids import BLOCK, GridLaunch
 from lazulite.compiler.gpu.plan import REPORT, plan
 from lazulite.compiler.gpu.requests import Routine
 from lazulite.compiler.loops.expressions import MemRef
-from lazulite.core.devices import Completion
 from lazulite.core.errors import CheckFailed
-from lazulite.core.job import Job
-from lazulite.core.recording.transaction import Unchecked
+from lazulite.core.job import FINISHED, RUNNING, UNCHANGED, Job, Recording
 
 # After the slots that kernels know, the table holds its own address, the arena's, an address for
 # each of the tape's places, and then the Python numbers themselves.
@@ -69,13 +67,13 @@ class _Call:
 
 class Compiled:
     def __init__(self, job: Job, gpu: Gpu) -> None:
-        self.gpu, self.results = gpu, job.results
+        self.gpu = gpu
         given: Sequence[Any] = job.descriptors
         planned = plan(job, given, gpu.routine)
         self.descriptors, self.reused, self.fresh = bound(job, planned.inputs, planned.outputs)
         self.checks, self.arena_bytes = planned.checks, planned.arena_bytes
 
-        first = _PLACES + job.places  # of the numbers
+        first = _PLACES + job.slots  # of the numbers
         scalars = job.graph.inputs[len(job.sources) :]
         if first + len(scalars) > TABLE_SLOTS:
             raise RuntimeError(f"one operation on a GPU has at most {TABLE_SLOTS:,} operands.")
@@ -103,11 +101,11 @@ class Compiled:
         self.graphs: dict[tuple[int, ...], Queue | None] = {}
         self.runs = 0
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         self._run(buffers, scalars, completion, self._as_graph)
 
     def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
+        self, buffers: list[Any], scalars: Sequence[Any], completion: Recording
     ) -> list[tuple[str, float]]:
         """Run without a graph, and with an event between each step and the next."""
         driver, marks = self.gpu.driver, []
@@ -126,7 +124,7 @@ class Compiled:
         self,
         buffers: list[Any],
         scalars: Sequence[Any],
-        completion: Completion,
+        completion: Recording,
         steps: Callable[[], list[Queued]],
     ) -> None:
         gpu, table = self.gpu, self.table
@@ -139,17 +137,17 @@ class Compiled:
             self.format.pack_into(table, 0, *head, *map(_address_of, buffers), *scalars)
             start, size = 8 * REPORT, self.format.size  # the flag before that stays as it is
             gpu.driver.copy(gpu.table.ptr + start, ctypes.addressof(table) + start, size - start)
-            unchecked = None
-            if self.checks:
-                unchecked = Unchecked(completion, self.results, buffers, scalars, gpu.device)
+            unchecked = completion.unchecked() if self.checks else None
             waiting = steps()[::-1]
             try:
+                completion.status = [RUNNING]
                 _queue(waiting)
                 gpu.commit(completion, unchecked)
             except (CheckFailed, *gpu.driver.errors):
+                completion.status = [UNCHANGED]
                 raise
             except BaseException:  # such as Ctrl-C: half a program would update half the weights
-                if not completion.finished:
+                if completion.status[0] != FINISHED:
                     _queue(waiting)
                     gpu.commit(completion, unchecked)
                 raise

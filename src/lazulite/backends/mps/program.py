@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +12,12 @@ import numpy as np
 
 from lazulite.backends import interpreter
 from lazulite.backends.mps.table import evaluated, from_numpy, to_numpy
-from lazulite.core.devices import Completion, opened
+from lazulite.core.devices import opened
 from lazulite.core.errors import DeviceError
 from lazulite.core.ir.expand import Builder, Node, PrimitiveGraph, expand
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Constant, Primitive
-from lazulite.core.job import Job
+from lazulite.core.job import FINISHED, Job, Recording
 from lazulite.core.profile import INTERPRETER
 
 _PROCESS = os.getpid()
@@ -98,7 +97,7 @@ class Program:
         function = functools.partial(evaluated, self.network)
         self.function = mx.compile(function) if compiled else function
 
-    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Completion) -> None:
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         numbers = zip(interpreter.evaluate(self.host, scalars), self.host.outputs, strict=True)
         inputs = [buffers[place].array for place in self.job.sources]
         inputs += [from_numpy(number, node.spec.dtype) for number, node in numbers]
@@ -110,11 +109,4 @@ class Program:
                 check.primitive.evaluate(*(found[x].read() for x in check.inputs))  # raises
         for place, node in zip(self.job.results, self.network.outputs, strict=False):
             buffers[place] = found[node]
-        completion.finished = True
-
-    def run_timed(
-        self, buffers: list[Any], scalars: Sequence[Any], completion: Completion
-    ) -> list[tuple[str, float]]:
-        began = time.perf_counter()
-        self.run(buffers, scalars, completion)
-        return [(self.name, time.perf_counter() - began)]
+        completion.status = [FINISHED]

@@ -210,6 +210,7 @@ TABLE: dict[type, Callable[..., Array]] = {
     p.Scatter: _scatter,
     p.Slice: _slice,
     p.StopGradient: lambda op, x: x,
+    p.Barrier: lambda op, x: x,
     p.Windows: _windows,
     p.Write: _write,
 }

@@ -241,6 +241,7 @@ INLINED: dict[type, Callable[..., Expr]] = {
     p.Constant: lambda r, node, i: Expr("constant", node.spec.dtype, detail=node.primitive.value),
     p.Iota: lambda reader, node, index: Expr("index", dtypes.int64, detail=index[0]),
     p.StopGradient: lambda reader, node, index, x: reader.read(x, index),
+    p.Barrier: lambda reader, node, index, x: reader.read(x, index),
     p.Cast: lambda reader, node, index, x: reader.read(x, index).to(node.spec.dtype),
     p.Elementwise: _elementwise,
     p.Reshape: _reshape,

@@ -22,12 +22,12 @@ from lazulite.core.ir.primitives import (
     Contract,
     Elementwise,
     Gather,
+    Identity,
     Primitive,
     Reduce,
     Reshape,
     Scan,
     Scatter,
-    StopGradient,
     Write,
 )
 from lazulite.core.ir.primitives.movement import Movement
@@ -39,7 +39,7 @@ class Foreign(Primitive):
 
 REDUCTIONS = (Reduce, Contract)  # a group has at most one
 UNFUSABLE = (Scan, Scatter, Check, Transform, Foreign)  # have a group to themselves
-POINTWISE = (Elementwise, Cast, StopGradient)
+POINTWISE = (Elementwise, Cast, Identity)
 
 # Compile time grows faster than a kernel's length, and an inlined node is read by recursion.
 _MOST_INLINED, _MOST_IN_A_GROUP, _MOST_ARRAYS = 48, 120, 32

@@ -1,137 +1,160 @@
-"""The chain rule: one reverse sweep, used for `backward()` and for the gradient of a composite."""
+"""The chain rule: the vector-Jacobian product (VJP) of one call, and the sweep that joins them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from operator import itemgetter
 from typing import Any
 
-from lazulite.core.ir.graph import Call, Equation
+from lazulite.core.ir.graph import Call, Equation, Subgraph
 from lazulite.core.ir.primitives import filled
-from lazulite.core.record import Subgraph, Trace, record, vjp_of, with_gaps
-from lazulite.core.tensors.history import LEAF, RELEASED, VJP, Custom, GradNode, Hooked
+from lazulite.core.tensors.history import LEAF, Custom, GradNode, Hooked
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tracing import Trace, with_gaps
+
+
+class VJP:
+    """The gradient of one call, as an operation on what the call saved and its outputs' grads."""
+
+    __slots__ = ("call", "gives", "needs", "op", "pick", "saves")
+
+    def __init__(
+        self, call: Call, needs: int, op: Subgraph, saves: tuple[int, ...], gives: tuple[int, ...]
+    ) -> None:
+        self.call = call
+        self.needs = needs  # bit i is set if input i requires a gradient
+        self.op = op
+        self.saves = saves  # positions among the call's inputs followed by its outputs
+        start = saves[0] if saves else 0
+        self.pick = itemgetter(*saves if len(saves) > 1 else [slice(start, start + len(saves))])
+        self.gives = gives  # for each result of `op`, the input that it is the gradient of
+
+    def parent(self, node: GradNode, position: int) -> GradNode:
+        """The origin of one of the call's inputs."""
+        return node.parents[(self.needs & (1 << position) - 1).bit_count()]
+
+
+def vjp_of(call: Call, needs: int, present: tuple[int, ...] | None = None) -> VJP:
+    """The gradient of a call for the inputs in `needs`, from those of the outputs `present`."""
+    key = needs if present is None else (needs, present)
+    if key not in call.vjps:
+        floating = [i for i, spec in enumerate(call.outputs) if spec.dtype.is_floating_point]
+        call.vjps[key] = _derive(call, needs, floating if present is None else present)
+    return call.vjps[key]
 
 
 def consumers_first(roots: Sequence[GradNode], targets: Collection[GradNode]) -> list[GradNode]:
-    """The steps on any path from a root to a target, each before the steps that it came from.
+    """The nodes on any path from a root to a target, each before the nodes that it came from.
 
     Among those that are ready, the order follows the operands, so it is the same on every run.
     """
-    order: list[GradNode] = []
-    leads: dict[GradNode, bool] = {}
-    stack = [(root, False) for root in roots]
+    order: dict[GradNode, None] = {}
+    entered: dict[GradNode, bool] = {}
+    stack = list(roots)
     while stack:
-        step, expanded = stack.pop()
-        if expanded:
-            leads[step] = step in targets or any(leads[parent] for parent in step.parents)
-            if leads[step]:
-                order.append(step)
-        elif step not in leads:
-            leads[step] = False
-            stack.append((step, True))
-            stack += [(parent, False) for parent in step.parents]
-    return order[::-1]
-
-
-def sweep(
-    seeds: Sequence[tuple[GradNode, Tensor]],
-    targets: Collection[GradNode],
-    saved: Callable[[GradNode], Sequence[Any]],
-) -> dict[GradNode, Tensor]:
-    """Carry gradients from the seeds back to the targets. `saved` gives a step's saved operands."""
-    grads: dict[GradNode, Tensor] = {}
-    by_output: dict[GradNode, dict[int, Tensor]] = {}
-
-    def add(step: GradNode, grad: Tensor) -> None:
-        grads[step] = grads[step] + grad if step in grads else grad
-
-    for root, seed in seeds:
-        add(root, seed)
-    order = consumers_first([root for root, _ in seeds], targets)
-    on_path = set(order)
-    reached = {}
-    for step in order:
-        rule, grad = step.rule, grads.pop(step, None)
-        if isinstance(rule, Hooked):
-            for hook in list(rule.hooks.values()) if grad is not None else ():
-                assert grad is not None
-                changed = hook(grad)
-                grad = grad if changed is None else changed
-            rule = rule.rule
-        if grad is not None and step in targets:
-            reached[step] = grad
-        incoming = by_output.pop(step, {}) if grad is None else {0: grad}
-        if not incoming or rule in (LEAF, RELEASED) or on_path.isdisjoint(step.parents):
+        node = stack[-1]
+        if node not in entered:
+            entered[node] = True
+            stack += node.parents
             continue
-        if isinstance(rule, int):
-            outputs = by_output.setdefault(step.parents[0], {})
-            outputs[rule] = outputs[rule] + incoming[0] if rule in outputs else incoming[0]
-            continue
-        for parent, outgoing in _through(rule, step, saved, incoming):
-            add(parent, outgoing)
-    return reached
+        if entered[stack.pop()]:
+            entered[node] = False
+            if node in targets or not order.keys().isdisjoint(node.parents):
+                order[node] = None
+    return list(reversed(order))
 
 
-def _through(
-    rule: VJP | Custom,
-    step: GradNode,
-    saved: Callable[[GradNode], Sequence[Any]],
-    incoming: dict[int, Tensor],
-) -> list[tuple[GradNode, Tensor]]:
-    if isinstance(rule, Custom):
-        results = rule.backward(step, [incoming.get(i) for i in range(rule.outputs)])
-        return [
-            (p, grad) for p, grad in zip(step.parents, results, strict=True) if grad is not None
-        ]
-    kept = dict(zip(rule.saves, saved(step), strict=True))
-    present = tuple(i in incoming for i in range(len(rule.call.outputs)))
-    if present != _floating(rule.call):
-        rule = vjp_of(rule.call, rule.needs, present)
-    if not rule.gives:
-        return []
-    operands = [kept[i] for i in rule.saves] + [incoming[i] for i in sorted(incoming)]
-    return [
-        (step.parents[i], g) for i, g in zip(rule.gives, record(rule.op, operands), strict=True)
-    ]
+class Sweep:
+    """Carries gradients back through history. A subclass may use other things than tensors."""
+
+    def __init__(self, saved: Callable[[GradNode], Sequence[Any]]) -> None:
+        self.saved = saved
+        self.grads: dict[GradNode, Any] = {}
+
+    def apply(self, op: Subgraph, operands: list[Any]) -> Sequence[Any]:
+        results: Sequence[Any] = op(*operands)
+        return results
+
+    def add(self, a: Any, b: Any) -> Any:
+        return a + b
+
+    def send(self, node: GradNode, grad: Any) -> None:
+        total = self.grads.get(node)
+        self.grads[node] = grad if total is None else self.add(total, grad)
+
+    def run(self, order: list[GradNode], targets: Collection[GradNode]) -> dict[GradNode, Any]:
+        """The gradient of each target, from those that were sent to the roots."""
+        by_output: dict[GradNode, dict[int, Any]] = {}
+        on_path, reached = set(order), {}
+        for node in order:
+            rule, grad = node.rule, self.grads.pop(node, None)
+            if type(rule) is Hooked:
+                for hook in list(rule.hooks.values()) if grad is not None else ():
+                    changed = hook(grad)
+                    grad = grad if changed is None else changed
+                rule = rule.rule
+            if grad is not None and node in targets:
+                reached[node] = grad
+            incoming = by_output.pop(node, None) if grad is None else {0: grad}
+            if not incoming or on_path.isdisjoint(node.parents):
+                continue
+            if type(rule) is VJP:
+                self.through(node, rule, rule.needs, incoming)
+            elif type(rule) is Custom:
+                results = rule.backward(node, [incoming.get(i) for i in range(rule.outputs)])
+                for parent, result in zip(node.parents, results, strict=True):
+                    if result is not None:
+                        self.send(parent, result)
+            else:
+                outputs = by_output.setdefault(node.parents[0], {})
+                outputs[rule] = self.add(outputs[rule], grad) if rule in outputs else grad
+        return reached
+
+    def through(self, node: GradNode, rule: VJP, needs: int, incoming: dict[int, Any]) -> None:
+        vjp, operands = self.operands(node, rule, needs, incoming)
+        if vjp.gives:
+            for position, grad in zip(vjp.gives, self.apply(vjp.op, operands)):  # noqa: B905
+                self.send(rule.parent(node, position), grad)
+
+    def operands(
+        self, node: GradNode, rule: VJP, needs: int, incoming: dict[int, Any]
+    ) -> tuple[VJP, list[Any]]:
+        """The VJP for some of a node's inputs, from the outputs that have a gradient."""
+        if rule.call.single and needs == rule.needs:
+            return rule, [*self.saved(node), incoming[0]]
+        present = tuple(sorted(incoming))
+        vjp = vjp_of(rule.call, needs, None if len(present) == len(rule.call.outputs) else present)
+        kept = dict(zip(rule.saves, self.saved(node), strict=True))
+        return vjp, [*(kept[i] for i in vjp.saves), *(incoming[i] for i in present)]
 
 
-def _floating(call: Call) -> tuple[bool, ...]:
-    return tuple(spec.dtype.is_floating_point for spec in call.outputs)
-
-
-def differentiate(call: Call, needs: int, present: tuple[bool, ...] | None) -> VJP:
+def _derive(call: Call, needs: int, present: Sequence[int]) -> VJP:
     """Trace a call's gradient. What it has to save is whatever that trace turns out to read."""
-    present = present or _floating(call)
     saveable = [*call.inputs, *call.outputs]
-    given = [spec for spec, there in zip(call.outputs, present, strict=True) if there]
     wanted = [i for i in range(len(call.inputs)) if needs >> i & 1]
-    trace = Trace(saveable + given)
+    trace = Trace(saveable + [call.outputs[i] for i in present])
     inputs = trace.inputs[: len(call.inputs)]
     outputs = trace.inputs[len(inputs) : len(saveable)]
-    supplied = iter(trace.inputs[len(saveable) :])
-    grads = [next(supplied) if there else None for there in present]
-    if getattr(call.op, "gradient", None) is None:
+    supplied = dict(zip(present, trace.inputs[len(saveable) :], strict=True))
+    grads = [supplied.get(i) for i in range(len(outputs))]
+    if call.op.gradient is None:
         recomputed, results = trace.run(lambda: _by_body(call, inputs, grads, wanted))
     else:
         recomputed, results = [], trace.run(lambda: _by_rule(call, inputs, outputs, grads, wanted))
 
-    gives = tuple(i for i, result in enumerate(results) if result is not None)
+    gives = tuple(i for i, result in zip(wanted, results, strict=True) if result is not None)
     graph = trace.graph([result for result in results if result is not None])
     # Read the call's outputs rather than compute them again.
-    same = {trace.place(a): trace.place(b) for a, b in zip(recomputed, outputs, strict=False)}
-    same = {place: output for place, output in same.items() if place >= len(trace.inputs)}
-    equations = (
-        Equation(equation.call, tuple(same.get(p, p) for p in equation.inputs))
-        for equation in graph.equations
-    )
+    same = {trace.slot(a): trace.slot(b) for a, b in zip(recomputed, outputs, strict=False)}
+    same = {slot: output for slot, output in same.items() if slot >= len(trace.inputs)}
+    equations = (Equation(c, tuple(same.get(s, s) for s in slots)) for c, slots in graph.equations)
     graph = graph._replace(equations=tuple(equations))
 
     needed = graph.needed(keep_checks=False) | set(range(len(saveable), len(trace.inputs)))
     if call.checks:
         needed.add(len(inputs))  # ties the gradient to the call, so that both fail together
-    saves = tuple(place for place in range(len(saveable)) if place in needed)
-    op = Subgraph(f"{call.op.name}.gradient", graph.restricted(needed))
-    op.call.precision = call.precision
+    saves = tuple(slot for slot in range(len(saveable)) if slot in needed)
+    op = Subgraph(f"{call.op.name}.gradient", graph.restricted(needed), call.precision)
     return VJP(call, needs, op, saves, gives)
 
 
@@ -144,8 +167,7 @@ def _by_rule(
 ) -> list[Tensor | None]:
     whole = [filled(out, 0) if g is None else g for g, out in zip(grads, outputs, strict=True)]
     grad, out = (whole[0], outputs[0]) if call.single else (tuple(whole), tuple(outputs))
-    rule = call.op.gradient  # type: ignore[attr-defined]
-    given = rule(grad, out, *with_gaps(call.operands, inputs), **call.static)
+    given = call.op.gradient(grad, out, *with_gaps(call.operands, inputs), **call.static)
     given = [given] if isinstance(given, Tensor) else given
     found = dict(enumerate(g for g, spec in zip(given, call.operands, strict=False) if spec))
     results = [found.get(i) for i in wanted]
@@ -164,16 +186,14 @@ def _by_body(
     leaves = {i: GradNode(LEAF, ()) for i in wanted}
     known = [Tensor(x._current(), leaves.get(i)) for i, x in enumerate(inputs)]
     tape.grad_enabled = True
-    for inner, places in call.body.equations:
-        operands = with_gaps(inner.operands, [known[place] for place in places])
-        result = record(inner.op, operands, inner.static)
+    for inner, slots in call.body.equations:
+        result = inner.op(*with_gaps(inner.operands, [known[s] for s in slots]), **inner.static)
         known += [result] if inner.single else result
     tape.grad_enabled = False
-    outputs = [known[place] for place in call.body.outputs]
-    seeds = [
-        (out._origin, grad)
-        for out, grad in zip(outputs, grads, strict=True)
-        if grad is not None and out._origin is not None
-    ]
-    reached = sweep(seeds, set(leaves.values()), lambda step: list(map(Tensor, step.saved)))
+    outputs = [known[slot] for slot in call.body.outputs]
+    sweep, targets = Sweep(lambda node: list(map(Tensor, node.saved))), set(leaves.values())
+    for out, grad in zip(outputs, grads, strict=True):
+        if grad is not None and out._origin is not None:
+            sweep.send(out._origin, grad)
+    reached = sweep.run(consumers_first(list(sweep.grads), targets), targets)
     return outputs, [reached.get(leaf) for leaf in leaves.values()]

@@ -1,4 +1,8 @@
-"""Values, and the tape on which each thread's pending work waits for a flush."""
+"""The tape, on which each thread's pending work waits for a flush.
+
+Only its own thread adds to a tape, but a signal handler or another thread may flush it at any
+moment. CPython switches to either only at a call or a loop, so every change is made without one.
+"""
 
 from __future__ import annotations
 
@@ -6,384 +10,295 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from operator import attrgetter
-from sys import getrefcount
-from types import CodeType
-from typing import Any, NoReturn
+from collections.abc import Iterable, Sequence
+from itertools import count, islice
+from typing import Any
 
-import numpy as np
-
-from lazulite.core import profile, programs
+from lazulite.core import devices, programs
 from lazulite.core.cache import Cache
-from lazulite.core.devices import CPU, Device, Program
-from lazulite.core.errors import CheckFailed, OtherDevice
-from lazulite.core.ir.graph import Call, Equation, Graph, Spec
-from lazulite.core.job import Job, Recording, decode
-from lazulite.core.lines import location
-
-# Past a soft limit the tape is flushed at the next natural break, so that a loop's keys repeat.
-SOFT_VALUES, HARD_VALUES = 768, 4096
-SOFT_BYTES, HARD_BYTES = 32 << 20, 256 << 20  # of arrays copied in since the last flush
-
-_REENTERED = (
-    "tensors cannot be used by a signal handler or finalizer that interrupts their computation.\n"
-    "  fix: set a flag in the handler, and act on it in the loop."
+from lazulite.core.devices import CPU, Device
+from lazulite.core.errors import DeviceError, OtherDevice
+from lazulite.core.ir.graph import Call, Op, Spec, Static, Subgraph
+from lazulite.core.job import (
+    INPUT,
+    PENDING,
+    SCALAR,
+    UNCHANGED,
+    WEIGHT,
+    Decoded,
+    Role,
+    decode,
 )
+from lazulite.core.lines import users_line
+from lazulite.core.recording.flush import Flush, stored_specs
+from lazulite.core.recording.transaction import Transaction
+from lazulite.core.recording.values import Failed, Value
 
-
-class Pending:
-    """Stands in for the buffer of a value that has not been computed."""
-
-    descriptor = device = None
-    address = 0
-
-    def explain(self) -> NoReturn:
-        raise RuntimeError(_REENTERED)
-
-
-class Failed(Pending):
-    """Stands in for the buffer of a value whose computation raised."""
-
-    count = 0  # how many have been made, so that hot paths need look for one only when it moves
-
-    def __init__(self, error: Exception, home: Device) -> None:
-        Failed.count += 1
-        self.home = home
-        self.kind = IndexError if isinstance(error, IndexError) else RuntimeError
-        self.message = str(error)
-
-    def explain(self) -> NoReturn:
-        raise self.kind(f"this tensor has no value, because of an earlier error: {self.message}")
-
-
-PENDING = Pending()
-
-
-class Value:
-    """Immutable contents of a tensor: pending on a tape, or stored in a buffer."""
-
-    __slots__ = ("__weakref__", "buffer", "spec", "tape")
-
-    def __init__(self, spec: Spec, buffer: Any, tape: Tape) -> None:
-        self.spec = spec
-        self.buffer = buffer
-        self.tape = tape
-
-    @property
-    def device(self) -> Device:
-        pending_on = self.tape.device  # first, as another thread's tape may flush and move on
-        buffer = self.buffer
-        return pending_on if buffer is PENDING else buffer.device or buffer.home
-
-    def stored(self) -> Any:
-        """The buffer, after whatever work it takes to fill it."""
-        if self.buffer is PENDING:
-            if self.tape.tracing:
-                raise RuntimeError("a composite is pure: it cannot read or keep its tensors.")
-            if self.tape is local.tape or not self.tape.thread.is_alive():
-                self.tape.flush(awaited=True)
-            else:
-                self.tape.lend()
-        if self.buffer.descriptor is None:
-            self.buffer.explain()
-        return self.buffer
-
-
-undone: weakref.WeakSet[Value] = weakref.WeakSet()  # results of writes that an error reverted
+# Past a soft limit, the tape is flushed when a loop comes round, so that the loop's keys repeat.
+SOFT_VALUES, HARD_VALUES = 768, 4096
+SOFT_BYTES = 32 << 20  # of all its values
+HARD_BYTES = 256 << 20  # of the arrays that were copied in since the last flush
 
 known_calls: Cache[tuple[Any, ...], Call] = Cache(20_000)
 
-_tapes: weakref.WeakSet[Tape] = weakref.WeakSet()
-
-_buffer_of = attrgetter("buffer")
-_descriptor_of = attrgetter("descriptor")
-
-
-def _unheld_count() -> int:
-    """The reference count that a flush sees for a value that only the tape holds."""
-    places = {object(): 0}
-    values = list(places)
-    return next(map(getrefcount, values))
-
-
-UNHELD = _unheld_count()
+_tapes: list[weakref.ref[Tape]] = []
+_NO_CHANGES = Transaction()
+_new = object.__new__  # and then set the fields: a call of `__init__` would cost as much again
 
 
 class Tape:
-    """One thread's pending work, all for one device. Only that thread adds to it."""
+    """One thread's pending work, all for one device. `Recording` describes its lists."""
 
     __slots__ = (
-        *("__weakref__", "bytes", "device", "entries", "finished", "flushing", "grad_enabled"),
-        *("lock", "places", "precision", "replaced", "scalars", "sites"),
-        *("awaited", "rollbacks", "thread", "tracing"),
-        *("calls", "on_gradients", "watcher"),
+        *("__weakref__", "calls", "copied", "device", "error", "first", "flushing"),
+        *(
+            "grad_enabled",
+            "in_module",
+            "known",
+            "lock",
+            "measured",
+            "on_gradients",
+            "operands",
+            "precision",
+        ),
+        *("replaced", "runner", "scalars", "sites", "slots", "started", "thread", "tracing"),
+        *("transaction", "watcher"),
     )
 
     def __init__(self, tracing: bool = False) -> None:
         self.tracing = tracing  # whether it records the body of a composite, and never runs
         self.grad_enabled = not tracing
-        self.precision: str | None = None  # that products may round their operands to
+        self.precision: str | None = None  # that matrix multiplications may round to
         self.device = CPU
-        self.on_gradients: Any = None  # see `accumulate` in core/backward.py
-        # If the last flush may yet fail, the functions to call then. See core/unchecked.py.
-        self.rollbacks: list[Callable[[], None]] | None = None
+        self.in_module = False  # whether a module's call is under way
+        self.on_gradients: Any = None  # see `accumulate` in autodiff/backward.py
+        self.known = known_calls.recent
+        self.watcher: Any = None  # if set, `record` hands it whatever is not in `known`
         self.thread = threading.current_thread()
         self.lock = threading.RLock()
-        self.flushing = self.awaited = False
-        self.calls = known_calls.recent
-        self.watcher: Any = None  # if set, `record` hands it whatever is not in `calls`
-        self.clear()
-
-    def clear(self) -> None:
-        self.entries: list[Any] = []  # see core/work.py
-        self.places: dict[Value, int] = {}
+        self.runner = programs.run
+        self.transaction = Transaction()
+        self.started: Flush | None = None  # a flush that is under way, or that Ctrl-C has stopped
+        self.flushing = False
+        self.error: Exception | None = None  # that another thread met while it flushed this tape
+        self.slots: dict[Value, int] = {}
+        self.calls: list[Any] = []
+        self.operands: list[int] = []
         self.scalars: list[Any] = []
-        self.replaced: list[int] = []  # pairs of places: a tensor's new value, then its old one
-        self.sites: dict[int, tuple[CodeType, int]] = {}  # the user's line, for each check
-        self.bytes = 0
-        self.finished = False
+        self.replaced: list[int] = []
+        self.sites: dict[int, Any] = {}
+        self.first: object = None  # the first landmark that was passed since the last flush
+        self.measured = (0, 0)  # how many values have been measured, and their bytes
+        self.copied = 0
 
-    def admit(self, value: Value, role: str) -> int:
-        """Give a place to a value from outside this tape."""
+    def admit(self, value: Value, role: Role) -> int:
+        """Give a slot to a value from outside this tape."""
         if self.tracing:
             raise RuntimeError("a composite is pure: pass every tensor that it uses as an operand.")
         if value.buffer.device is not self.device and value.stored().device is not self.device:
             raise OtherDevice
-        places = self.places
-        place = len(places)
-        places[value] = place  # no call between these two lines, so Ctrl-C cannot part them
-        self.entries += (role,)
-        return place
+        if role is WEIGHT and self.grad_enabled:
+            self.transaction.training = True
+        slots = self.slots
+        slot = len(slots)
+        if slots is self.slots:  # or else it has been flushed, and `append` will refuse the call
+            slots[value] = slot
+            self.calls += (role,)
+        return slot
+
+    def append(
+        self, slots: dict[Value, int], call: Call, operands: list[int], scalars: Sequence[Any]
+    ) -> list[Value] | None:
+        """Add a call whose operands were looked up in `slots`, and return its pending values.
+
+        Returns None, and adds nothing, if the tape has changed meanwhile.
+        """
+        start = len(slots)
+        if start > HARD_VALUES and not self.tracing and start > 2 * len(operands):
+            self.flush()
+        if call.checks and not self.tracing:
+            self.sites[start] = users_line()
+        outputs = []
+        for spec in call.outputs:
+            value = _new(Value)
+            value.spec = spec
+            value.buffer = PENDING
+            value.tape = self
+            value.call = call
+            outputs.append(value)
+        numbered = None if call.single else zip(outputs, count(start))
+        if len(slots) != start or self.slots is not slots:
+            return None
+        if numbered is None:
+            slots[value] = start
+        else:
+            slots |= numbered
+        self.scalars += scalars
+        self.operands += operands
+        self.calls += (call,)
+        return outputs
 
     def use(self, device: Device) -> None:
         """Record for this device from now on. What is pending for another runs first."""
         if device is not self.device and not self.tracing:
             with self.lock:
-                if self.flushing or any(isinstance(entry, Call) for entry in self.entries):
+                if self.calls or self.started:
                     self.flush()
-                self.clear()
                 self.device = device
 
-    def pause(self) -> None:
-        """Mark a natural break in the user's program: flush here if much work is waiting."""
-        if (len(self.places) > SOFT_VALUES or self.bytes > SOFT_BYTES) and not self.tracing:
-            self.flush()
+    def passing(self, landmark: object) -> None:
+        """Mark a point in the user's program, such as a module's call.
+
+        When the first one comes round again, the program is in a loop, and a full tape is flushed.
+        """
+        if self.first is None:
+            self.first = landmark
+        elif self.first == landmark and not self.tracing:
+            step, (done, size) = self.transaction, self.measured
+            if step.training and not step.differentiated:
+                return  # its history would keep the results anyway
+            values = list(islice(self.slots, done, None))
+            self.measured = done + len(values), size + sum([x.spec.nbytes for x in values])
+            del values
+            if self.measured[0] > SOFT_VALUES or self.measured[1] > SOFT_BYTES:
+                self.flush()
+                self.first = landmark
+
+    def compute(self, value: Value) -> None:
+        """Give one of this tape's pending values its buffer. Any thread may ask."""
+        if self.tracing:
+            raise RuntimeError("a composite is pure: it cannot read or keep its tensors.")
+        with self.lock:
+            if value.buffer is PENDING:
+                self.flush(awaited=True)
+                self.transaction.read = True
 
     def flush(self, awaited: bool = False) -> None:
         """Start computing every pending value that something besides the tape holds."""
         with self.lock:
-            if self.flushing:  # the program may have overwritten its sources already
-                raise RuntimeError(_REENTERED)
+            outer, interrupted = self.flushing, self.started
             try:
-                self.flushing, self.awaited = True, awaited
-                self._flush()
+                if interrupted is not None:
+                    if outer:
+                        interrupted.settle()
+                    else:
+                        self._run(interrupted, awaited)
+                self._run(self._seal(), awaited)
             finally:
-                self.flushing = False
+                self.flushing = outer
+                if outer:
+                    self.started = interrupted
+            if self.error is not None and self.thread is threading.current_thread():
+                errors, self.error = [self.error], None
+                raise errors.pop() from None  # a name for it here would make a cycle
 
-    def _flush(self) -> None:
-        values = list(self.places)
-        counts = tuple(map(getrefcount, values))
-        buffers = list(map(_buffer_of, values))
-        key = (
-            *self.entries,
-            *self.replaced,
-            counts,
-            *map(_descriptor_of, buffers),
-            self.device.name,
-        )
-        results: tuple[int, ...] = ()
-        self.rollbacks = None
-        try:
-            found = programs.by_key.recent.get(key) or self._find(key, values, buffers, counts)
-            program, results = found
-            if profile.active:
-                profile.report(program.run_timed(buffers, self.scalars, self))
-            else:
-                program.run(buffers, self.scalars, self)
-            self._commit(values, buffers, results)
-        except BaseException as error:
-            if self.finished:
-                self._commit(values, buffers, results)
-            elif isinstance(error, Exception):  # or every later flush would raise it again
-                buffers.clear()
-                failures = self._recover(error, values, [count > UNHELD for count in counts])
-                self.clear()
-                if failures:
-                    raise failures.pop(0) from None  # a name for it here would make a cycle
-            raise
+    def _seal(self) -> Flush:
+        """Move all that is pending into a flush, which leaves the tape free for more."""
+        flush, step = _new(Flush), self.transaction
+        following = step
+        if step.closing or not step.training:
+            if step.originals or step.updates or step.restores:
+                following = Transaction()
+            else:  # it has nothing to undo, so it can serve the next step too
+                step.closing = step.training = step.differentiated = False
+                step = _NO_CHANGES
+        flush.status, flush.device, flush.transaction = [UNCHANGED], self.device, step
+        slots, self.slots = self.slots, {}
+        flush.values, flush.sites, self.sites = [*slots], self.sites, {}
+        flush.calls, flush.operands, self.calls, self.operands = self.calls, self.operands, [], []
+        flush.scalars, flush.replaced = self.scalars, self.replaced
+        self.scalars, self.replaced, self.first, self.measured = [], [], None, (0, 0)
+        self.started, self.transaction, self.copied = flush, following, 0
+        if step.originals and following is not step:
+            step.release(slots)
+        slots.clear()  # a caller may still hold it, and the values would look held
+        return flush
 
-    def _recover(self, error: Exception, values: list[Value], held: list[bool]) -> list[Exception]:
-        """Give values to what a failed flush can still compute. Returns the user's errors."""
-        causes: list[Exception] = [error] if isinstance(error, MemoryError) else []
-        try:
-            self.device.backend.wait()
-        except Exception as earlier:  # of the flush before, which stopped this one
-            causes.insert(0, earlier)
-        recording = self._decode(self.entries, values)
-        return causes + self._salvage(recording, values, held, *causes[:1])
+    def _run(self, flush: Flush, awaited: bool) -> None:
+        self.flushing = True
+        errors = flush.run(self.runner, awaited)
+        self.started = None
+        if errors:
+            self.error = self.error or errors.pop(0)
 
-    def notes(self, results: Sequence[int]) -> tuple[Any, ...]:
-        """What it takes to undo this flush once it is committed."""
-        values = list(self.places)
-        return (
-            self.entries,
-            self.replaced,
-            self.sites,
-            [(p, weakref.ref(values[p])) for p in results],
-        )
-
-    def _find(
-        self, key: Hashable, values: list[Value], buffers: list[Any], counts: tuple[int, ...]
-    ) -> tuple[Program, tuple[int, ...]]:
-        """The program for a key that is not a recent one, and the places that it fills."""
-        found = programs.by_key.get(key, len(self.entries) + 1)
-        if found is not None:
-            return found
-        held = [count > UNHELD for count in counts]
-        job = self._work(self._decode(self.entries, values), buffers, held)
-        for place in job.sources:
-            values[place].stored()  # on a GPU, it may have been found to fail since it was recorded
-        program = programs.choose(key, self.entries, job, self.device)
-        for place, descriptor in zip(job.sources, program.descriptors, strict=True):
-            if descriptor is not buffers[place].descriptor:
-                buffers[place] = self.device.backend.convert(buffers[place], descriptor)
-                values[place].buffer = buffers[place]
-        return program, job.results
-
-    def lend(self) -> None:
-        """Compute the pending values for another thread, while this one may still be recording."""
-        self.device.backend.wait()
-        with self.lock:
-            entries = self.entries[:]
-            values = list(self.places)
-            # A value whose operation is being recorded right now may not look held yet.
-            # The owner's own flush computes that one, and keeps those that are stored here.
-            held = [count > UNHELD for count in map(getrefcount, values)]
-            buffers = list(map(_buffer_of, values))
-            recording = self._decode(entries, values)
-            job = self._work(recording, buffers, held)
-            try:
-                scalars = self.scalars[: len(job.graph.inputs) - len(job.sources)]
-                self.device.backend.interpret(job).run(buffers, scalars, Tape())
-            except Exception:  # the owner's flush will raise it
-                self._salvage(recording, values, held)
-            else:
-                for place in job.results:
-                    values[place].buffer = buffers[place]
-
-    def _decode(self, entries: list[Any], values: list[Value]) -> Recording:
-        return decode(entries, [value.spec for value in values])
-
-    def _older(self, recording: Recording) -> dict[int, int]:
-        """The writes of a recording. The tape may have grown since that was decoded."""
-        pairs = zip(self.replaced[::2], self.replaced[1::2], strict=False)
-        return {new: old for new, old in pairs if max(new, old) < len(recording.in_graph)}
-
-    def _work(self, recording: Recording, buffers: list[Any], held: list[bool]) -> Job:
-        return recording.job(
-            [buffer.descriptor for buffer in buffers], held, self._older(recording)
-        )
-
-    def _commit(self, values: list[Value], buffers: list[Any], results: tuple[int, ...]) -> None:
-        for place in results:
-            values[place].buffer = buffers[place]
-        self.clear()
-
-    def _salvage(
-        self,
-        recording: Recording,
-        values: list[Value],
-        held: list[bool],
-        skip: Exception | None = None,
-    ) -> list[Exception]:
-        """Run one operation at a time, after a program failed. Returns the errors, in order.
-
-        Whatever does not depend on an error gets its value. A write that does is undone, which
-        is why a bad label changes no parameter. Anything else that does is marked as failed.
-        With an error to `skip` for, whatever uses a parameter counts as depending on that.
-        """
-        on_tape = {inner: place for place, inner in recording.in_graph.items()}
-        wanted = [p for p in recording.in_graph if held[p] and values[p].buffer is PENDING]
-        older = self._older(recording)
-        outputs = tuple(recording.in_graph[p] for p in (*wanted, *older.values()))
-        graph = recording.graph._replace(outputs=outputs)
-        needed = graph.needed()
-
-        backend = self.device.backend
-        known: dict[int, Any] = {i: values[p].buffer for i, p in enumerate(recording.sources)}
-        for place, scalar in zip(range(len(known), len(graph.inputs)), self.scalars, strict=False):
-            known[place] = backend.store(np.array(scalar), graph.inputs[place])
-        failures = []
-        for equation, places in graph.placed():
-            if needed.isdisjoint(places):
-                continue
-            buffers = [known[i] for i in equation.inputs]
-            failed = next((buffer for buffer in buffers if isinstance(buffer, Failed)), None)
-            if skip is not None and not recording.weights.isdisjoint(equation.inputs):
-                failed = Failed(skip, self.device)
-            if failed is None:
-                try:
-                    known.update(zip(places, self._run_alone(equation, buffers), strict=True))
-                    continue
-                except Exception as raised:
-                    failures.append(self._located(raised, on_tape[places[0]]))
-                    failed = Failed(failures[-1], self.device)
-            known.update(dict.fromkeys(places, failed))
-        for equation, places in graph.placed() if failures else ():
-            if getattr(equation.call.op, "provisional", False):
-                known.update(dict.fromkeys(places, Failed(failures[0], self.device)))
-
-        for place in wanted:
-            kept = place
-            while isinstance(known[recording.in_graph[kept]], Failed) and kept in older:
-                kept = older[kept]
-            buffer = known[recording.in_graph[kept]]
-            if kept != place and not isinstance(buffer, Failed):
-                if held[kept] or skip is None:  # buffers have one owner
-                    buffer = backend.store(buffer.read(), values[place].spec)
-                held[kept] = True
-                undone.add(values[place])
-            values[place].buffer = buffer
-        return failures
-
-    def _run_alone(self, equation: Equation, buffers: list[Any]) -> list[Any]:
-        sources = tuple(range(len(buffers)))
-        results = tuple(range(len(buffers), len(buffers) + len(equation.call.outputs)))
-        graph = Graph(equation.call.inputs, (Equation(equation.call, sources),), results)
-        job = Job(graph, results[-1] + 1, sources, results, tuple(map(_descriptor_of, buffers)))
-        buffers = buffers + [PENDING] * len(results)
-        self.device.backend.interpret(job).run(buffers, (), Tape())
-        return buffers[len(sources) :]
-
-    def _located(self, raised: Exception, place: int) -> Exception:
-        """The user's error behind a failure, with the line that recorded the operation."""
-        if not isinstance(raised, CheckFailed):
-            return raised.with_traceback(None)  # its frames hold every intermediate result
-        error: Exception = raised.args[0]
-        if place in self.sites:
-            error = type(error)(f"{error}\n  at: {location(*self.sites[place])}")
-        return error
+    def decoded(self) -> Decoded:
+        """What is pending, as a graph."""
+        return decode(self.calls, self.operands, stored_specs(self.calls, list(self.slots)))
 
 
 class _Local(threading.local):
     def __init__(self) -> None:
         self.tape = Tape()
-        _tapes.add(self.tape)
+        _tapes[:] = [*(ref for ref in _tapes if ref()), weakref.ref(self.tape)]
+
+
+def flush() -> None:
+    """Start this thread's pending work, without waiting for it."""
+    local.tape.flush()
+
+
+def wait() -> None:
+    """Run this thread's pending work, and wait for every device."""
+    local.tape.flush(awaited=True)
+    devices.wait()
+
+
+def call_for(
+    op: Op, specs: Sequence[Spec | None], static: Static, precision: str | None = None
+) -> Call:
+    """What `record` would add to the tape for operands with these specs."""
+    key = (op, precision, *specs, *static.items())
+    call = known_calls.recent.get(key) or known_calls.get(key)
+    if call is None:
+        call = known_calls.put(key, op.bind(specs, static))
+        if not isinstance(op, Subgraph):  # a gradient keeps the precision of its forward pass
+            call.precision = precision
+    return call
+
+
+def record_values(call: Call, operands: Sequence[Any]) -> list[Value]:
+    """`record` for values and numbers that are known to fit a call, and need no history."""
+    tape = local.tape
+    slots = tape.slots
+    inputs = []
+    scalars = []
+    for x in operands:
+        if x in slots:
+            inputs.append(slots[x])
+        elif type(x) is Value:
+            try:
+                inputs.append(tape.admit(x, INPUT))
+            except OtherDevice:
+                switch_to(call.op.name, [(x.spec, x.device) for x in operands if type(x) is Value])
+                return record_values(call, operands)
+        else:
+            inputs.append(SCALAR)
+            scalars.append(x)
+    return tape.append(slots, call, inputs, scalars) or record_values(call, operands)
+
+
+def switch_to(name: str, operands: Iterable[tuple[Spec, Device]]) -> None:
+    """Make the tape record on the device of these operands, or raise if they are on several."""
+    found = {device: spec for spec, device in reversed(list(operands))}
+    if len(found) > 1:
+        places = " and ".join(sorted(f"{spec} on {device}" for device, spec in found.items()))
+        raise DeviceError(
+            f"{name}: the operands are on different devices: {places}.\n"
+            "  fix: move the model and its input to one device with `.to(device)`."
+        ) from None
+    local.tape.use(*found)
 
 
 def _after_fork() -> None:
     """Only this thread lives on, so no other will finish its flush or release its lock."""
-    for tape in list(_tapes):
-        if tape is not local.tape and tape.flushing:
+    for tape in filter(None, [ref() for ref in _tapes]):
+        if tape is not local.tape and tape.flushing and tape.started is not None:
             error = RuntimeError("another thread was computing it when the process forked.")
-            lost = Failed(error, tape.device)
-            for value in tape.places:
+            for value in tape.started.values:
                 if value.buffer is PENDING:
-                    value.buffer = lost
-            tape.clear()
+                    value.buffer = Failed(error, tape.device)
+            tape.started, tape.flushing = None, False
         tape.lock = threading.RLock()
-    Spec._lock = threading.RLock()
 
 
 local = _Local()

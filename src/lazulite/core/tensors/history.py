@@ -4,34 +4,15 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from lazulite.core.ir.graph import Call, Op
     from lazulite.core.tensors.tensor import Tensor
 
 
-class VJP:
-    """The gradient of one call, as an operation on what the call saved and its outputs' grads."""
-
-    __slots__ = ("call", "gives", "needs", "op", "pick", "saves")
-
-    def __init__(
-        self, call: Call, needs: int, op: Op, saves: tuple[int, ...], gives: tuple[int, ...]
-    ) -> None:
-        self.call = call
-        self.needs = needs  # bit i is set if input i requires a gradient
-        self.op = op
-        self.saves = saves  # positions among the call's inputs followed by its outputs
-        start = saves[0] if saves else 0
-        self.pick = itemgetter(*saves if len(saves) > 1 else [slice(start, start + len(saves))])
-        self.gives = gives  # for each result of `op`, which of a step's parents it belongs to
-
-
 class Custom(NamedTuple):
-    """A user's gradient: from a step and its outputs' gradients to one for each parent."""
+    """A user's gradient: from a node and its outputs' gradients to one for each parent."""
 
     backward: Callable[[GradNode, Sequence[Tensor | None]], Sequence[Tensor | None]]
     outputs: int
@@ -48,15 +29,16 @@ class Hooked:
 
 LEAF, RELEASED = "leaf", "released"
 
-# History that saved nothing outlives a backward pass. What is built on more passes than this is a
-# running total, and counts as released, or it would grow without end.
-_MOST_PASSES = 100
+# A result that is built on the history of many backward passes is a running total, such as
+# `total += loss`. It drops its history, which would grow without end. Nodes that saved nothing
+# are not released and cost little, so more of their passes are allowed.
+_MOST_PASSES, _MOST_RELEASED_PASSES = 100, 4
 
 
 class _Releases:
     """How many times any history has been released.
 
-    As an attribute of `Step`, each change would cost the interpreter its caches for that class.
+    As an attribute of `GradNode`, each change would cost Python its caches for that class.
     """
 
     __slots__ = ("count",)
@@ -71,45 +53,53 @@ releases = _Releases()
 class GradNode:
     """The origin of a tensor that requires a gradient.
 
-    The rule is a `Pullback` or `Custom`; or, for one output of an operation that has several,
+    The rule is a `VJP` or `Custom`; or, for one output of an operation that has several,
     its position; or `LEAF` or `RELEASED`. `Hooked` may wrap any of these.
     """
 
-    __slots__ = ("checked", "parents", "rule", "saved", "spared")
+    __slots__ = ("behind", "checked", "parents", "passed", "rule", "saved")
 
-    spared: int  # set only if a release has spared it: the count at the last that did
+    passed: list[GradNode]  # set by each pass that meets this node and releases: the pass's leaves
+    behind: int  # set when it is released: a bit for each of those leaves that it came from
 
     def __init__(self, rule: Any, parents: Sequence[GradNode], saved: Sequence[Any] = ()) -> None:
         self.rule = rule
         self.parents = parents
         self.saved = saved  # values and Python numbers
-        # The count of releases at which this step was last known to reach no released history.
-        self.checked: float = releases.count
+        self.checked: float = releases.count  # when it was last found intact; -1 if it is not
 
     def unhooked(self) -> Any:
         """The rule, without any hooks around it."""
         return self.rule.rule if isinstance(self.rule, Hooked) else self.rule
 
     def intact(self) -> bool:
-        """Whether nothing behind this step has been released."""
+        """Whether results may still be built on this node: it is not that of a running total."""
         now = releases.count
-        found = {self}
-        waiting = [self]
-        while waiting:
-            step = waiting.pop()
-            if step.checked < 0:
+        found = [self]
+        seen = {self}
+        for node in found:  # grows as it goes
+            if node.checked < 0:
                 return False
-            for parent in step.parents:
-                if parent.checked < now and parent not in found:
-                    found.add(parent)
-                    waiting.append(parent)
-        if len(found) > _MOST_PASSES:
-            passes = {getattr(step, "spared", None) for step in found}
-            if len(passes) > _MOST_PASSES:
+            for parent in node.parents:
+                if parent.checked < now and parent not in seen:
+                    seen.add(parent)
+                    found.append(parent)
+        if len(found) > _MOST_RELEASED_PASSES:
+            passes = {id(node.passed): node.rule for node in found if hasattr(node, "passed")}
+            ended = {id(node.passed) for node in found if node.rule is RELEASED}
+            if len(passes) > _MOST_PASSES or len(ended) > _MOST_RELEASED_PASSES:
                 return False
-        for step in found:
-            step.checked = now
+        for node in found:
+            node.checked = now
         return True
+
+    def may_hide(self, target: GradNode) -> bool:
+        """Whether a target may have been behind this released node."""
+        if self.checked < 0 or self.behind < 0:
+            return True
+        if not isinstance(target, Leaf):
+            return target is not self and hasattr(target, "passed")
+        return target in self.passed and bool(self.behind >> self.passed.index(target) & 1)
 
 
 class Leaf(GradNode):
@@ -126,8 +116,24 @@ class Leaf(GradNode):
         self.checked = math.inf
 
 
+def behind(roots: Iterable[GradNode | None]) -> list[GradNode]:
+    """These nodes and all that they came from, in an order that depends only on the structure."""
+    found = dict.fromkeys(filter(None, roots))
+    nodes = list(found)
+    for node in nodes:  # grows as it goes
+        new = dict.fromkeys(parent for parent in node.parents if parent not in found)
+        found |= new
+        nodes += new
+    return nodes
+
+
 def released() -> GradNode:
-    """The mark on a result of released history. It holds nothing, so running totals stay small."""
-    step = GradNode(RELEASED, ())
-    step.checked = -1
-    return step
+    """The origin of a running total. It holds nothing, so the total stays small."""
+    node = GradNode(RELEASED, ())
+    node.checked = -1
+    return node
+
+
+def output_of(node: GradNode, position: int) -> GradNode:
+    """The origin of one output of an operation that has several."""
+    return released() if node.checked < 0 else GradNode(position, (node,))

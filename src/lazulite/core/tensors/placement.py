@@ -7,9 +7,8 @@ from typing import Any
 
 from lazulite.core import devices
 from lazulite.core.devices import CPU, Device
-from lazulite.core.errors import DeviceError
 from lazulite.core.ir import dtypes
-from lazulite.core.recording.tape import Value, local
+from lazulite.core.recording.tape import local, switch_to
 from lazulite.core.tensors.history import Custom, GradNode, released
 from lazulite.core.tensors.tensor import Tensor, from_array
 
@@ -22,7 +21,7 @@ def moved(x: Tensor, device: Device) -> Tensor:
     value = x._current()  # held while reading, so that no flush reuses its buffer
     result = from_array(value.stored().read(), x.dtype, device)
 
-    def to(step: GradNode, grads: Sequence[Any]) -> list[Tensor]:
+    def to(node: GradNode, grads: Sequence[Any]) -> list[Tensor]:
         return [moved(grads[0], source)]
 
     if x._origin is not None and tape.grad_enabled:
@@ -56,19 +55,5 @@ def gathered(name: str, operands: Sequence[Any]) -> list[Any]:
     """The operands on one device, with the tape ready to record there."""
     device = home(operands)
     operands = [moved(x, device) if isinstance(x, Tensor) and _follows(x) else x for x in operands]
-    switch_to(name, operands)
+    switch_to(name, [(x._spec, x.device) for x in operands if isinstance(x, Tensor)])
     return operands
-
-
-def switch_to(name: str, operands: Sequence[Any]) -> None:
-    """Make the tape record on the device of these tensors or values, or raise if they differ."""
-    found = {x.device: x for x in reversed(operands) if isinstance(x, Tensor | Value)}
-    if len(found) > 1:
-        places = sorted(
-            f"{x.spec if isinstance(x, Value) else x._spec} on {x.device}" for x in found.values()
-        )
-        raise DeviceError(
-            f"{name}: the operands are on different devices: {' and '.join(places)}.\n"
-            "  fix: move the model and its input to one device with `.to(device)`."
-        ) from None
-    local.tape.use(*found)

@@ -15,16 +15,34 @@ from lazulite.core import devices
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir.dtypes import DType
-from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.graph import Call, Shape, Spec
 from lazulite.core.job import INPUT
-from lazulite.core.recording.tape import HARD_BYTES, Value, local
+from lazulite.core.recording.tape import HARD_BYTES, local, wait
+from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import GradNode, Leaf
 
-if TYPE_CHECKING:
-    from lazulite.core.autodiff.factored import Factored
-    from lazulite.core.tensors.views import Storage, View
-
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Alias:
+    """How a tensor gets a value that it does not simply hold, as a view does."""
+
+    __slots__ = ()
+    device: Any
+    storage: Any = None  # that the tensor shares with others
+
+    def current(self, x: Tensor) -> Value:
+        raise NotImplementedError
+
+    def peek(self, x: Tensor) -> Value:
+        """`current`, for a caller that will not keep the value."""
+        return self.current(x)
+
+    def follow(self, x: Tensor) -> None:
+        """Bring the tensor's history up to date."""
+
+    def stop_following(self) -> None:
+        """Let the tensor have a history of its own."""
 
 
 class Tensor:
@@ -37,7 +55,7 @@ class Tensor:
     _spec: Spec
     _value: Value | None  # None if it comes from `_alias`, as a view's does
     _origin: GradNode | None  # None unless a gradient is required
-    _alias: View | Storage | Factored | None  # a `Storage` if it has had a view
+    _alias: Alias | None  # a `Storage` if it has had a view
     grad: Tensor | None
 
     def __init__(self, value: Value, origin: GradNode | None = None) -> None:
@@ -179,6 +197,32 @@ def attribute(name: str, getter: Callable[[Tensor], Any], doc: str) -> None:
     setattr(Tensor, name, property(getter, doc=doc))
 
 
+def spec_of(x: Tensor) -> Spec:
+    """A tensor's shape and type."""
+    return x._spec
+
+
+def current_value(x: Tensor) -> Value:
+    """What a tensor holds now. `Tensor(value)` is a copy that costs nothing, and has no history."""
+    return x._current()
+
+
+def history_of(x: Tensor) -> GradNode | None:
+    """The origin of a tensor that requires a gradient."""
+    return x._history()
+
+
+def make_blank(x: Tensor) -> None:
+    """Set up a tensor that is to get its value later."""
+    x._value = x._alias = x._origin = x.grad = None
+
+
+def producer(x: Tensor) -> Call | None:
+    """The call that computed the value of a tensor, or of its base if it is a view."""
+    storage = x._alias and x._alias.storage
+    return getattr(storage.value if storage else x._value, "call", None)
+
+
 def from_array(array: Any, dtype: DType, device: Device | None = None) -> Tensor:
     """Copy a NumPy array into a new tensor of the given type, by default on the default device."""
     device = device or devices.default
@@ -189,19 +233,17 @@ def from_array(array: Any, dtype: DType, device: Device | None = None) -> Tensor
 def value_of(array: Any, dtype: DType, device: Device) -> Value:
     """A copy of an array. For the library's own totals, it may have a type the device lacks."""
     tape = local.tape
-    if tape.bytes > HARD_BYTES:
+    if tape.copied > HARD_BYTES:
         tape.flush()
     spec = Spec(array.shape, dtype)
-    if tape.entries:
-        tape.bytes += spec.nbytes
+    if tape.calls:
+        tape.copied += spec.nbytes
     return Value(spec, device.backend.store(array, spec), tape)
 
 
 def sync(*tensors: Tensor) -> None:
     """Run all of this thread's pending work, and whatever `tensors` still need. Use it to time."""
     values = [tensor._current() for tensor in tensors]
-    if local.tape.entries:
-        local.tape.flush(awaited=True)
+    wait()
     for value in values:
         value.stored()
-    devices.wait()

@@ -1,23 +1,23 @@
-"""Views and writes. A view is a base and an index map; a write gives the base a new value."""
+"""Views: tensors that read the storage of another through an index map."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from operator import attrgetter
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
-from lazulite.core.autodiff.factored import Factored
+from lazulite.core import refcounts
 from lazulite.core.devices import Device
-from lazulite.core.ir.graph import Op
+from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import StopGradient
-from lazulite.core.job import INPUT
-from lazulite.core.record import SCALAR_SPECS, call_for, record_values
+from lazulite.core.job import WEIGHT
 from lazulite.core.recording.grad_mode import in_grad_mode
-from lazulite.core.recording.tape import Tape, Value, local
+from lazulite.core.recording.tape import local
+from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import GradNode, Leaf
-from lazulite.core.tensors.placement import moved
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Alias, Tensor
 
 _MOST_MOVES = 8  # a longer chain, as from `x = x[1:]` in a loop, is merged into one move
 
@@ -32,34 +32,33 @@ class Move(Protocol):
         """Record `base` with that part replaced."""
 
 
-class Storage:
-    """The value that a base shares with its views. It has no history, so `detach()` frees that."""
+class Storage(Alias):
+    """The value that tensors share. It has no history, so `detach()` frees that."""
 
-    __slots__ = ("base", "value", "version")
+    __slots__ = ("bases", "value", "version")
 
     def __init__(self, base: Tensor) -> None:
-        self.base = weakref.ref(base)
+        self.bases = [weakref.ref(base)]  # the tensors that hold all of the value, and are no views
         self.value = base._current()
         self.version = 0
 
-    def set(self, value: Value) -> None:
-        base = self.base()
-        self.value = value
-        self.version += 1
-        if base is not None and base._alias is self:
-            base._value = value
+    @property
+    def storage(self) -> Storage:
+        return self
+
+    def holders(self) -> list[Tensor]:
+        return [x for ref in self.bases if (x := ref()) is not None and x._alias is self]
+
+    def changes(self, value: Value) -> list[tuple[Any, str, Any]]:
+        """The attributes to set, for this to hold another value."""
+        bases = zip(self.holders(), repeat("_value"), repeat(value))
+        return [(self, "value", value), (self, "version", self.version + 1), *bases]
 
     def current(self, base: Tensor) -> Value:
         return self.value
 
-    def follow(self, base: Tensor) -> None:
-        pass
 
-    def stop_following(self) -> None:
-        pass
-
-
-class View:
+class View(Alias):
     """Where a view's value comes from: `moves`, applied in turn to a storage.
 
     Its history comes from `root`, through the moves after the first `skip`. A view without a
@@ -67,6 +66,9 @@ class View:
     """
 
     __slots__ = ("cached", "merged", "moves", "root", "skip", "storage", "version")
+
+    # From a storage's shape and moves to the same with one move after a start. See ops/strided.py.
+    merge_moves: ClassVar[Callable[[Shape, Sequence[Move], int], tuple[Move, ...]]]
 
     def __init__(
         self, storage: Storage, moves: tuple[Move, ...], root: Tensor | None, skip: int
@@ -90,9 +92,11 @@ class View:
         if not self.moves:
             return self.storage.value
         value = self.cached()
-        if value not in local.tape.places:
-            value = _read(Tensor(self.storage.value), self.moves)[-1]._current()
+        if value not in local.tape.slots:
+            value = read_through(Tensor(self.storage.value), self.moves)[-1]._current()
             self.cached = weakref.ref(value)
+        if view._role is WEIGHT and self.root is None and not self.is_shared():
+            view._value, view._alias = value, None  # as for `Parameter(lz.randn(3, 4).T)`
         assert value is not None
         return value
 
@@ -103,23 +107,24 @@ class View:
         self.cached = _nothing
         root = self.owner()
         if root is not None:
-            stages = in_grad_mode(True, _read, _plain(root), self.moves[self.skip :])
+            stages = in_grad_mode(True, read_through, plain(root), self.moves[self.skip :])
             view._origin = stages[-1]._origin
         self.version = self.storage.version
 
     def owner(self) -> Tensor | None:
         """The root, unless that has been given other data and so has left the storage."""
         shared = None if self.root is None else self.root._alias
-        if (shared.storage if isinstance(shared, View) else shared) is not self.storage:
+        if shared is None or shared.storage is not self.storage:
             self.root = None
         return self.root
 
+    def is_shared(self) -> bool:
+        return refcounts.is_shared(self, "storage")
+
     def merge(self) -> None:
         """Replace the moves after the root by a single one that selects the same elements."""
-        from lazulite.ops.strided import merged
-
         start = 0 if self.root is None else self.skip
-        self.moves = merged(self.storage.value.spec.shape, self.moves, start)
+        self.moves = View.merge_moves(self.storage.value.spec.shape, self.moves, start)
         self.merged = True
         self.cached = _nothing  # or a small view of a merged one would read all of that first
 
@@ -131,22 +136,16 @@ def _nothing() -> None:
     return None
 
 
-def _plain(x: Tensor) -> Tensor:
+def plain(x: Tensor) -> Tensor:
     return Tensor(x._current(), x._origin)
 
 
-def _read(base: Tensor, moves: Sequence[Move]) -> list[Tensor]:
+def read_through(base: Tensor, moves: Sequence[Move]) -> list[Tensor]:
     """The base, and the result of each move in turn."""
     stages = [base]
     for move in moves:
         stages.append(move.read(stages[-1]))
     return stages
-
-
-def _written(base: Tensor, moves: Sequence[Move], part: Tensor) -> Tensor:
-    for move, whole in zip(moves[::-1], _read(base, moves[:-1])[::-1], strict=False):
-        part = move.write(whole, part)
-    return part
 
 
 def moves_of(x: Tensor) -> tuple[tuple[int, ...], tuple[Move, ...]]:
@@ -160,7 +159,7 @@ def moves_of(x: Tensor) -> tuple[tuple[int, ...], tuple[Move, ...]]:
 def as_view(result: Tensor, x: Tensor, moves: tuple[Move, ...], follows: bool = True) -> Tensor:
     """Turn `result`, just recorded as `moves` applied to `x`, into a view of `x`."""
     tape = local.tape
-    if tape.tracing:
+    if tape.tracing and result._current().tape.tracing:
         return result  # a composite is pure, so there is no write to share
     if x._origin is not None and not tape.grad_enabled:
         follows = False
@@ -187,66 +186,14 @@ def view(x: Tensor, move: Move) -> Tensor:
 
 def detached(x: Tensor) -> Tensor:
     """A view of all of `x`, without its history."""
-    if local.tape.tracing:
+    if local.tape.tracing and x._current().tape.tracing:
         return StopGradient()(x)
     return as_view(Tensor(x._current()), x, (), follows=False)
 
 
-def assign(target: Tensor, result: Tensor) -> Tensor:
-    """Write `result`, which has the same spec and was just recorded, into `target`.
-
-    Outside `no_grad` the target takes the result's history too. If the result turns out to depend
-    on a bad index, the flush undoes the write.
-    """
-    assert result._spec is target._spec
-    tape = local.tape
-    new, old = _plain(result), target._current()
-    alias = target._alias
-    if old not in tape.places or new._value not in tape.places:
-        new = moved(new, old.device)
-    root = alias.owner() if isinstance(alias, View) else None
-    owner = target if root is None else root
-    if tape.grad_enabled and isinstance(owner._origin, Leaf):
-        raise RuntimeError(
-            "a leaf that requires a gradient cannot be written in place.\n"
-            "  fix: write it inside `with lz.no_grad():`."
-        )
-
-    value, origin = new._current(), new._origin
-    if isinstance(alias, View):
-        old = alias.storage.value
-        if owner is not target:
-            new = _written(_plain(owner), alias.moves[alias.skip :], new)
-            origin = new._origin
-        rest = alias.moves if owner is target else alias.moves[: alias.skip]
-        value = _written(Tensor(old), rest, Tensor(new._current()))._current()
-    _note_replacement(tape, value, old)
-    _store(target, value)
-    if tape.grad_enabled:
-        owner._origin = origin
-    return target
-
-
-def _note_replacement(tape: Tape, new: Value, old: Value) -> None:
-    places = tape.places
-    place = places.get(new)
-    if place is None or tape.tracing or new.buffer.descriptor is not None:
-        return
-    before = places.get(old)
-    if before is None and old.buffer.descriptor is not None:
-        before = tape.admit(old, INPUT)
-    if before is not None and before != place and tape.places is places:
-        tape.replaced += (place, before)
-
-
-def _store(target: Tensor, value: Value) -> None:
-    alias = target._alias
-    if isinstance(alias, View):
-        alias.storage.set(value)
-    elif isinstance(alias, Storage):
-        alias.set(value)
-    else:
-        target._value, target._alias = value, None
+def has_views(x: Tensor) -> bool:
+    """Whether a tensor is a view, or shares its storage with any other."""
+    return isinstance(x._alias, View) or (x._alias is not None and refcounts.is_shared(x, "_alias"))
 
 
 def rebind(target: Tensor, source: Tensor) -> None:
@@ -257,51 +204,33 @@ def rebind(target: Tensor, source: Tensor) -> None:
     target._origin = origin if isinstance(origin, Leaf) else None
 
 
-def update(
-    op: Op, targets: Sequence[Tensor], others: Sequence[Any], static: Mapping[str, Any]
-) -> None:
-    """Record `op(*targets, *others)`, and write its results into the targets, without history.
-
-    This is `assign` for many tensors at once, as an optimizer needs: Ctrl-C cannot leave some
-    written and others not. The others are tensors, floats, ints or None.
-    """
-    olds = [x._value or x._current() for x in targets]
-    operands, specs = olds[:], list(map(_spec_of, olds))
-    for x in others:
-        if isinstance(x, Tensor):
-            operands.append(x._value or _in_passing(x))
-            specs.append(x._spec)
-        elif x is None:
-            specs.append(None)
-        else:
-            operands.append(x)
-            specs.append(SCALAR_SPECS[type(x)])
-    news = record_values(call_for(op, specs, static), operands)
-    try:
-        _write_all(targets, olds, news)
-    except BaseException:
-        _write_all(targets, olds, news)
-        raise
+def share(target: Tensor, source: Tensor) -> None:
+    """Let `target` use the storage of `source` from now on: each sees the other's writes."""
+    value, alias = source._current(), source._alias
+    if isinstance(alias, View) and alias.moves:
+        shared = View(alias.storage, alias.moves, None, 0)
+        target._spec, target._value, target._alias = value.spec, None, shared
+        return
+    if alias is None:
+        source._alias = alias = Storage(source)
+    storage = alias.storage
+    if target._alias is not storage:
+        storage.bases = [*map(weakref.ref, storage.holders()), weakref.ref(target)]
+        target._spec, target._value, target._alias = value.spec, value, storage
 
 
-_spec_of = attrgetter("spec")
+def apart(tensors: list[Tensor]) -> list[list[Tensor]]:
+    """The tensors in as few groups as it takes for no two in a group to share a storage."""
+    storages = list(map(_storage_of, filter(None, map(_alias_of, tensors))))
+    if len(set(storages)) == len(storages):
+        return [tensors]
+    groups: list[dict[Any, Tensor]] = []
+    for x in tensors:
+        key = id(x) if x._alias is None else x._alias.storage
+        if all(key in group for group in groups):
+            groups.append({})
+        next(group for group in groups if key not in group)[key] = x
+    return [list(group.values()) for group in groups]
 
 
-def _in_passing(x: Tensor) -> Value:
-    """The value, which `x` does not keep."""
-    alias = x._alias
-    return alias.product() if isinstance(alias, Factored) else x._current()
-
-
-def _write_all(targets: Sequence[Tensor], olds: list[Value], news: list[Value]) -> None:
-    tape = local.tape
-    places, replaced = tape.places, tape.replaced
-    for target, old, new in zip(targets, olds, news):  # noqa: B905 (a slow keyword)
-        if target._value is old and new in places and old in places:
-            replaced += (places[new], places[old])
-            if target._alias is None:
-                target._value = new
-            else:
-                _store(target, new)
-        elif target._value is not new:
-            in_grad_mode(False, assign, target, Tensor(new))
+_alias_of, _storage_of = attrgetter("_alias"), attrgetter("storage")

@@ -9,8 +9,8 @@ from typing import Any, ParamSpec
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.record import Composite, composite, record
-from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.writes import assign
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops import activations
 from lazulite.ops.activations import log_softmax as log_softmax
@@ -44,7 +44,7 @@ def _formula(function: Callable[..., Tensor], name: str = "") -> Composite:
 
 def _apply(op: Composite, inplace: bool, *operands: Any) -> Tensor:
     out = record(op, operands)
-    return views.assign(operands[0], out) if inplace else out
+    return assign(operands[0], out) if inplace else out
 
 
 def _between(x: Tensor, low: Any, high: Any) -> Tensor:
@@ -228,7 +228,7 @@ def _prelu(x: Tensor, weight: Tensor) -> Tensor:
             f"prelu: weight {weight.shape} is not one slope, or one for each of the {channels}"
             f" channels of input {x.shape}."
         )
-    slopes = shaped(weight, (channels,) + (1,) * (x.ndim - 2) if weight._spec.size != 1 else ())
+    slopes = shaped(weight, (channels,) + (1,) * (x.ndim - 2) if weight.numel() != 1 else ())
     return record(_leaky_relu, (cast(x, weight.dtype), slopes))
 
 

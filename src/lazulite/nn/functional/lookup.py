@@ -12,8 +12,8 @@ from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Check, Gather, Iota, Scatter, filled
 from lazulite.core.record import composite, gradient_of
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.writes import assign
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, shaped, spread, widened
 
@@ -37,7 +37,7 @@ def embedding(
     """
     if max_norm is not None:
         with no_grad():
-            views.assign(weight, _shrunk(weight, input, float(max_norm), power=norm_type))
+            assign(weight, _shrunk(weight, input, float(max_norm), power=norm_type))
     return _embedding(input, weight, padding=padding_idx, averaged=scale_grad_by_freq)
 
 
@@ -135,7 +135,7 @@ def _embedding(ids: Tensor, weight: Tensor, *, padding: int | None, averaged: bo
     column = _checked(ids, weight)
     rows, width = weight.shape
     padding_row(padding, rows)
-    return shaped(Gather(0)(weight, spread(column, (ids._spec.size, width))), (*ids.shape, width))
+    return shaped(Gather(0)(weight, spread(column, (ids.numel(), width))), (*ids.shape, width))
 
 
 @gradient_of(_embedding)
@@ -144,7 +144,7 @@ def _scattered(
 ) -> tuple[None, Tensor]:
     rows, width = weight.shape
     column = _column(ids)
-    grad = shaped(widened(grad), (ids._spec.size, width))
+    grad = shaped(widened(grad), (ids.numel(), width))
     if padding is not None:
         grad = where(column == padding_row(padding, rows), 0, grad)
     if averaged:
@@ -155,7 +155,7 @@ def _scattered(
 
 @composite
 def _shrunk(weight: Tensor, ids: Tensor, most: Any, *, power: float) -> Tensor:
-    places = spread(_checked(ids, weight), (ids._spec.size, weight.shape[1]))
+    places = spread(_checked(ids, weight), (ids.numel(), weight.shape[1]))
     read = Gather(0)(weight, places)
     norms = read.norm(power, dim=1, keepdim=True)
     return Scatter(0, False)(weight, places, where(norms > most, most / (norms + 1e-7), 1) * read)
@@ -175,7 +175,7 @@ def _checked(ids: Tensor, weight: Tensor) -> Tensor:
 
 
 def _column(ids: Tensor) -> Tensor:
-    return shaped(cast(ids, dtypes.int64), (ids._spec.size, 1))
+    return shaped(cast(ids, dtypes.int64), (ids.numel(), 1))
 
 
 def _counts(column: Tensor, rows: int) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.primitives import Elementwise, filled
 from lazulite.core.record import composite
-from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.writes import assign
 from lazulite.nn.functional.activations import leaky_relu
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.windows import by_rank, check_rank
@@ -106,7 +106,7 @@ def _drop(op: Any, x: Tensor, p: float, training: bool, inplace: bool, **static:
     if not training or p == 0:
         return x
     out = op(x, random.next_key(), float(p), **static)
-    return views.assign(x, out) if inplace else out
+    return assign(x, out) if inplace else out
 
 
 @composite

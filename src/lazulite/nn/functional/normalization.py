@@ -12,8 +12,8 @@ from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Reduce, filled
 from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.strictness import Difference
-from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.writes import assign_all
 from lazulite.nn.functional.dense import check_floating
 from lazulite.ops.arguments import integers
 from lazulite.ops.promotion import cast, shaped, widened
@@ -117,15 +117,15 @@ def channel_norm(
         raise ValueError(f"{name}: needs both running_mean and running_var.")
     if training:
         y, mean, variance = _channel_norm(x, weight, bias, settings=(name, eps))
-        count = y._spec.size // max(mean._spec.size, 1)
+        count = y.numel() // max(mean.numel(), 1)
         if count == 1:
             Difference.SINGLE_VALUE_NORM.refuse("give the loader drop_last=True.")
         if not tracked:
             return y
         if count > 1:
-            views.update(_track, running, (count, momentum, mean, variance), {"name": name})
+            assign_all(_track, running, (count, momentum, mean, variance), {"name": name})
             return y
-        if len(running) > 2 and not y._spec.size:  # as in PyTorch, an empty batch is counted
+        if len(running) > 2 and not y.numel():  # as in PyTorch, an empty batch is counted
             running[2].add_(1)
     return _fixed_norm(x, running[0], running[1], weight, bias, settings=(name, eps))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazulite.core.ir.primitives import Reduce, Reshape
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor, history_of
 
 _MOVES = ("reshape", "permute", "slice")
 
@@ -30,14 +30,14 @@ def reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None = 
     if reduction == "sum":
         return total(losses)
     if reduction == "mean":
-        return total(losses) / (losses._spec.size if weights is None else total(weights))
+        return total(losses) / (losses.numel() if weights is None else total(weights))
     raise ValueError(f"{name}: reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
 
 
 def made_by(x: Any) -> str | None:
     """The name of the operation that gave `x` its values, if `x` has history."""
     try:
-        step = x._origin
+        step: Any = history_of(x)
         while (name := step.rule.call.op.name) in _MOVES:
             step = step.parents[0]
     except (AttributeError, IndexError):

@@ -9,8 +9,8 @@ from typing import Any
 
 from lazulite.core.record import Composite, composite
 from lazulite.core.recording.grad_mode import no_grad
-from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.writes import assign, assign_all
 from lazulite.nn.module import Module
 from lazulite.ops.creation import zeros
 from lazulite.ops.elementwise import maximum
@@ -43,7 +43,7 @@ def clip_grad_norm_(
     if error_if_nonfinite and not math.isfinite(norm.item()):
         raise RuntimeError(f"clip_grad_norm_: the norm of the gradients is {norm.item()}.")
     for grad, new in zip(grads, clipped, strict=True):
-        views.assign(grad, new)
+        assign(grad, new)
     return norm
 
 
@@ -70,7 +70,7 @@ def clip_grads_with_norm_(
 ) -> None:
     """`clip_grad_norm_`, for gradients whose norm is already known."""
     if grads := _gradients(parameters):
-        views.update(_scale_down, grads, [float(max_norm), total_norm], {})
+        assign_all(_scale_down, grads, [float(max_norm), total_norm], {})
 
 
 def clip_grad_value_(
@@ -80,14 +80,14 @@ def clip_grad_value_(
     if not clip_value >= 0:
         raise ValueError(f"clip_grad_value_: clip_value is 0 or more, not {clip_value}.")
     if grads := _gradients(parameters):
-        views.update(_clip_value, grads, [float(clip_value)], {})
+        assign_all(_clip_value, grads, [float(clip_value)], {})
 
 
 def _gradients(parameters: Parameters) -> list[Tensor]:
     if isinstance(parameters, Module):
         parameters = parameters.parameters()
     params = [parameters] if isinstance(parameters, Tensor) else parameters
-    return [param.grad for param in params if param.grad is not None and param.grad._spec.size]
+    return [param.grad for param in params if param.grad is not None and param.grad.numel()]
 
 
 @composite

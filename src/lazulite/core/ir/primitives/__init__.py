@@ -3,14 +3,31 @@
 They are strict: nothing is broadcast or promoted. The functions in `ops/` do that, in composites.
 """
 
-from lazulite.core.ir.primitives.base import Check, Constant, Iota, Primitive, StopGradient, filled
+from lazulite.core.ir.primitives.base import (
+    Barrier,
+    Check,
+    Constant,
+    Identity,
+    Iota,
+    Primitive,
+    StopGradient,
+)
 from lazulite.core.ir.primitives.elementwise import ELEMENTWISE, Cast, Elementwise
+from lazulite.core.ir.primitives.host import HostCall, host_call
 from lazulite.core.ir.primitives.indexing import Gather, Scatter
-from lazulite.core.ir.primitives.movement import Broadcast, Permute, Reshape, Slice, Windows, Write
+from lazulite.core.ir.primitives.movement import (
+    Broadcast,
+    Permute,
+    Reshape,
+    Slice,
+    Windows,
+    Write,
+    filled,
+)
 from lazulite.core.ir.primitives.reduction import Contract, Reduce, Scan
 
 __all__ = [
-    "ELEMENTWISE", "Broadcast", "Cast", "Check", "Constant", "Contract", "Elementwise", "Gather",
-    "Iota", "Permute", "Primitive", "Reduce", "Reshape", "Scan", "Scatter", "Slice",
-    "StopGradient", "Windows", "Write", "filled",
+    "ELEMENTWISE", "Barrier", "Broadcast", "Cast", "Check", "Constant", "Contract", "Elementwise",
+    "Gather", "HostCall", "Identity", "Iota", "Permute", "Primitive", "Reduce", "Reshape", "Scan",
+    "Scatter", "Slice", "StopGradient", "Windows", "Write", "filled", "host_call",
 ]  # fmt: skip

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import numpy as np
 
-from lazulite.core.devices import Device
 from lazulite.core.errors import CheckFailed
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
-from lazulite.core.ir.graph import Call, Spec
-from lazulite.core.record import record, record_on
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.ir.graph import Call, Op, Spec
+
+if TYPE_CHECKING:
+    from lazulite.core.tensors.tensor import Tensor
 
 Array = Any
-Gradients = Sequence[Tensor | None]
+Gradients = Sequence["Tensor | None"]
 
 
 @dataclass_transform(frozen_default=True)
-class Primitive:
+class Primitive(Op):
     """An operation that every back end implements. Its annotated fields are static attributes.
 
     This is a frozen dataclass in all but name: real ones would double the time to import lazulite.
     """
 
-    checks: ClassVar[bool] = False
+    checks: ClassVar[bool] = False  # whether it may raise, so that it runs even if it is unused
+    opaque: ClassVar[bool] = False  # whether it runs on its own, between compiled programs
     _fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
@@ -46,15 +47,15 @@ class Primitive:
         return f"{type(self).__name__}({', '.join(repr(getattr(self, f)) for f in self._fields)})"
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return type(self).__name__.lower()
 
     def __call__(self, *operands: Any) -> Tensor:
-        result: Tensor = record(self, operands)
+        result: Tensor = self.recorder.record(self, operands)
         return result
 
     def bind(self, operands: Sequence[Spec | None], static: Mapping[str, Any]) -> Call:
-        return Call(self, operands, static, self.infer(*operands), checks=self.checks)
+        return Call(self, operands, static, self.infer(*operands))
 
     def infer(self, *args: Any, **kwargs: Any) -> Spec:
         """The result's spec, from those of the operands."""
@@ -104,14 +105,31 @@ class Iota(Primitive):
         return np.arange(self.size, dtype=np.int64)
 
 
-class StopGradient(Primitive):
-    """Its operand, with no gradient."""
+class Identity(Primitive):
+    """A primitive whose result is its operand."""
 
     def infer(self, x: Spec) -> Spec:
         return x
 
     def evaluate(self, x: Array) -> Array:
         return x
+
+
+class StopGradient(Identity):
+    """Its operand, with no gradient."""
+
+
+class Barrier(Identity):
+    """Its operand, as a value that the compiler takes for a new one.
+
+    Work on it is not merged with the same work on the operand, or behind another `tag`. So it is
+    computed again, which can be cheaper than keeping it.
+    """
+
+    tag: Any
+
+    def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (grad,)
 
 
 class Check(Primitive):
@@ -135,14 +153,3 @@ class Check(Primitive):
             bad = values[~valid].flat[0].item()
             raise CheckFailed(self.error(self.message.replace("{}", str(bad))))
         return np.array(True)
-
-
-def filled(like: Tensor | Spec, value: float, device: Device | None = None) -> Tensor:
-    """A constant of the given spec, or with the spec and device of the given tensor."""
-    from lazulite.core.ir.primitives.movement import Broadcast, Reshape
-
-    device = like.device if isinstance(like, Tensor) else device
-    constant = record_on(device, Constant(value, like.dtype), (), {})
-    if not like.shape:
-        return constant
-    return Broadcast(like.shape)(Reshape((1,) * len(like.shape))(constant))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lazulite.core.ir import dtypes
+from lazulite.core.ir.composite import composite, gradient_of
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Spec
-from lazulite.core.ir.primitives.base import Array, Gradients, Primitive, filled
-from lazulite.core.record import composite, gradient_of
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.ir.primitives.base import Array, Gradients, Primitive
+from lazulite.core.ir.primitives.movement import filled
+
+if TYPE_CHECKING:
+    from lazulite.core.tensors.tensor import Tensor
 
 
 class Elementwise(Primitive):
@@ -22,7 +25,7 @@ class Elementwise(Primitive):
     function: str
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return self.function
 
     def infer(self, *operands: Spec) -> Spec:

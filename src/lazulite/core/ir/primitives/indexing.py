@@ -5,14 +5,17 @@ Indices are clamped, so no kernel can leave its buffer. Callers report bad ones 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
-from lazulite.core.ir.primitives.base import Array, Gradients, Primitive, filled
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.ir.primitives.base import Array, Gradients, Primitive
+from lazulite.core.ir.primitives.movement import filled
+
+if TYPE_CHECKING:
+    from lazulite.core.tensors.tensor import Tensor
 
 
 def _assert_fits(x: Spec, index: Spec, dim: int) -> None:

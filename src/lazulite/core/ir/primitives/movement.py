@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazulite.core.ir.graph import Shape, Spec
-from lazulite.core.ir.primitives.base import Array, Gradients, Primitive, filled
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.ir.primitives.base import Array, Constant, Gradients, Primitive
+
+if TYPE_CHECKING:
+    from lazulite.core.tensors.tensor import Tensor
 
 
 class Movement(Primitive):
@@ -63,10 +66,17 @@ class Broadcast(Movement):
         return np.broadcast_to(x, self.shape)
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-        from lazulite.core.ir.primitives.reduction import Reduce
-
         dims = tuple(d for d, n in enumerate(x.shape) if n != self.shape[d])
-        return (Reduce("add", dims)(grad) if dims else grad,)
+        return (grad.sum(dims, keepdim=True) if dims else grad,)
+
+
+def filled(like: Tensor | Spec, value: float, device: Any = None) -> Tensor:
+    """A constant of the given spec, or with the spec and device of the given tensor."""
+    device = device if isinstance(like, Spec) else like.device
+    constant: Tensor = Primitive.recorder.record_on(device, Constant(value, like.dtype), (), {})
+    if not like.shape:
+        return constant
+    return Broadcast(like.shape)(Reshape((1,) * len(like.shape))(constant))
 
 
 def region(

@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazulite.core import forking
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
-from lazulite.core.ir.primitives.base import Array, Gradients, Primitive, filled
+from lazulite.core.ir.primitives.base import Array, Gradients, Primitive
 from lazulite.core.ir.primitives.elementwise import ELEMENTWISE, Cast, Elementwise
-from lazulite.core.ir.primitives.movement import Broadcast, Slice
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.ir.primitives.movement import Broadcast, Slice, filled
+
+if TYPE_CHECKING:
+    from lazulite.core.tensors.tensor import Tensor
 
 
 def _wide(x: Array) -> Any:

@@ -1,0 +1,152 @@
+"""Work that holds opaque primitives, which no kernel can fuse: it runs in segments around them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazulite.core.ir.graph import Call, Graph
+from lazulite.core.job import (
+    FINISHED,
+    INPUT,
+    PENDING,
+    SCALAR,
+    UNCHANGED,
+    WEIGHT,
+    Job,
+    Recording,
+)
+from lazulite.core.refcounts import UNHELD
+
+Step = tuple[Call, list[int], range]  # a call, with the ids of its inputs and of its outputs
+
+
+def is_opaque(call: Call) -> bool:
+    return any(kind.opaque for kind in call.primitives)
+
+
+class _Segment(NamedTuple):
+    """The fields of a `Recording`, over the ids of the whole job."""
+
+    calls: list[Any]
+    operands: list[int]
+    scalars: list[int]
+    replaced: list[int]
+    ids: list[int]  # of each slot
+    counts: tuple[int, ...]
+
+
+class _Running(Recording):
+    __slots__ = ("ids", "sources", "whole")
+
+    ids: list[int]
+    sources: tuple[int, ...]
+    whole: Recording
+
+    def repack(self, slot: int, descriptor: Any) -> None:
+        source = self.sources[self.ids[slot]]  # only weights are repacked
+        self.whole.repack(source, descriptor)
+        self.buffers[slot] = self.whole.buffers[source]
+
+
+class Segmented:
+    """A program that runs each segment as a flush of its own would. It overwrites no source."""
+
+    name = None  # its segments report for themselves
+
+    def __init__(self, job: Job, run: Callable[[Recording], None]) -> None:
+        self.job, self.descriptors, self.run_segment = job, job.descriptors, run
+        graph = job.graph
+        steps: list[Step] = []
+        self.outputs = _inline(graph, range(len(graph.inputs)), len(graph.inputs), steps)
+        self.size = steps[-1][2].stop
+        groups = [
+            list(group)
+            for _, group in itertools.groupby(steps, lambda step: is_opaque(step[0]) and step[2])
+        ]
+        later = {*self.outputs, *range(len(job.sources))}
+        self.segments: list[_Segment] = []
+        for group in reversed(groups):
+            self.segments.insert(0, self._segment(group, later))
+            later.update(*(inputs for _, inputs, _ in group))
+
+    def _segment(self, steps: list[Step], later: set[int]) -> _Segment:
+        job = self.job
+        slots: dict[int, int] = {}
+        numbers = range(len(job.sources), len(job.graph.inputs))
+        calls: list[Any] = []
+        operands, scalars = [], []
+        for call, inputs, outputs in steps:
+            for value in inputs:
+                if value in numbers:
+                    scalars.append(value - numbers.start)
+                elif value not in slots:
+                    slots[value] = len(slots)
+                    calls.append(WEIGHT if value in job.weights else INPUT)
+                operands.append(slots.get(value, SCALAR))
+            calls.append(call)
+            slots.update(zip(outputs, itertools.count(len(slots))))
+        pairs = ((self.outputs[new], old) for new, old in job.replaces)
+        replaced = [slots[x] for pair in pairs if all(x in slots for x in pair) for x in pair]
+        counts = tuple(UNHELD + (value in later) for value in slots)
+        return _Segment(calls, operands, scalars, replaced, list(slots), counts)
+
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
+        job, backend = self.job, completion.device.backend
+        known = [buffers[slot] for slot in job.sources]
+        known += [PENDING] * (self.size - len(known))
+        for segment in self.segments:
+            part = _Running()
+            part.calls, part.operands, numbers, part.replaced, part.ids, part.counts = segment
+            part.device, part.whole, part.sources = completion.device, completion, job.sources
+            part.scalars, part.status = [scalars[i] for i in numbers], [UNCHANGED]
+            part.buffers, part.awaited = [known[value] for value in part.ids], True
+            self.run_segment(part)
+            backend.wait()
+            for value, buffer, count in zip(part.ids, part.buffers, part.counts, strict=True):
+                known[value] = buffer if count > UNHELD else PENDING
+        taken = set(range(len(job.sources)))
+        for slot, value in zip(job.results, self.outputs, strict=True):
+            buffer = known[value]
+            if value in taken:  # a buffer has one owner
+                buffer = backend.store(buffer.read(), buffer.descriptor.spec)
+            buffers[slot] = buffer
+            taken.add(value)
+        completion.status = [FINISHED]
+
+
+def _inline(graph: Graph, inputs: Sequence[int], start: int, steps: list[Any]) -> list[int]:
+    """Add a graph's calls to `steps`, opening those that hold an opaque primitive."""
+    ids = list(inputs)
+    for call, slots in graph.equations:
+        operands = [ids[slot] for slot in slots]
+        if is_opaque(call) and call.body is not None:
+            ids += _inline(call.body, operands, start, steps)
+        else:
+            first = steps[-1][2].stop if steps else start
+            steps.append((call, operands, range(first, first + len(call.outputs))))
+            ids += steps[-1][2]
+    return [ids[slot] for slot in graph.outputs]
+
+
+class OnHost:
+    """A program of one opaque primitive, which NumPy evaluates."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.descriptors = job, job.descriptors
+        self.name = job.graph.equations[0].call.op.name
+
+    def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
+        job, graph = self.job, self.job.graph
+        ((call, inputs),) = graph.equations
+        given = [*(buffers[slot].read() for slot in job.sources), *scalars]
+        arrays = [np.asarray(given[slot], graph.inputs[slot].dtype.numpy) for slot in inputs]
+        with np.errstate(all="ignore"):
+            results = call.op.evaluate(*arrays)  # type: ignore[attr-defined]
+        for slot, output in zip(job.results, graph.outputs, strict=True):
+            which = output - len(graph.inputs)
+            buffers[slot] = completion.device.backend.store(results[which], call.outputs[which])
+        completion.status = [FINISHED]
