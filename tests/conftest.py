@@ -1,17 +1,20 @@
 """Fixtures for every test: a private kernel cache, a fixed seed, a device and an engine."""
 
 import os
+from dataclasses import replace
 
 import pytest
 
 import lazulite as lz
 from lazulite.core import programs
+from lazulite.core.devices import CPU
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the default device, such as cuda or mps")
     parser.addoption("--emulate-gpu", action="store_true", help="run cuda on the CPU")
     parser.addoption("--mlx-compile", action="store_true", help="let MLX fuse kernels on mps")
+    parser.addoption("--machine", help="plan for another CPU, such as cores=16,l2_bytes=65536")
 
 
 def pytest_configure(config):
@@ -22,6 +25,11 @@ def pytest_configure(config):
         from tests.cuda import emulated
 
         emulated.install(pytest.MonkeyPatch())
+    if config.option.machine:
+        pairs = (field.split("=") for field in config.option.machine.split(","))
+        machine = replace(CPU.backend.machine, **{name: int(value) for name, value in pairs})
+        CPU.backend.described = machine
+        lz.set_num_threads(machine.cores)
     lz.set_default_device(config.option.device)
     # Finite differences need float64. "mps" can run it, slowly, and its refusal has its own test.
     lz.get_default_device().backend.lacks = frozenset()

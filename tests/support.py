@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import lazulite as lz
 from lazulite.core.cache import Cache
+from lazulite.core.devices import CPU
 from lazulite.core.ir.graph import Call
 from lazulite.core.record import composite
 from lazulite.core.recording.tape import local
@@ -106,13 +108,27 @@ def check_in_composite(case):
 
 
 @contextmanager
+def compiling_for(machine):
+    """Plan the CPU's programs for a described machine, and run them on its number of threads."""
+    before, threads = CPU.backend.described, lz.get_num_threads()
+    CPU.backend.described = machine
+    lz.set_num_threads(machine.threads)  # which forgets the programs made so far
+    try:
+        yield
+    finally:
+        CPU.backend.described = before
+        lz.set_num_threads(threads)
+
+
+@contextmanager
 def as_if_large():
     """Keep even small gradients as their factors, and leave even short programs running."""
-    with pytest.MonkeyPatch.context() as patch:
+    machine = CPU.backend.machine
+    eager = replace(machine, costs=machine.costs._replace(detach=0))
+    with pytest.MonkeyPatch.context() as patch, compiling_for(eager):
         patch.setattr("lazulite.core.autodiff.factored.FACTORED_BYTES", 0)
         patch.setattr("lazulite.core.autodiff.factored.MOST_FACTORS", 100)
         patch.setattr("lazulite.core.autodiff.backward._passes", Cache(100_000))
-        patch.setattr("lazulite.backends.cpu.program._WORTH_LEAVING", 0)
         yield
 
 

@@ -1,5 +1,7 @@
 """What the compiler makes of ordinary work, in counts of kernels, compiles and buffers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -138,8 +140,9 @@ def test_a_small_network_runs_in_few_stages(plans):
 def test_many_threads_would_all_get_work(plans):
     x, weight = ones(2, 32, 64, 64), ones(32, 32, 3, 3)
     lz.sync(F.conv2d(x, weight, padding=1))
-    job, layouts, target, _ = plans[-1][1]
-    steps = [step for stage in program.plan(job, layouts, target, 16).stages for step in stage]
+    job, layouts, machine = plans[-1][1]
+    stages = program.plan(job, layouts, replace(machine, threads=16)).stages
+    steps = [step for stage in stages for step in stage]
     assert max(steps, key=lambda step: step.part.cycles).pipeline.tasks >= 16
 
 
@@ -147,9 +150,9 @@ def test_many_threads_would_all_get_work(plans):
 def test_a_training_step_compiles_for(name, plans):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), F.relu, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(10))
     train(model, optim.Adam(model), ones(5, 3, 9, 9))
-    job, layouts, _, threads = plans[-1][1]
+    job, layouts, machine = plans[-1][1]
     target = target_named(name)
-    for stage in program.plan(job, layouts, target, threads).stages:
+    for stage in program.plan(job, layouts, replace(machine, target=target)).stages:
         for step in stage:
             assert jit.object_code(emit(*step.instance[:2]), target)
 
@@ -170,7 +173,7 @@ def test_weights_loaded_from_bfloat16_stay_narrow_until_written():
     layer.load_state_dict(saved)
     weight, bias = (saved[name].float().numpy() for name in ("weight", "bias"))
     np.testing.assert_allclose(layer(x).numpy(), x.numpy() @ weight.T + bias, atol=1e-5)
-    assert (layer.weight.dtype, layer.weight._value.buffer.descriptor.dtype) == (
+    assert (layer.weight.dtype, layer.weight._value.buffer.descriptor.stored.dtype) == (
         lz.float32,
         lz.bfloat16,
     )
@@ -193,7 +196,7 @@ def test_autocast_rounds_products_in_both_passes_and_nothing_else(layer):
         )
     for exact, rounded, again in zip(*results, strict=True):
         error = np.abs(rounded - exact).max() / np.abs(exact).max()
-        assert (1e-4 if host_target().multiplies_pairs else 0) <= error < 2e-2
+        assert (1e-4 if host_target().dot_product("bfloat16") else 0) <= error < 2e-2
         np.testing.assert_allclose(again, exact, atol=1e-5 * np.abs(exact).max())
 
 

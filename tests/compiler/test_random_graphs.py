@@ -11,48 +11,41 @@ import numpy as np
 import pytest
 
 import lazulite as lz
-from lazulite.backends import cpu
-from lazulite.backends.cpu import memory, pool, program
-from lazulite.compiler.rewrite import cpu as rewrites
+from lazulite.backends.cpu import memory, program
+from lazulite.compiler.machine import Costs, Machine
 from lazulite.compiler.target import host_target, runnable_levels, target_named
 from lazulite.core import programs
 from lazulite.core.ir import primitives as p
 from lazulite.core.recording.tape import local
 from lazulite.core.tensors.tensor import from_array
+from tests.support import compiling_for
 
 SEEDS = range(*map(int, os.environ.get("LAZULITE_GRAPHS", "0:90").split(":")))
 SIZES = [1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 16, 17, 32, 33, 64, 100, 128, 301]
 MOST = 200_000
 GUARD = 4096
 
-# Thresholds at which the small tensors here are treated as large ones are.
-LOWERED = {
-    "partition.slicing.CACHED_BYTES": 2048,
-    "partition.stages.CACHED_BYTES": 2048,
-    "partition.slicing._LAUNCHING": 1,
-    "partition.slicing._SHORT": 16,
-    "partition.stages._WORTH_A_THREAD": 10,
-    "partition.stages._SHORT_TASK": 10,
-    "partition.stages._SHARE_OF_CHECKS": 1,
-    "partition.stages._LONGEST_SUM": 16,
-    "lower.reductions._LONGEST_CHAIN": 8,
-    "lower.reductions._WORTH_A_THREAD": 64,
-    "lower.contractions._PANEL_BYTES": 1024,
-    "lower.contractions._LONGEST_CHAIN": 32,
-    "lower.contractions._WORTH_PACKING": 1,
-    "lower.contractions._LARGE_BYTES": 64,
-    "lower.contractions._FAR_BYTES": 16,
-    "lower.contractions._MANY_PIXELS": 1,
-    "lower.contractions._DEEP": 8,
-    "lower.contractions._WORTH_SHARING": 1,
-    "codegen.kernel._UNCACHED": 64,
-    "codegen.kernel._APART": 16,
-    "codegen.kernel._FEW_ROWS": 1000,
-    "codegen.kernel._MOST_STREAMS": 1,
-    "codegen.kernel._LONG": 15,
-    "lower.fusion._UNCACHED": 64,
-    "lower.fusion._SOON": 2,
-    "rewrite.pairs._REUSE": 0,
+# On a machine with these caches and costs, the small tensors here take the schedules of large ones.
+TINY_CACHES = {"l1_bytes": 768, "l2_bytes": 2048, "l3_bytes": 1024, "cache_line": 128}
+LOW_COSTS = {
+    "launch": 1,
+    "handover": 10,
+    "short_task": 10,
+    "longest_chain": 8,
+    "longest_contraction": 32,
+    "longest_partial": 16,
+    "reduction_task": 64,
+    "split_k_depth": 8,
+    "split_k_ratio": 1,
+    "packing_reuse": 1,
+    "dot_reuse": 0,
+    "wide_result": 1,
+    "short_loop": 16,
+    "long_loop": 15,
+    "few_rows": 1000,
+    "streams": 1,
+    "recompute_distance": 2,
+    "early_checks": 1,
 }
 
 
@@ -281,35 +274,31 @@ def guarded(monkeypatch):
     assert all((b[:GUARD] == 0xFF).all() and (b[-GUARD:] == 0xFF).all() for b in blocks)
 
 
-@pytest.fixture
-def threads():
-    before = pool.thread_count()
-    yield lz.set_num_threads
-    lz.set_num_threads(before)
+def random_machine(seed, winograd):
+    levels, choices = [*map(target_named, runnable_levels()), host_target()], random.Random(-seed)
+
+    def some(fields):
+        return {
+            name: value for name, value in fields.items() if seed % 3 and choices.random() < 0.7
+        }
+
+    share = math.inf if winograd else 0
+    costs = Costs(**some(LOW_COSTS), detach=0, winograd=share, winograd_over_dot=share)
+    cores = [2, 1, 3, 5, 16][seed % 5]
+    return Machine(levels[seed % 4 % len(levels)], cores, cores, costs=costs, **some(TINY_CACHES))
 
 
 @pytest.fixture
-def compare(seed, guarded, threads, monkeypatch):
-    """Pairs of results from the two engines. The seed picks the target, threads and thresholds."""
-    levels = [*map(target_named, runnable_levels()), host_target()]
-    target = levels[seed % 4 % len(levels)]
-    monkeypatch.setattr(cpu.Backend, "compile", lambda self, job: program.Compiled(job, target))
-    monkeypatch.setattr(program, "_WORTH_LEAVING", 0)
-    threads([2, 1, 3, 2, 8][seed % 5])
-    choices = random.Random(-seed)
-    for name, value in LOWERED.items() if seed % 3 else ():
-        if choices.random() < 0.7:
-            monkeypatch.setattr(f"lazulite.compiler.{name}", value)
+def compare(seed, guarded):
+    """Pairs of results from the two engines. The seed picks the machine to compile for."""
 
-    def on(engine, function, share):
-        for name in ("_WORTHWHILE", "_BEATS_PAIRS"):
-            monkeypatch.setattr(rewrites, name, share)
+    def on(engine, function):
         with programs.engine(engine):
             return function(Generator(seed))
 
     def compare(function, winograd=False):
-        found = on("compiler", function, math.inf if winograd else 0)
-        return zip(found, on("interpreter", function, 0), strict=True)
+        with compiling_for(random_machine(seed, winograd)):
+            return zip(on("compiler", function), on("interpreter", function), strict=True)
 
     return compare
 

@@ -1,15 +1,18 @@
 """Convolutions that the compiler rewrites stay close to a direct float64 result."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import lazulite as lz
-from lazulite.compiler.rewrite import cpu as rewrites
+from lazulite.compiler.machine import Costs
 from lazulite.compiler.rewrite import winograd
 from lazulite.core import programs
+from lazulite.core.devices import CPU
 from lazulite.nn import functional as F
+from tests.support import compiling_for
 
 
 def passes(arrays, dtype, **settings):
@@ -46,8 +49,7 @@ def test_all_three_passes_are_rewritten_where_that_pays(channels, kernel, count)
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_odd_shapes(seed, monkeypatch):
-    monkeypatch.setattr(rewrites, "_WORTHWHILE", 1e9)
+def test_odd_shapes(seed):
     pick, rng = random.Random(seed), np.random.default_rng(seed)
     rank, groups = pick.choice([1, 2, 2]), pick.choice([1, 1, 2])
     kernel = [pick.choice([2, 3, 3, 5]) for _ in range(rank)]
@@ -56,4 +58,5 @@ def test_odd_shapes(seed, monkeypatch):
         size=(pick.choice([1, 3]), groups * channels, *(pick.randint(5, 13) for _ in kernel))
     )
     weight = rng.normal(size=(groups * features, channels, *kernel))
-    assert transforms_in((x, weight), padding=pick.randint(0, 2), groups=groups) > 0
+    with compiling_for(replace(CPU.backend.machine, costs=Costs(winograd=1e9))):
+        assert transforms_in((x, weight), padding=pick.randint(0, 2), groups=groups) > 0

@@ -7,17 +7,22 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from lazulite.compiler.codegen.kernel import Instance, instantiate
+from lazulite.compiler.encodings import Encoding
 from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.layout import Layout, row_major
 from lazulite.compiler.loops.nest import Nest
+from lazulite.compiler.lower.fusion import FusionGroup, fuse
 from lazulite.compiler.lower.lowering import Lowering
+from lazulite.compiler.machine import Machine
 from lazulite.compiler.partition.arena import Location, plan_arena, reuse_inputs
-from lazulite.compiler.partition.slicing import SlicedNest
-from lazulite.compiler.partition.stages import Pipeline, stages
+from lazulite.compiler.partition.stages import Pipeline, SlicedNest, apply_stages
 from lazulite.compiler.rewrite.cpu import CpuRewriter
-from lazulite.compiler.target import Target
-from lazulite.core.ir.dtypes import DType
-from lazulite.core.ir.expand import Builder, Node, PrimitiveGraph, expand
+from lazulite.compiler.rewrite.simplify import Simplifier
+from lazulite.compiler.schedule.kernels import KernelSchedule, choose_kernel
+from lazulite.compiler.schedule.stages import choose_stages
+from lazulite.compiler.sizes import hint
+from lazulite.core.ir.expand import Node, PrimitiveGraph
+from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import StopGradient
 from lazulite.core.job import Job
 
@@ -25,20 +30,34 @@ from lazulite.core.job import Job
 class Source(Protocol):
     """How a stored input lies in memory."""
 
+    encoding: Encoding | None
+    stored: Spec  # what the memory holds: the input itself, or its encoded form
     layout: Layout
-    dtype: DType
     pinned: bool  # whether the layout has to stay
+
+
+class Lowered(NamedTuple):
+    graph: PrimitiveGraph
+    groups: list[FusionGroup]
+    inputs: list[MemRef]  # with the layouts in which the program wants them
+    outputs: list[MemRef]  # one whose `storage` is an input takes over that input's buffer
+    nests: list[Nest]  # in an order in which they can run
 
 
 class KernelCall(NamedTuple):
     pipeline: Pipeline
     part: SlicedNest
+    schedule: KernelSchedule
     instance: Instance
 
 
 class Plan(NamedTuple):
-    inputs: list[MemRef]  # with the layouts in which the program wants them
-    outputs: list[MemRef]  # one whose `storage` is an input takes over that input's buffer
+    """A program for the CPU. The first four fields are those of `Lowered`."""
+
+    graph: PrimitiveGraph
+    groups: list[FusionGroup]
+    inputs: list[MemRef]
+    outputs: list[MemRef]
     stages: list[list[KernelCall]]
     arena: dict[MemRef, Location]
     arena_bytes: int
@@ -46,57 +65,89 @@ class Plan(NamedTuple):
     @property
     def checked(self) -> int:
         """How many stages it takes to pass every check."""
-        checking = [any(not step.part.nest.stores for step in stage) for stage in self.stages]
+        checking = [any(not call.part.nest.stores for call in stage) for stage in self.stages]
         return max((count for count, checks in enumerate(checking, 1) if checks), default=0)
 
+    def listings(self) -> dict[str, str]:
+        """What each step of the compiler has made, as text, up to the LLVM IR."""
+        calls = [call for stage in self.stages for call in stage]
+        names = {array: f"in{i}" for i, array in enumerate(self.inputs)}
+        names |= {array: f"out{i}" for i, array in enumerate(self.outputs)}
+        return {
+            "primitives": str(self.graph),
+            "fusion groups": "\n".join(map(str, self.groups)),
+            "loop nests": "\n".join(call.part.nest.describe(names) for call in calls),
+            "schedules": "\n".join(f"{call.part.nest.title}: {call.schedule}" for call in calls),
+            "stages": str(self),
+        }
 
-def plan(job: Job, sources: Sequence[Source], target: Target, threads: int) -> Plan:
-    inputs, outputs, nests = lowered(
-        job, sources, partial(CpuRewriter, target), partial(Lowering, target, threads)
+    def llvm_ir(self) -> str:
+        """The IR of every kernel, with all its numbers baked in."""
+        from lazulite.compiler.codegen.llvm.tiled import emit  # planning does not load LLVM
+
+        calls = (call for stage in self.stages for call in stage)
+        return "\n".join(f"; {x.part.nest.title}\n{emit(*x.instance[:2])}" for x in calls)
+
+    def __str__(self) -> str:
+        lines = []
+        for number, stage in enumerate(self.stages):
+            lines.append(f"stage {number}, tasks: {max(call.pipeline.tasks for call in stage)}")
+            lines += [f"  {call.part}" for call in stage]
+        return "\n".join([*lines, f"arena: {self.arena_bytes} bytes"])
+
+
+def plan(job: Job, sources: Sequence[Source], machine: Machine) -> Plan:
+    """Compile a job for a machine, up to the kernels that the back end has to emit."""
+    graph, groups, inputs, outputs, nests = lowered(
+        job, sources, partial(CpuRewriter, machine), partial(Lowering, machine)
     )
-    staged = stages(nests, set(inputs), threads, target.vector_bytes)
-    arena, size = plan_arena(staged, {*inputs, *outputs}, threads)
-    cached = {array for array, location in arena.items() if location.per_slice}
-    steps = [
-        [
-            KernelCall(each, part, instantiate(part, target, cached))
-            for each in stage
-            for part in each.parts
-        ]
-        for stage in staged
-    ]
-    return Plan(inputs, outputs, steps, arena, size)
+    summaries = {nest: nest.summary() for nest in nests}
+    stages = apply_stages(nests, choose_stages([*summaries.values()], {*map(id, inputs)}, machine))
+    arena, size = plan_arena(stages, {*inputs, *outputs}, machine)
+    cached = {id(array) for array, location in arena.items() if hint(location.per_slice)}
+
+    def call(pipeline: Pipeline, part: SlicedNest) -> KernelCall:
+        runs = [tuple(map(hint, part.runs(axis))) for axis in range(len(part.nest.sizes))]
+        summary = summaries[part.nest]._replace(sizes=tuple(map(hint, part.nest.sizes)))
+        chosen = choose_kernel(summary, part.axes, runs, cached, machine)
+        return KernelCall(pipeline, part, chosen, instantiate(part, chosen))
+
+    calls = [[call(each, part) for each in stage for part in each.parts] for stage in stages]
+    return Plan(graph, groups, inputs, outputs, calls, arena, size)
 
 
 def lowered(
     job: Job,
     sources: Sequence[Source],
-    rewriter: Callable[[], Builder],
+    rewriter: Callable[[], Simplifier],
     lowerer: Callable[..., Lowering],
-) -> tuple[list[MemRef], list[MemRef], list[Nest]]:
-    """The inputs, the outputs, and nests in an order that they can run in."""
-    graph = _with_own_outputs(expand(job.graph, rewriter, [s.dtype for s in sources]))
-    replaced = dict(job.replaces)
-    inputs = [MemRef.laid_out(node.spec.dtype, row_major(())) for node in graph.inputs]
-    for slot, source in enumerate(sources):
-        inputs[slot].layout, inputs[slot].span = source.layout, source.layout.span
+) -> Lowered:
+    """The steps that all devices share: expand and simplify, fuse, and lower to loop nests."""
+    builder, replaced = rewriter(), dict(job.replaces)
+    specs = [*(source.stored for source in sources), *job.graph.inputs[len(sources) :]]
+    nodes = [Node(None, (), spec) for spec in specs]
+    values, inputs = nodes[:], [MemRef.laid_out(spec.dtype, row_major(())) for spec in specs]
+    for i, source in enumerate(sources):
+        if source.encoding is not None:
+            values[i] = source.encoding.decode(builder, nodes[i], job.graph.inputs[i])
+        inputs[i].layout, inputs[i].span = source.layout, source.layout.span
         # Only what outlasts the step is worth repacking.
-        lasting = slot in job.weights or slot in replaced.values()
-        inputs[slot].unassigned = lasting and not source.pinned and graph.inputs[slot].spec.size > 1
+        lasting = i in job.weights or i in replaced.values()
+        inputs[i].unassigned = lasting and not source.pinned and hint(specs[i].size) > 1
+    graph = _with_own_outputs(builder.finish(nodes, builder.walk(job.graph, values)))
 
-    kept = [node for slot, node in enumerate(graph.inputs) if slot not in job.reusable]
+    kept = [node for i, node in enumerate(nodes) if i not in job.reusable]
     lowering = lowerer(
-        dict(zip(graph.inputs, inputs, strict=True)),
-        {graph.outputs[output]: inputs[slot] for output, slot in replaced.items()},
+        dict(zip(nodes, inputs, strict=True)),
+        {graph.outputs[output]: inputs[i] for output, i in replaced.items()},
         {*graph.outputs, *kept},
     )
-    lowering.lower(graph)
-    outputs = [lowering.results[node] for node in graph.outputs]
-    nests = _needed(lowering.nests, set(outputs))
+    groups = fuse(graph, lowering.machine)
+    lowering.lower(graph, groups)
+    outputs, external = [lowering.results[node] for node in graph.outputs], set(inputs)
     pairs = [(outputs[o], inputs[i]) for o, i in job.replaces if i in job.reusable]
-    external = set(inputs)
-    reuse_inputs(nests, [pair for pair in pairs if pair[0] not in external])
-    return inputs, outputs, nests
+    reuse_inputs(lowering.nests, [pair for pair in pairs if pair[0] not in external])
+    return Lowered(graph, groups, inputs, outputs, lowering.nests)
 
 
 def _with_own_outputs(graph: PrimitiveGraph) -> PrimitiveGraph:
@@ -108,13 +159,3 @@ def _with_own_outputs(graph: PrimitiveGraph) -> PrimitiveGraph:
             graph.nodes.append(graph.outputs[slot])
         taken.add(node)
     return graph
-
-
-def _needed(nests: list[Nest], arrays: set[MemRef]) -> list[Nest]:
-    """Drop the copies that were made for attempts which the lowering gave up."""
-    kept = []
-    for nest in reversed(nests):
-        if not nest.stores or any(access.array in arrays for access in nest.stores):
-            arrays.update(access.array for access in nest.loads + nest.stores)
-            kept.append(nest)
-    return kept[::-1]

@@ -3,6 +3,20 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
+
+
+class DotProduct(NamedTuple):
+    """An instruction that multiplies several narrow elements in each 32-bit lane, and sums them."""
+
+    name: str  # the emitter's, in `codegen.llvm.dot_products`
+    operands: str  # the type of the narrow elements
+    feature: str  # LLVM's name for the extension that has it
+    vector_bytes: int
+
+
+# For each type of operand, the fastest comes first.
+DOT_PRODUCTS = (DotProduct("vdpbf16ps", "bfloat16", "+avx512bf16", 64),)
 
 
 @dataclass(frozen=True)
@@ -16,10 +30,11 @@ class Target:
     vector_bytes: int
     registers: int
 
-    @property
-    def multiplies_pairs(self) -> bool:
-        """Whether it has the bfloat16 instruction that `pairs` needs."""
-        return self.vector_bytes == 64 and "+avx512bf16" in self.features.split(",")
+    def dot_product(self, operands: str) -> DotProduct | None:
+        """The best of its dot-product instructions for this type of operand, if it has one."""
+        features = self.features.split(",")
+        usable = (x for x in DOT_PRODUCTS if x.feature in features and x.operands == operands)
+        return next((x for x in usable if x.vector_bytes == self.vector_bytes), None)
 
 
 _X86 = "x86_64-unknown-linux-gnu"

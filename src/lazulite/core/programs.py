@@ -166,7 +166,7 @@ def forget_sightings() -> None:
 
 
 def get_num_threads() -> int:
-    """The most threads that a program runs on. By default, one for each usable core."""
+    """The most threads that a program runs on. By default, one for each physical core."""
     return CPU.backend.threads  # type: ignore[attr-defined]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lazulite.backends.cpu import running
 from lazulite.backends.cpu.memory import Buffer, Descriptor, descriptor_for, stored
@@ -13,6 +13,9 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
 from lazulite.core.job import Job
 
+if TYPE_CHECKING:
+    from lazulite.compiler.machine import Machine
+
 
 def device_count() -> int:
     return 1
@@ -20,6 +23,7 @@ def device_count() -> int:
 
 class Backend:
     lacks: frozenset[dtypes.DType] = frozenset()
+    described: Machine | None = None  # a machine to compile for, in place of the host
 
     def __init__(self, index: int = 0) -> None:
         pass
@@ -39,6 +43,15 @@ class Backend:
 
         pool.set_thread_count(count)
 
+    @property
+    def machine(self) -> Machine:
+        """What programs are compiled for, with the present number of threads."""
+        from dataclasses import replace
+
+        from lazulite.backends.cpu.host import host_machine
+
+        return replace(self.described or host_machine(), threads=self.threads)
+
     def store(self, array: Any, spec: Spec) -> Buffer:
         return stored(array, descriptor_for(array, spec))
 
@@ -47,16 +60,15 @@ class Backend:
 
     def compile(self, job: Job) -> Program:
         from lazulite.backends.cpu.program import Compiled
-        from lazulite.compiler.target import host_target
 
-        return Compiled(job, host_target())
+        return Compiled(job, self.machine)
 
     def convert(self, buffer: Any, descriptor: Any) -> Buffer:
-        if (descriptor.layout, descriptor.dtype) == (
+        if (descriptor.layout, descriptor.encoding) == (
             buffer.descriptor.layout,
-            buffer.descriptor.dtype,
+            buffer.descriptor.encoding,
         ):
-            buffer.descriptor = descriptor  # it is only being settled
+            buffer.descriptor = descriptor  # it is only being pinned
             return buffer
         return stored(buffer.read(), descriptor)
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from lazulite.backends.cpu import running
+from lazulite.compiler.encodings import BFLOAT16, Encoding
 from lazulite.compiler.loops.layout import Layout, row_major
 from lazulite.core.cache import InternTable, missing
 from lazulite.core.devices import CPU
 from lazulite.core.ir import dtypes
-from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Spec
 
 ALIGNMENT = 64  # a cache line, and the widest vector
@@ -41,7 +41,7 @@ _descriptors: InternTable[Any, Descriptor] = InternTable()
 
 
 class Descriptor:
-    """A spec in a layout. Equal descriptors are one object, so they hash by identity.
+    """How a value lies in memory. Equal descriptors are one object, so they hash by identity.
 
     A descriptor is *pinned* once a program has chosen the layout. No other program repacks it then,
     or two programs that share a weight could undo each other's work at every step.
@@ -49,19 +49,21 @@ class Descriptor:
 
     __slots__ = (
         "__weakref__",
-        "dtype",
+        "encoding",
         "free",
         "layout",
         "pieces",
         "pinned",
         "size",
         "spec",
+        "stored",
         "strides",
     )
 
     spec: Spec
-    dtype: DType  # in memory: bfloat16, for float32 values that it holds exactly
-    layout: Layout
+    encoding: Encoding | None
+    stored: Spec  # what the memory holds: the value itself, or its encoded form
+    layout: Layout  # of that
     pinned: bool
     size: int
     free: deque[_Lease]
@@ -73,28 +75,24 @@ class Descriptor:
         spec: Spec,
         layout: Layout | None = None,
         pinned: bool = False,
-        dtype: DType | None = None,
+        encoding: Encoding | None = None,
     ) -> Descriptor:
-        dtype = dtype or spec.dtype
-        descriptor = _descriptors.get((spec, layout, pinned, dtype), missing)()
+        descriptor = _descriptors.get((spec, layout, pinned, encoding), missing)()
         if descriptor is not None:
             return descriptor
+        stored = encoding.stored(spec) if encoding else spec
         if layout is None:
-            descriptor = Descriptor(spec, row_major(spec.shape), pinned, dtype)
+            descriptor = Descriptor(spec, row_major(stored.shape), pinned, encoding)
         else:
             descriptor = super().__new__(cls)
-            descriptor.spec, descriptor.layout, descriptor.pinned, descriptor.dtype = (
-                spec,
-                layout,
-                pinned,
-                dtype,
-            )
-            descriptor.size = _size_class(layout.span * dtype.itemsize)
+            descriptor.spec, descriptor.encoding, descriptor.stored = spec, encoding, stored
+            descriptor.layout, descriptor.pinned = layout, pinned
+            descriptor.size = _size_class(layout.span * stored.dtype.itemsize)
             descriptor.free = _pool.of_size(descriptor.size)
             pieces = [piece for axis in layout.axes for piece in axis]
             descriptor.pieces = tuple(piece.size for piece in pieces)
-            descriptor.strides = tuple(piece.stride * dtype.itemsize for piece in pieces)
-        return _descriptors.intern((spec, layout, pinned, dtype), descriptor)
+            descriptor.strides = tuple(piece.stride * stored.dtype.itemsize for piece in pieces)
+        return _descriptors.intern((spec, layout, pinned, encoding), descriptor)
 
 
 class _Pool:
@@ -154,7 +152,7 @@ class Buffer:
         """The memory as an array with an axis for each piece of the layout."""
         descriptor = self.descriptor
         return np.ndarray(
-            descriptor.pieces, descriptor.dtype.numpy, self.block[0], 0, descriptor.strides
+            descriptor.pieces, descriptor.stored.dtype.numpy, self.block[0], 0, descriptor.strides
         )
 
     def read(self) -> np.ndarray[Any, Any]:
@@ -166,7 +164,7 @@ def descriptor_for(array: Any, spec: Spec) -> Descriptor:
     """How to store an array. A bfloat16 matrix stays that narrow, even as a float32 value."""
     narrow = spec.dtype is dtypes.float32 and array.itemsize == 2 and array.ndim > 1
     if narrow and array.dtype.name == "bfloat16":
-        return Descriptor(spec, dtype=dtypes.bfloat16)
+        return Descriptor(spec, encoding=BFLOAT16)
     return Descriptor(spec)
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lazulite.backends.cpu import driver, jit, running
-from lazulite.backends.cpu.cores import usable_cores
+from lazulite.backends.cpu.host import host_machine
 from lazulite.backends.cpu.table import MAX_WORKERS
 from lazulite.compiler.target import host_target
 from lazulite.core import forking
@@ -43,12 +43,12 @@ def runner() -> tuple[Callable[[int, int, bool], None], Callable[[], None]]:
 
 
 def thread_count() -> int:
-    """The most threads that a stage uses: LAZULITE_THREADS, or else one for each usable core."""
+    """The most threads that a stage uses: LAZULITE_THREADS, or else one for each physical core."""
     global _threads
     if _threads is None:
         setting = os.environ.get("LAZULITE_THREADS")
         if not setting:
-            _threads = min(usable_cores(), MAX_WORKERS)
+            _threads = min(host_machine().cores, MAX_WORKERS)
         elif setting.isdecimal():
             _threads = _checked(int(setting), "LAZULITE_THREADS")
         else:

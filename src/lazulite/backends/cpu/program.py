@@ -15,8 +15,8 @@ from lazulite.backends.cpu.memory import Block, Buffer, Descriptor, new_block
 from lazulite.backends.cpu.table import Launch, Pointer, Stage, Table
 from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.loops.expressions import MemRef
+from lazulite.compiler.machine import Machine
 from lazulite.compiler.plan import Plan, plan
-from lazulite.compiler.target import Target
 from lazulite.core.errors import CheckFailed
 from lazulite.core.job import Job, Recording
 
@@ -26,7 +26,6 @@ _FRAME, _ARENA, _BUFFERS = 1, 2, 3
 SCALAR_FORMATS = {"float64": "d", "int64": "q", "bool": "?7x"}
 
 _HOT_CYCLES = 1e9  # of running, after which a program's kernels are specialised to its sizes
-_WORTH_LEAVING = 10_000  # cycles; a shorter wait costs less than handing the work over
 _SPARE_BYTES = 1 << 20  # of results, to allocate while the last program is still running
 _KEPT_ARENA = 64 << 20  # a larger one is given back when programs stop needing it
 
@@ -60,7 +59,7 @@ def bound(
     descriptors = tuple(
         descriptor
         if array.layout == descriptor.layout and not array.pinned
-        else Descriptor(descriptor.spec, array.layout, True, descriptor.dtype)
+        else Descriptor(descriptor.spec, array.layout, True, descriptor.encoding)
         for descriptor, array in zip(given, inputs, strict=False)
     )
     source_of = {array: i for i, array in enumerate(inputs)}
@@ -81,10 +80,10 @@ def bound(
 class Compiled:
     """Runs one `Work`. It keeps only what a run needs, as a process may hold thousands."""
 
-    def __init__(self, job: Job, target: Target) -> None:
+    def __init__(self, job: Job, machine: Machine) -> None:
         given: Sequence[Any] = job.descriptors
-        self.threads = pool.thread_count()
-        planned = plan(job, given, target, self.threads)
+        self.threads = machine.threads
+        planned = plan(job, given, machine)
         self.descriptors, self.reused, self.fresh = bound(job, planned.inputs, planned.outputs)
 
         scalars = job.graph.inputs[len(job.sources) :]
@@ -94,16 +93,16 @@ class Compiled:
         self.new_frame = ctypes.c_int64 * (_BUFFERS + len(self.places) + len(scalars))
         self.fresh_bytes = sum(descriptor.size for _, descriptor in self.fresh)
         self.arena_bytes = planned.arena_bytes
-        self.target = target
+        self.target = machine.target
         self.native, self.join = pool.runner()
 
         steps = [step for stage in planned.stages for step in stage]
-        self.names = [str(step.part.nest) for step in steps]
+        self.names = [step.part.nest.title for step in steps]
         self.kernels = [kernels.shared(step.instance.kernel) for step in steps]
         self.stages = _stages(planned, len(job.sources))
         self.checked = planned.checked
         unchecked = [step for stage in planned.stages[self.checked :] for step in stage]
-        self.leaves = sum(step.part.cycles for step in unchecked) > _WORTH_LEAVING
+        self.leaves = sum(step.part.cycles for step in unchecked) > machine.costs.detach
         patterns = self._link(exact=False)
         cycles = sum(step.part.cycles for step in steps) + 20_000
         self.runs_until_hot = (
@@ -228,7 +227,7 @@ def _stages(planned: Plan, sources: int) -> list[Stage]:
                     part.slice_size,
                     part.extent,
                 )
-                for _, part, x in stage
+                for _, part, _, x in stage
             ),
             slices=max(step.pipeline.slices for step in stage),
             slices_per_task=max(step.part.slices_in_a_task for step in stage),

@@ -44,9 +44,9 @@ class Backend(cpu.Backend):
     def convert(self, buffer: Any, descriptor: Any) -> Any:
         with self.gpu.driver.lock, self.gpu.driver.selected:
             self.gpu.refuse_if_failed()
-            if (descriptor.layout, descriptor.dtype) == (
+            if (descriptor.layout, descriptor.encoding) == (
                 buffer.descriptor.layout,
-                buffer.descriptor.dtype,
+                buffer.descriptor.encoding,
             ):
                 return super().convert(buffer, descriptor)
             return self.gpu.uploader.stored(buffer.read(), descriptor)

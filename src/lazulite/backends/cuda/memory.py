@@ -29,7 +29,7 @@ class Buffer:
 
     def read(self) -> np.ndarray[Any, Any]:
         descriptor, driver = self.descriptor, self.gpu.driver
-        flat = np.empty(descriptor.layout.span, descriptor.dtype.numpy)
+        flat = np.empty(descriptor.layout.span, descriptor.stored.dtype.numpy)
         with driver.lock, driver.selected:
             self.gpu.raise_failure()
             driver.copy(flat.ctypes.data, self.address, flat.nbytes)
@@ -42,7 +42,7 @@ class Buffer:
         descriptor, driver = self.descriptor, self.gpu.driver
         with driver.lock, driver.selected:
             self.gpu.wait()
-            types = descriptor.dtype.numpy, descriptor.spec.dtype.numpy
+            types = descriptor.stored.dtype.numpy, descriptor.spec.dtype.numpy
             pieces = driver.exported(self.memory, descriptor.pieces, descriptor.strides, *types)
             return pieces.reshape(descriptor.spec.shape)
 
@@ -65,19 +65,19 @@ class Uploader:
         self.slots: deque[_Slot] = deque()
 
     def stored(self, array: Any, descriptor: Descriptor) -> Buffer:
-        """A copy of an array, in the given form. The caller may change the array at once."""
+        """A copy of an array, as described. The caller may change the array at once."""
         gpu = self.gpu
         with gpu.driver.lock, gpu.driver.selected:
             if hasattr(array, "__cuda_array_interface__"):
                 buffer, ready = (
                     Buffer(gpu, descriptor),
-                    gpu.driver.contiguous(array, descriptor.dtype.numpy),
+                    gpu.driver.contiguous(array, descriptor.stored.dtype.numpy),
                 )
                 gpu.driver.copy(buffer.address, ready.data.ptr, ready.nbytes)
                 gpu.driver.stream.synchronize()
                 return buffer
             buffer = Buffer(gpu, descriptor)
-            flat = _in_form(array, descriptor)
+            flat = _laid_out(array, descriptor)
             source, size = flat.ctypes.data, flat.nbytes
             if size <= _SMALL:
                 gpu.driver.copy(buffer.address, source, size)
@@ -103,11 +103,11 @@ class Uploader:
             self.slots.append(slot._replace(free=driver.mark()))
 
 
-def _in_form(array: Any, descriptor: Descriptor) -> np.ndarray[Any, Any]:
+def _laid_out(array: Any, descriptor: Descriptor) -> np.ndarray[Any, Any]:
     """The bytes of a buffer. A dense array of the right type is not copied."""
     if descriptor.layout == Descriptor(descriptor.spec).layout:
-        return np.ascontiguousarray(array, descriptor.dtype.numpy)
-    flat = np.zeros(descriptor.layout.span, descriptor.dtype.numpy)
+        return np.ascontiguousarray(array, descriptor.stored.dtype.numpy)
+    flat = np.zeros(descriptor.layout.span, descriptor.stored.dtype.numpy)
     np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides)[...] = array.reshape(
         descriptor.pieces
     )

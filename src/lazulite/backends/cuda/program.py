@@ -92,7 +92,7 @@ class Compiled:
         self.steps = [
             _Kernel(gpu, step, pointers(step.instance.pointers))
             if isinstance(step, GridLaunch)
-            else _Call(str(step), step.routine, pointers(step.offsets))
+            else _Call(step.title, step.routine, pointers(step.offsets))
             for step in planned.steps
         ]
         # A graph holds the addresses that libraries were given: in the arena, and of weights.

@@ -7,25 +7,15 @@ every batch size, and be specialised later.
 
 from __future__ import annotations
 
-import math
 import struct
-from collections.abc import Container
 from typing import Any, NamedTuple
 
-from lazulite.compiler.codegen.register_tiles import Candidate, best_tile
 from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
-from lazulite.compiler.partition.slicing import SlicedNest
-from lazulite.compiler.target import Target
-
-_UNROLLED = 3  # summed loops up to this long, as in pooling
-# Along a long loop, overhang costs little. Ignoring it gives changing sizes the same tile.
-_LONG, _EVERY_COUNT_DIVIDES = 98, 360_360
-_UNCACHED = 600 << 10  # bytes
-_FEW_ROWS = 64
-_APART = 1024  # bytes between rows, from which the processor does not see them as a stream
-_MOST_STREAMS = 16
-_FAR = 4096  # bytes: rows a multiple of this apart fall into the same set of the first cache
+from lazulite.compiler.partition.stages import SlicedNest
+from lazulite.compiler.schedule.kernels import KernelSchedule
+from lazulite.compiler.schedule.register_tiles import Tile
+from lazulite.compiler.sizes import require
 
 
 class Number(NamedTuple):
@@ -33,124 +23,31 @@ class Number(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """The fields that `Nest` also has mean the same. A plain int is never a run-time number."""
+    """Fields mean what they do in `Nest` and `KernelSchedule`. A plain int is always baked in."""
 
     sizes: tuple[Number | int, ...]
     outer: int
-    limits: tuple[tuple[int, int, Number], ...]  # axis, the axis that counts its runs, total
+    limits: tuple[tuple[int, int, Number], ...]  # inner axis, outer axis, size before the split
     code: tuple[Instruction, ...]
     effects: tuple[Effect, ...]
     vector_axis: int | None = None
-    lanes: int = 1  # lanes in a register
-    width: int = 1  # lanes in each iteration of the loop
-    tails: tuple[bool, bool] = (
-        True,
-        False,
-    )  # whether the lanes have whole iterations, and a remainder
+    lanes: int = 1
+    width: int = 1
+    tails: tuple[bool, bool] = (True, False)
     sliced: tuple[int, ...] = ()  # the axis, or two as one, that runs from `start` to `stop`
     serial: tuple[int, ...] = ()
-    partial: tuple[Number, Number] | None = None  # a task's part of the cut, and its result's size
-    tile: tuple[tuple[int, int], ...] | None = None  # axis and count; vectors for the lanes
-    next_rows: int | None = None  # the axis along which a product fetches its next rows ahead
-    next_columns: int | None = None  # and its next columns
-    prefetched: tuple[Address, ...] = ()  # for a product's epilogue, or another's next row
-    transposed: tuple[
-        int, ...
-    ] = ()  # the loads that a tile of a kernel without a product iterations
+    partial: tuple[Number, Number] | None = None  # a task's extent, and the size of its partial sum
+    tile: Tile | None = None
+    next_rows: int | None = None
+    next_columns: int | None = None
+    prefetched: tuple[Address, ...] = ()
+    transposed: tuple[int, ...] = ()  # positions in `code`
 
 
 class Instance(NamedTuple):
     kernel: Kernel
     numbers: tuple[int, ...]
     pointers: tuple[tuple[MemRef, int], ...]  # an array, and an offset into it in bytes
-
-
-def _runs(part: SlicedNest, axis: int) -> tuple[int, ...]:
-    """The lengths that an axis' loop takes."""
-    nest = part.nest
-    whole = run = nest.sizes[axis]
-    if axis in part.axes:
-        run = part.slice_size if axis == part.axes[-1] else 1
-    if axis in nest.limits:
-        whole = nest.limits[axis][1]
-    return (run, whole % run) if whole > run and whole % run else (min(run, whole),)
-
-
-def _product_tile(part: SlicedNest, target: Target) -> tuple[tuple[int, int], ...]:
-    nest = part.nest
-    rows, columns = nest.factors
-    candidates = []
-    for axis in sorted(set(range(nest.outer)) - nest.serial):
-        runs = _runs(part, axis)
-        if axis == nest.vector_axis:
-            runs = tuple(-(-run // part.lanes) for run in runs)
-        if min(runs) > _LONG:
-            runs = (_EVERY_COUNT_DIVIDES,)
-        steps = [factor.strides[axis] * factor.array.dtype.itemsize for factor in (rows, columns)]
-        far = any(step and step % _FAR == 0 for step in steps)
-        candidates.append(
-            Candidate(axis, runs, bool(steps[0]), bool(steps[1]), axis == nest.vector_axis, far)
-        )
-    both = nest.vector_axis is not None and bool(rows.strides[nest.vector_axis])
-    tile = dict(best_tile(tuple(candidates), target.registers, both))
-    if nest.vector_axis is not None and nest.vector_axis < nest.outer:
-        tile.setdefault(nest.vector_axis, 1)
-    return tuple(sorted(tile.items()))
-
-
-def _prefetched(
-    nest: Nest, tile: Any, cached: Container[MemRef]
-) -> tuple[int | None, list[Address]]:
-    """What to fetch ahead: the axis of a product's next rows, and other accesses."""
-
-    def far(access: Address) -> bool:
-        return (
-            access.array not in cached
-            and nest.bytes_of([access]) > _UNCACHED
-            and not access.lookups
-        )
-
-    if nest.vector_axis is None or nest.vector_axis >= nest.outer:
-        return None, []
-    if not nest.is_contraction:  # the processor follows a few streams by itself
-        streams = [a for a in nest.loads + nest.stores if a.strides[nest.vector_axis] == 1]
-        many = len(streams) > _MOST_STREAMS and nest.vector_axis > 0 and tile is None
-        return None, [
-            a
-            for a in streams
-            if many and a.array not in cached and a.array.nbytes > _UNCACHED and not a.lookups
-        ]
-    rows, columns = nest.factors
-    # Each tile starts new rows, and the processor notices such short streams too late.
-    axes = [axis for axis, n in tile if rows.strides[axis] and not columns.strides[axis] and n > 1]
-    wanted = axes and far(rows) and 1 in (rows.strides[-1], rows.strides[axes[-1]])
-    others = {
-        a.array.storage: a for a in nest.loads + nest.stores if not any(a.strides[nest.outer :])
-    }
-    return axes[-1] if wanted else None, [
-        a for a in others.values() if far(a) and a.strides[nest.vector_axis] == 1
-    ]
-
-
-def _next_columns(part: SlicedNest, tile: Any, cached: Container[MemRef]) -> int | None:
-    """The axis to prefetch along, if each iteration of a tile loads columns from far away."""
-    nest = part.nest
-    if not nest.is_contraction or nest.vector_axis is None or nest.vector_axis >= nest.outer:
-        return None
-    columns, counts = nest.factors[1], dict(tile)
-    apart = abs(columns.strides[-1]) * columns.array.dtype.itemsize >= _APART
-    if not apart or columns.array in cached or nest.bytes_of([columns]) <= _UNCACHED:
-        return None
-    rows = math.prod(
-        size for size, step in zip(nest.sizes, columns.strides, strict=True) if not step
-    )
-    if rows > _FEW_ROWS:  # most tiles would find them in the cache, and only pay for asking
-        return None
-    counts[nest.vector_axis] *= part.lanes
-    moving = [
-        a for a in range(nest.outer) if columns.strides[a] and nest.sizes[a] > counts.get(a, 1)
-    ]
-    return moving[-1] if moving else None
 
 
 class Numbering:
@@ -200,49 +97,41 @@ class Numbering:
         return Instance(kernel, tuple(self.numbers), tuple(offsets))
 
 
-def instantiate(part: SlicedNest, target: Target, cached: Container[MemRef]) -> Instance:
-    """`cached` arrays stay in a core's cache."""
-    nest, numbering = part.nest, Numbering()
-    number = numbering.number
-    width, tile = part.lanes, None
-    transposed_axis, transposed = nest.transposed_loads()
-    runs = () if nest.vector_axis is None else _runs(part, nest.vector_axis)
-    if nest.is_contraction:
-        tile = _product_tile(part, target)
-    elif transposed_axis is not None and nest.vector_axis is not None:
-        tile = tuple(sorted([(transposed_axis, width), (nest.vector_axis, 1)]))
-    elif nest.reduction is not None and len(nest.code) < 24 and nest.vector_axis is not None:
-        whole = nest.sizes[nest.vector_axis]  # several accumulators hide the latency of each
-        width *= 4 if whole >= 4 * width else 2 if whole >= 2 * width else 1
-    tails = (any(run >= width for run in runs), any(run % width for run in runs))
+def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
+    """Apply a kernel's schedule to a sliced nest."""
+    nest, numbering, unrolled = part.nest, Numbering(), dict(schedule.unrolled)
+    number, vector_axis = numbering.number, schedule.vector_axis
+    require(all(nest.sizes[axis] == size for axis, size in schedule.unrolled))
+    if vector_axis is not None and not schedule.tails[1]:
+        require(all(run % schedule.width == 0 for run in part.runs(vector_axis)))
+    for axis, count in schedule.tile if schedule.tile and not schedule.transposed else ():
+        # A tile that would overhang is moved back, so each loop must be at least a tile long.
+        unit = schedule.lanes if axis == vector_axis else 1
+        require(count == 1 or all(run > (count - 1) * unit for run in part.runs(axis)))
 
-    next_rows, combined = _prefetched(nest, tile, cached)
     partial = None
     if nest.partials:
         each = nest.stores[0].array.span // nest.partials
         partial = number(part.slice_size * part.slices_in_a_task), number(each)
-
-    def size(axis: int) -> Number | int:
-        short = nest.sizes[axis] <= _UNROLLED and axis not in (nest.vector_axis, *nest.limits)
-        innermost = axis >= max(nest.outer, len(nest.sizes) - 2 + nest.is_contraction)
-        if short and innermost and axis not in part.axes:
-            return nest.sizes[axis]
-        return 0 if part.axes == (axis,) else number(nest.sizes[axis])
-
+    sizes = [
+        unrolled.get(axis) or (0 if part.axes == (axis,) else number(size))
+        for axis, size in enumerate(nest.sizes)
+    ]
+    loads = [position for position, x in enumerate(nest.code) if x.op == "load"]
     kernel = Kernel(
-        tuple(map(size, range(len(nest.sizes)))),
+        tuple(sizes),
         *numbering.body(nest),
-        nest.vector_axis,
-        part.lanes,
-        width,
-        tails,
+        vector_axis,
+        schedule.lanes,
+        schedule.width,
+        schedule.tails,
         part.axes,
         tuple(sorted(nest.serial)),
         partial,
-        tile,
-        next_rows,
-        _next_columns(part, tile, cached),
-        tuple(map(numbering.address, combined)),
-        transposed,
+        schedule.tile,
+        schedule.next_rows,
+        schedule.next_columns,
+        tuple(numbering.address(nest.accesses[i]) for i in schedule.prefetched),
+        tuple(loads[i] for i in schedule.transposed),
     )
     return numbering.instance(kernel)

@@ -58,12 +58,12 @@ def launch_of(nest: Nest) -> GridLaunch:
     elif grid.members and not nest.serial:
         grid = _teams(nest, points)
     blocks = -(-points * grid.owners * grid.team // BLOCK)
-    return GridLaunch(str(nest), numbering.instance(kernel), grid, blocks)
+    return GridLaunch(nest.title, numbering.instance(kernel), grid, blocks)
 
 
 def _teams(nest: Nest, results: int) -> Grid:
     summed = nest.sizes[nest.outer :]
-    depth, along = math.prod(summed), nest.vector_axis == len(nest.sizes) - 1
+    depth, along = math.prod(summed), nest.summary().vector_axis == len(nest.sizes) - 1
     wanted = max(_BUSY // results, 2 * depth // _LONGEST, _WARP if along else 1)
     left = _power_of_two(min(wanted, depth // _SHORTEST, _largest_team(results, along)))
     members = []

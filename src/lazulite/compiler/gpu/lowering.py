@@ -13,9 +13,11 @@ from lazulite.compiler.loops.index import Axis
 from lazulite.compiler.loops.layout import Layout
 from lazulite.compiler.lower.contractions import Factor
 from lazulite.compiler.lower.fusion import FusionGroup
-from lazulite.compiler.lower.loop_order import count
+from lazulite.compiler.lower.loop_order import count, hinted_sizes
 from lazulite.compiler.lower.lowering import Lowering
 from lazulite.compiler.lower.reductions import Reduction, in_memory_order, in_parts
+from lazulite.compiler.machine import Machine
+from lazulite.compiler.schedule.reductions import choose_split
 from lazulite.compiler.target import Target
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node, PrimitiveGraph
@@ -27,11 +29,11 @@ PTX = Target("ptx", "nvptx64-nvidia-cuda", "sm_75", "+ptx70", vector_bytes=16, r
 
 class GridLowering(Lowering):
     def __init__(self, libraries: Libraries, *arguments: Any) -> None:
-        super().__init__(PTX, 1, *arguments)
+        super().__init__(Machine(PTX), *arguments)
         self.libraries = libraries
         self.answers: dict[Node, list[MemRef]] = {}
 
-    def lower(self, graph: PrimitiveGraph) -> None:
+    def lower(self, graph: PrimitiveGraph, groups: list[FusionGroup]) -> None:
         """What a library reads is made in the layout that it wants, rather than copied to it."""
         for node in graph.nodes:
             if isinstance(node.primitive, Requested):
@@ -46,7 +48,7 @@ class GridLowering(Lowering):
                             model.span,
                             False,
                         )
-        super().lower(graph)
+        super().lower(graph, groups)
 
     def _group(self, group: FusionGroup) -> None:
         root = group.roots[0]
@@ -78,7 +80,7 @@ class GridLowering(Lowering):
     def _reduction(self, op: Reduce, body: Expr, axes: list[Axis], summed: list[Axis]) -> Reduction:
         return self._reduce(op.function, body, axes, summed)
 
-    def _product(
+    def _contraction(
         self,
         reducer: Node,
         factors: list[Factor],
@@ -102,4 +104,5 @@ class GridLowering(Lowering):
         """One kernel, or two if there are too few results to keep the device busy."""
         whole, across = in_memory_order(function, body, outer, summed)
         parts = grids.parts_for(count(whole.order), count(summed), along=not across)
-        return in_parts(whole, parts, "partial_" + function, self.nests) if parts > 1 else whole
+        split = choose_split(hinted_sizes(whole.summed), parts)
+        return in_parts(whole, split, "partial_" + function, self.nests) if parts > 1 else whole

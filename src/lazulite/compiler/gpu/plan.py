@@ -13,7 +13,7 @@ from lazulite.compiler.gpu.rewrites import GpuRewriter
 from lazulite.compiler.loops.expressions import Access, MemRef, load
 from lazulite.compiler.loops.index import Affine, Axis
 from lazulite.compiler.loops.nest import Nest, Store
-from lazulite.compiler.partition.arena import first_fit
+from lazulite.compiler.partition.arena import pack
 from lazulite.compiler.plan import Source, lowered
 from lazulite.core.job import Job
 
@@ -34,7 +34,7 @@ class GpuPlan(NamedTuple):
 
 
 def plan(job: Job, sources: Sequence[Source], libraries: Libraries) -> GpuPlan:
-    inputs, outputs, nests = lowered(
+    _, _, inputs, outputs, nests = lowered(
         job, sources, partial(GpuRewriter, libraries), partial(GridLowering, libraries)
     )
     external = {*inputs, *outputs}
@@ -44,9 +44,9 @@ def plan(job: Job, sources: Sequence[Source], libraries: Libraries) -> GpuPlan:
         for array in arrays:
             if array not in external:
                 spans.setdefault(array, [time, time])[1] = time
-    sizes = {array: -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in spans}
+    arena = pack(spans, {array: array.nbytes for array in spans}, _ALIGNMENT)
     checks = any(not nest.stores for nest in nests)
-    return GpuPlan(inputs, outputs, [step for step, _ in steps], checks, *first_fit(spans, sizes))
+    return GpuPlan(inputs, outputs, [step for step, _ in steps], checks, *arena)
 
 
 def _with_fixed_operands(
@@ -62,7 +62,7 @@ def _with_fixed_operands(
 
     def launch(nest: Nest) -> None:
         if 0 not in nest.sizes:
-            steps.append((launch_of(nest), [at.array.storage for at in nest.loads + nest.stores]))
+            steps.append((launch_of(nest), [at.array.storage for at in nest.accesses]))
 
     for nest in nests:
         written = {at.array.storage for at in nest.stores}

@@ -91,6 +91,7 @@ class LibraryCall(Nest):
         """The operands and the workspace, with offsets in bytes."""
         return [(array, offset * array.dtype.itemsize) for array, offset in self.operands]
 
-    def __str__(self) -> str:
+    @property
+    def title(self) -> str:
         shapes = ("x".join(map(str, operand.shape)) for operand in self.request.inputs[:2])
         return f"{self.name} (library) {', '.join(shapes)}"

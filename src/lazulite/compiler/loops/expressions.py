@@ -10,11 +10,9 @@ from lazulite.compiler.loops.index import (
     Affine,
     Index,
     Lookup,
-    NotAffine,
     address,
     flattened,
     squeezed,
-    through,
     unflattened,
 )
 from lazulite.compiler.loops.layout import Layout
@@ -34,7 +32,6 @@ class MemRef:
         self.layout = layout  # None for scratch memory, which holds no node's value
         self.unassigned = False  # whether it is a weight whose layout the lowering may still pick
         self.pinned = False  # whether a contraction has picked that layout, so that it must stay
-        self.finisher: Any = None  # if it holds each task's share of a sum, the nest that adds them
         self.storage = self  # the array whose memory it uses: its own, or an input's
 
     @staticmethod
@@ -50,20 +47,28 @@ class Access:
     """An address in an array. While the layout is unassigned, it is deferred as an index."""
 
     def __init__(
-        self, array: MemRef, at: Affine, deferred: tuple[Node, Index] | None = None
+        self, array: MemRef, at: Affine, deferred: tuple[Node, Index, Reader] | None = None
     ) -> None:
         self.array = array
         self.at = at
         self.deferred = deferred
 
+    @staticmethod
+    def of(array: MemRef, index: Index) -> Access:
+        """An index into an array whose layout was made to suit it."""
+        assert array.layout is not None
+        at = address(array.layout.axes, index)
+        assert at is not None
+        return Access(array, at)
+
     def resolve(self, layout: Layout | None = None) -> None:
         """Compute the address. An array whose layout is unassigned takes `layout`, if given."""
         if self.deferred is not None:
-            array, (node, index) = self.array, self.deferred
-            if array.unassigned and layout is not None:
-                array.layout, array.span = layout, layout.span
-            array.unassigned = False
-            self.at, self.deferred = address_in(array, node, index), None
+            node, index, reader = self.deferred
+            if self.array.unassigned and layout is not None:
+                self.array.layout, self.array.span = layout, layout.span
+            found = reader.locate(node, index)
+            self.array, self.at, self.deferred = found.array, found.at, None
 
 
 class Expr:
@@ -109,19 +114,12 @@ def loads_in(roots: Iterable[Expr]) -> Iterator[Access]:
                 stack += [atom.value for atom in at.terms if isinstance(atom, Lookup)]
 
 
-class NeedsPlainCopy(Exception):
-    """A node cannot be read this way until it is stored in row-major order."""
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
-
-
-def address_in(array: MemRef, node: Node, index: Index) -> Affine:
-    assert array.layout is not None
-    try:
-        return address(array.layout, index)
-    except NotAffine:
-        raise NeedsPlainCopy(node) from None
+def resolved(*values: Expr) -> list[Access]:
+    """The loads under these expressions. Arrays whose layouts were unassigned keep their own."""
+    accesses = list(loads_in(values))
+    for access in accesses:
+        access.resolve()
+    return accesses
 
 
 def padded(index: Index, shape: Shape) -> list[Affine]:
@@ -131,10 +129,14 @@ def padded(index: Index, shape: Shape) -> list[Affine]:
 
 
 class Reader:
-    """Builds the expressions of one kernel."""
+    """Builds the expressions of one kernel.
 
-    def __init__(self, arrays: dict[Node, MemRef]) -> None:
+    `copy(node, suits)` stores a node in a new array, in a layout for which `suits` is true.
+    """
+
+    def __init__(self, arrays: dict[Node, MemRef], copy: Callable[..., MemRef]) -> None:
         self.arrays = arrays
+        self.copy = copy
         self.roots: dict[Node, Expr] = {}  # the nodes that this kernel computes at its own index
         self._known: dict[tuple[Any, ...], Expr] = {}
         self._offsets: dict[tuple[Any, ...], Affine] = {}
@@ -151,7 +153,8 @@ class Reader:
         return self._known[key]
 
     def compute(self, node: Node, index: Index) -> Expr:
-        return INLINED[_kind(node)](self, node, index, *node.inputs)
+        kind = next(kind for kind in type(node.primitive).__mro__ if kind in INLINED)
+        return INLINED[kind](self, node, index, *node.inputs)
 
     def region(
         self, op: p.Slice | p.Write, whole: Shape, part: Shape, index: Index, *offsets: Node
@@ -181,15 +184,28 @@ class Reader:
         lookup = Affine.of(Lookup(self.read(positions, index), size))
         return [lookup if d == dim else position for d, position in enumerate(index)]
 
+    def locate(self, node: Node, index: Index, flat: bool = False) -> Access:
+        """The address of an index, or if `flat` of a position in row-major order.
+
+        If the node is not stored, or its layout cannot be addressed so, it is copied first.
+        """
+
+        def within(layout: Layout | None) -> Affine | None:
+            assert layout is not None
+            return address([sum(layout.axes, ())] if flat else layout.axes, index)
+
+        if array := self.arrays.get(node):
+            array.unassigned = False
+            if (at := within(array.layout)) is not None:
+                return Access(array, at)
+        self.arrays[node] = self.copy(node, suits=lambda x: within(x) is not None)
+        return self.locate(node, index, flat)
+
     def _load(self, array: MemRef, node: Node, index: Index) -> Expr:
-        access = Access(array, ZERO, (node, index))
+        access = Access(array, ZERO, (node, index, self))
         if not array.unassigned or any(type(atom) is Lookup for at in index for atom in at.terms):
             access.resolve()
         return Expr("load", array.dtype, detail=access)
-
-
-def _kind(node: Node) -> type:
-    return p.Elementwise if isinstance(node.primitive, p.Elementwise) else type(node.primitive)
 
 
 def _reshape(reader: Reader, node: Node, index: Index, x: Node) -> Expr:
@@ -198,13 +214,9 @@ def _reshape(reader: Reader, node: Node, index: Index, x: Node) -> Expr:
         kept = [position for position, size in zip(index, shape, strict=True) if size != 1]
         return reader.read(x, padded(kept, x.spec.shape))
     flat, array = flattened(index, shape), reader.arrays.get(x)
-    try:
-        if array is None or array.unassigned:
-            return reader.read(x, unflattened(flat, x.spec.shape))
-        assert array.layout is not None
-        return load(array, through([piece for axis in array.layout.axes for piece in axis], flat))
-    except NotAffine:
-        raise NeedsPlainCopy(x) from None
+    if (array is None or array.unassigned) and (inner := unflattened(flat, x.spec.shape)):
+        return reader.read(x, inner)
+    return Expr("load", x.spec.dtype, detail=reader.locate(x, [flat], flat=True))
 
 
 def _permute(reader: Reader, node: Any, index: Index, x: Node) -> Expr:

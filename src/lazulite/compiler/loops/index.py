@@ -1,21 +1,18 @@
 """Loop axes, and the affine functions of them that address memory.
 
 No loop axis is ever divided. Where a reshape or a blocked layout would need `i // 16`, the axis
-`i` is split in two instead; where no split will do, the caller copies the data to a plain layout.
+`i` is split in two instead. Where no split will do, `unflattened` and `address` return None and
+split nothing, and the caller copies the data to a plain layout.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
-from lazulite.compiler.loops.layout import Layout, Piece, merged
+from lazulite.compiler.loops.layout import Piece, merged
 from lazulite.core.ir.graph import Shape
-
-
-class NotAffine(Exception):
-    """An index map that no splitting of axes makes affine."""
-
 
 _last_split = [object()]  # changes whenever any axis is split
 
@@ -119,7 +116,8 @@ class Affine:
         terms = {atom: stride * factor for atom, stride in self.terms.items() if factor}
         return Affine(terms, self.constant * factor, _last_split[0])
 
-    def __divmod__(self, divisor: int) -> tuple[Affine, Affine]:
+    def divided(self, divisor: int) -> tuple[Affine, Affine] | None:
+        """The quotient and the remainder, if splitting axes makes them affine."""
         if len(self.terms) == 1 and not self.constant:
             ((atom, stride),) = self.terms.items()
             if isinstance(atom, Lookup) and stride == 1 and atom.size > divisor > 1:
@@ -139,10 +137,10 @@ class Affine:
         }
         left = {atom: stride for atom, stride in self.terms.items() if stride % divisor}
         reaches = [stride * (atom.size - 1) for atom, stride in left.items()]
-        lowest = self.constant + sum(reach for reach in reaches if reach < 0)
-        highest = self.constant + sum(reach for reach in reaches if reach > 0)
+        lowest = self.constant + sum(min(reach, 0) for reach in reaches)
+        highest = self.constant + sum(max(reach, 0) for reach in reaches)
         if lowest // divisor != highest // divisor:
-            raise NotAffine
+            return None
         carried = lowest // divisor
         return Affine(whole, carried), Affine(left, self.constant - carried * divisor)
 
@@ -163,26 +161,39 @@ def flattened(index: Index, shape: Shape) -> Affine:
     return flat
 
 
-def unflattened(flat: Affine, shape: Sequence[int]) -> list[Affine]:
+def unflattened(flat: Affine, shape: Sequence[int]) -> list[Affine] | None:
     """The index at a position in row-major order."""
-    index = [ZERO] * len(shape)
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    for axis in reversed(axes[1:]):
-        flat, index[axis] = divmod(flat, shape[axis])
-    if axes:
-        index[axes[0]] = flat
-    return index
+    digits = _digits([flat], [shape])
+    return digits[0] if digits else None
 
 
-def through(pieces: Sequence[Piece], position: Affine) -> Affine:
-    """The address of a position that is counted along these pieces."""
-    if len(pieces) == 1 and pieces[0].size != 1:
-        return position * pieces[0].stride
-    pieces = merged(pieces)
-    digits = unflattened(position, [piece.size for piece in pieces])
-    return sum((digit * p.stride for digit, p in zip(digits, pieces, strict=True)), ZERO)
+def address(axes: Sequence[Sequence[Piece]], index: Index) -> Affine | None:
+    """The address of an index, given the pieces of each axis of a layout."""
+    axes = [pieces if len(pieces) == 1 else merged(pieces) for pieces in axes]
+    digits = _digits(index, [[piece.size for piece in pieces] for pieces in axes])
+    if digits is None:
+        return None
+    pairs = zip(chain(*digits), chain(*axes), strict=True)
+    return sum((digit * piece.stride for digit, piece in pairs), ZERO)
 
 
-def address(layout: Layout, index: Index) -> Affine:
-    parts = [through(pieces, at) for pieces, at in zip(layout.axes, index, strict=True) if pieces]
-    return sum(parts[1:], parts[0]) if parts else ZERO
+def _digits(index: Index, radices: Sequence[Sequence[int]]) -> list[list[Affine]] | None:
+    """Each position in its mixed radix. A trial on copies of the axes shows if that can be done."""
+
+    def digits(flat: Affine, radix: Sequence[int]) -> list[Affine] | None:
+        found = [ZERO] * len(radix)
+        places = [place for place, size in enumerate(radix) if size != 1]
+        for place in reversed(places[1:]):
+            if (parts := flat.divided(radix[place])) is None:
+                return None
+            flat, found[place] = parts
+        if places:
+            found[places[0]] = flat
+        return found
+
+    divided = [(at, radix) for at, radix in zip(index, radices, strict=True) if len(radix) > 1]
+    copies = {x: Axis(x.size) if type(x) is Axis else x for at, _ in divided for x in at.terms}
+    trial = [Affine({copies[x]: n for x, n in at.terms.items()}, at.constant) for at, _ in divided]
+    if any(digits(at, radix) is None for at, (_, radix) in zip(trial, divided, strict=True)):
+        return None
+    return [digits(at, radix) or [] for at, radix in zip(index, radices, strict=True)]

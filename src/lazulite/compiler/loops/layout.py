@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from operator import index
 from typing import NamedTuple
 
+from lazulite.compiler.sizes import hint
 from lazulite.core.ir.graph import Shape
 
 
@@ -46,7 +47,7 @@ def in_order(shape: Shape, dims: Sequence[int], row: int = 0, spaced: int | None
     axes: list[tuple[Piece, ...]] = [()] * len(shape)
     stride = 1
     for dim in reversed(dims):
-        if dim == spaced and stride % 32 == 0:
+        if dim == spaced and hint(stride) % 32 == 0:
             stride += 16
         if shape[dim] != 1:
             axes[dim] = (Piece(shape[dim], stride),)

@@ -9,15 +9,13 @@ One axis, the *vector axis*, runs in the lanes of a vector.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterable, Sequence
-from itertools import compress
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from lazulite.compiler.loops.expressions import Access, Expr, MemRef
 from lazulite.compiler.loops.index import Affine, Axis, Lookup, leaves
-
-SHORT_STRIDE = 4  # up to this stride, loading whole vectors and shuffling beats a gather
+from lazulite.compiler.schedule.summary import AccessSummary, NestSummary, choose_vector_axis
+from lazulite.compiler.sizes import hint
 
 
 class Store(NamedTuple):
@@ -40,7 +38,13 @@ class Address(NamedTuple):
     array: Any  # an MemRef; in a Kernel, the number of a pointer; None for a plain index
     offset: Any
     strides: tuple[Any, ...]
-    lookups: tuple[tuple[int, Any, Any], ...]  # instruction, step, size
+    lookups: tuple[tuple[int, Any, Any], ...]  # instruction, stride, size
+
+    def describe(self, names: dict[MemRef, str]) -> str:
+        terms = [f"{n}*i{axis}".removeprefix("1*") for axis, n in enumerate(self.strides) if n]
+        terms += [f"{stride}*%{value}" for value, stride, _ in self.lookups]
+        at = " + ".join([*terms, str(self.offset)] if self.offset or not terms else terms)
+        return f"{names.setdefault(self.array, f'a{len(names)}')}[{at}]" if self.array else at
 
 
 class Instruction(NamedTuple):
@@ -73,12 +77,11 @@ class Nest:
         vector_axis: Axis | None = None,
         steps: Sequence[Expr] = (),
     ) -> None:
-        """`serial` axes must run in order, on one thread. A product names its `lanes`.
+        """`serial` axes must run in order, on one worker. Only a contraction has a `vector_axis`.
 
         `steps` are computed first, in that order.
         """
         self.name = name
-        self.is_contraction = vector_axis is not None
         outer, serial = leaves(outer), leaves(serial)
         axes = [*outer, *leaves(summed)]
         self.code: list[Instruction] = []
@@ -98,80 +101,77 @@ class Nest:
         axes = [axes[slot] for slot in kept]
         self.outer = sum(axis in outer for axis in axes)
         self.serial = {slot for slot, axis in enumerate(axes) if axis in serial}
-        # For an axis whose last run is short: (the axis that counts the runs, the total).
+        # For the inner axis of an uneven split: the outer axis, and the size before the split.
         self.limits = {
             slot: (axes.index(axis.limit[0]), axis.limit[1])
             for slot, axis in enumerate(axes)
             if axis.limit
         }
-        self.vector_axis = self._best_lanes() if vector_axis is None else axes.index(vector_axis)
+        self.vector_axis = None if vector_axis is None else axes.index(vector_axis)
         del self._numbers, self._axes
-        self.partials = 0  # if it has a "partial", the most tasks that there is room for
+        self.partials = 0  # with a "partial" store, the number of tasks that each have their own
 
-    def share_among(self, tasks: int) -> None:
-        """Fix how many shares there are, here and for the nest that adds them up."""
-        array = self.stores[0].array
-        array.span, self.partials = array.span // self.partials * tasks, tasks
-        array.finisher.sizes[array.finisher.outer] = tasks
-
-    def __str__(self) -> str:
-        """The name, then the outer loops and the summed ones: "product+add 64x100 | 784"."""
+    @property
+    def title(self) -> str:
+        """The name, then the outer loops and the summed ones: "contract+add 64x100 | 784"."""
         loops = (self.sizes[: self.outer], self.sizes[self.outer :])
         return f"{self.name} " + " | ".join("x".join(map(str, sizes)) for sizes in loops if sizes)
+
+    def describe(self, names: dict[MemRef, str]) -> str:
+        """The title, the instructions and the stores. Loop k counts `ik`. New arrays get names."""
+        lines = [self.title]
+        for number, (op, dtype, operands, detail) in enumerate(self.code):
+            detail = detail.describe(names) if isinstance(detail, Address) else detail
+            words = [str(detail)] * (detail is not None) + [f"%{x}" for x in operands]
+            lines.append(f"%{number}: {dtype} = {op} {' '.join(words)}")
+        for at, value, mode in self.effects:
+            lines.append(f"{mode} {at.describe(names) + ' = ' if at else ''}%{value}")
+        return "\n  ".join(lines)
+
+    def __str__(self) -> str:
+        return self.describe({})
+
+    def summary(self) -> NestSummary:
+        """This nest with hints in place of its sizes, and with a vector axis."""
+
+        def summarised(at: Address) -> AccessSummary:
+            array, strides = at.array, tuple(map(hint, at.strides))
+            lookups = tuple([(value, hint(n), hint(size)) for value, n, size in at.lookups])
+            memory = id(array), id(array.storage), hint(array.span), array.dtype.itemsize
+            return AccessSummary(*memory, hint(at.offset), strides, lookups)
+
+        factors, itemsize = [], 4
+        if self.vector_axis is not None and self.reduction is not None:
+            operands = [self.code[i] for i in self.code[self.reduction.operands[0]].operands]
+            factors = [(self.code[x.operands[0]] if x.op == "cast" else x).detail for x in operands]
+            itemsize = 8 if self.reduction.dtype.endswith("64") else 4
+        summary = NestSummary(
+            tuple(map(hint, self.sizes)),
+            self.outer,
+            frozenset(self.serial),
+            {axis: (counter, hint(total)) for axis, (counter, total) in self.limits.items()},
+            tuple(map(summarised, self.loads)),
+            tuple(map(summarised, self.stores)),
+            tuple(map(summarised, factors)),
+            len(self.code),
+            self.reduction is not None,
+            itemsize,
+            hint(self.partials),
+            self.vector_axis,
+        )
+        return summary if factors else summary._replace(vector_axis=choose_vector_axis(summary))
 
     def _take_stock(self) -> None:
         self.loads: list[Address] = [x.detail for x in self.code if x.op == "load"]
         self.stores = [effect.address for effect in self.effects if effect.address is not None]
+        self.accesses = self.loads + self.stores
         self.reduction = next((x for x in self.code if x.op == "reduce"), None)
-
-    @property
-    def factors(self) -> list[Address]:
-        """The two loads that a product multiplies."""
-        assert self.reduction is not None
-        found = [self.code[i] for i in self.code[self.reduction.operands[0]].operands]
-        return [(self.code[x.operands[0]] if x.op == "cast" else x).detail for x in found]
-
-    def points(self, address: Address) -> int:
-        """How many elements an access touches, at most."""
-        return min(address.array.span, math.prod(compress(self.sizes, address.strides)))
-
-    def bytes_of(self, accesses: Iterable[Address]) -> int:
-        """How many bytes some accesses touch between them, at most."""
-        points: dict[MemRef, int] = {}
-        for access in accesses:
-            points[access.array] = points.get(access.array, 0) + self.points(access)
-        return sum(min(n, array.span) * array.dtype.itemsize for array, n in points.items())
-
-    def transposed_loads(self) -> tuple[int | None, tuple[int, ...]]:
-        """The axis along which strided loads are contiguous, if there is one, and those loads."""
-        vector_axis = self.vector_axis
-        if (
-            self.reduction is not None
-            or self.serial
-            or vector_axis is None
-            or self.sizes[vector_axis] < 4
-        ):
-            return None, ()
-        strided = {
-            slot: at
-            for slot, (op, _, _, at) in enumerate(self.code)
-            if op == "load"
-            and not at.lookups
-            and at.strides[vector_axis] not in range(-1, SHORT_STRIDE + 1)
-        }
-        for axis, size in enumerate(self.sizes):
-            transposed = tuple(slot for slot, at in strided.items() if at.strides[axis] == 1)
-            if transposed and size >= 4:
-                return axis, transposed[:4]
-        return None, ()
 
     def _number(self, expr: Expr) -> int:
         if expr not in self._numbers:
             detail = expr.detail
             if expr.op == "load":
                 detail.resolve()
-                if detail.array.finisher is not None:
-                    detail.array.finisher = self
                 detail = self._address(detail.array, detail.at)
             elif expr.op == "index":
                 detail = self._address(None, detail)
@@ -186,12 +186,12 @@ class Nest:
 
     def _address(self, array: MemRef | None, at: Affine) -> Address:
         terms = at.terms
-        steps = tuple([terms.get(axis, 0) for axis in self._axes])
+        strides = tuple([terms.get(axis, 0) for axis in self._axes])
         lookups = [
             (self._number(x.value), n, x.size) for x, n in terms.items() if type(x) is Lookup
         ]
-        assert len(terms) == len(lookups) + len(steps) - steps.count(0), "an axis has no loop"
-        return Address(array, at.constant, steps, tuple(lookups))
+        assert len(terms) == len(lookups) + len(strides) - strides.count(0), "an axis has no loop"
+        return Address(array, at.constant, strides, tuple(lookups))
 
     def _merge(self, kinds: list[Any], vector_axis: int | None) -> list[int]:
         """Join neighbouring loops that every address walks as one. Returns the axes that remain."""
@@ -224,34 +224,3 @@ class Nest:
             ]
             self.effects = [e._replace(address=trimmed(e.address)) for e in self.effects]
         return kept
-
-    def _best_lanes(self) -> int | None:
-        """The innermost outer axis or the innermost summed one, whichever memory favours."""
-        last = len(self.sizes) - 1
-        # Lanes run in step, so they cannot count runs of different lengths.
-        barred = self.serial | {counter for counter, _ in self.limits.values()}
-        kept = self.outer - 1 if self.outer and self.outer - 1 not in barred else None
-        if (
-            kept
-            and not self.serial
-            and 4 * self.sizes[kept] <= min(self.sizes[kept - 1], 4 * SHORT_STRIDE)
-        ):
-            steps = [a.strides[kept - 1] for a in self.loads + self.stores]
-            kept -= all(0 <= step <= SHORT_STRIDE for step in steps) and not self.limits
-        if kept is not None and last >= self.outer and last in self.serial:  # a running sum
-            return kept if all(a.strides[kept] in (0, 1) for a in self.loads) else None
-        if last < self.outer or last in self.serial:
-            return kept
-        if kept is None:
-            return last
-
-        def gathered(axis: int) -> int:
-            return sum(self.points(a) for a in self.loads if a.strides[axis] not in (0, 1))
-
-        if gathered(kept) > gathered(last):
-            return last if self.sizes[last] >= 6 else kept
-        return (
-            last
-            if gathered(kept) == gathered(last) and self.sizes[last] > self.sizes[kept]
-            else kept
-        )

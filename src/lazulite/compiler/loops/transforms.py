@@ -10,6 +10,7 @@ from lazulite.compiler.loops.expressions import Expr
 from lazulite.compiler.loops.index import Affine, Index
 from lazulite.compiler.loops.layout import Layout, in_order
 from lazulite.compiler.lower.loop_order import aligned_row
+from lazulite.compiler.machine import Machine
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Primitive
 
@@ -40,8 +41,9 @@ class Transform(Primitive):
             return Spec((*kept[:-rank], *map(operator.mul, kept[-rank:], sizes)), x.dtype)
         return Spec((*kept, *sizes), x.dtype)
 
-    def layout(self, shape: Shape) -> Layout:
-        return in_order(shape, self.order, aligned_row(shape[self.order[-1]], 4), self.spaced)
+    def layout(self, shape: Shape, machine: Machine) -> Layout:
+        row = aligned_row(shape[self.order[-1]], 4, machine)
+        return in_order(shape, self.order, row, self.spaced)
 
     def placed(self, index: Index, cell: tuple[int, ...]) -> Index:
         """The index of one of the results, from that of the axes which are not transformed."""

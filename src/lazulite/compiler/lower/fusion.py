@@ -1,8 +1,8 @@
 """Fusion: which nodes get a kernel, and which kernels become one.
 
 A *root* is computed once, by one group. Every other node is *inlined*: recomputed inside whatever
-reads it. Roots of one shape that read each other element for element share a group, so a product
-carries its bias, its activation, or an optimizer's whole update with it.
+reads it. Roots of one shape that read each other element for element share a group, so a
+contraction carries its bias, its activation, or an optimizer's whole update with it.
 """
 
 from __future__ import annotations
@@ -10,9 +10,11 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
+from lazulite.compiler.encodings import Widen
 from lazulite.compiler.loops.index import squeezed
 from lazulite.compiler.loops.transforms import Transform
-from lazulite.core.ir import dtypes
+from lazulite.compiler.machine import Machine
+from lazulite.compiler.sizes import hint
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import (
@@ -44,7 +46,6 @@ POINTWISE = (Elementwise, Cast, Identity)
 # Compile time grows faster than a kernel's length, and an inlined node is read by recursion.
 _MOST_INLINED, _MOST_IN_A_GROUP, _MOST_ARRAYS = 48, 120, 32
 _CHEAP = 4  # operations that cost less to repeat than a trip through memory
-_SOON, _UNCACHED = 32, 4 << 20  # nodes; bytes
 COSTLY = frozenset(
     ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "div", "pow"]
 ) | {"atan2", "floor_divide", "remainder"}
@@ -56,15 +57,12 @@ def extent(node: Node) -> Shape:
     return squeezed((node if operand is None else node.inputs[operand]).spec.shape)
 
 
-def _widens_an_input(node: Node) -> bool:
-    """Even a product does this in its registers."""
-    x = node.inputs[0]
-    narrow = x.primitive is None and x.spec.dtype is dtypes.bfloat16
-    return isinstance(node.primitive, Cast) and narrow and node.spec.dtype is dtypes.float32
+def _size(node: Node) -> int:
+    return hint(node.spec.size)
 
 
 class Reads(NamedTuple):
-    """The roots and inputs that computing a node comes down to."""
+    """The roots and inputs that a node reads, through any inlined nodes."""
 
     direct: frozenset[Node] = frozenset()  # at the node's own index
     indirect: frozenset[Node] = frozenset()  # anywhere else
@@ -90,15 +88,19 @@ class FusionGroup:
     def reductions(self) -> list[Node]:
         return [root for root in self.roots if isinstance(root.primitive, REDUCTIONS)]
 
+    def __str__(self) -> str:
+        names = ", ".join(root.primitive.name + "*" * (root in self.stored) for root in self.roots)
+        return f"over {list(extent(self.roots[0]))}: {names}"  # stored roots have a star
 
-def fuse(graph: PrimitiveGraph) -> list[FusionGroup]:
-    """The network's groups, each after those that it reads."""
-    return _Fusion(graph).groups()
+
+def fuse(graph: PrimitiveGraph, machine: Machine) -> list[FusionGroup]:
+    """The graph's fusion groups, each after those that it reads."""
+    return _Fusion(graph, machine).groups()
 
 
 class _Fusion:
-    def __init__(self, graph: PrimitiveGraph) -> None:
-        self.graph = graph
+    def __init__(self, graph: PrimitiveGraph, machine: Machine) -> None:
+        self.graph, self.machine = graph, machine
         self.outputs = set(graph.outputs)
         self.order = {node: slot for slot, node in enumerate(graph.nodes)}
         self.users: defaultdict[Node, dict[Node, None]] = defaultdict(dict)
@@ -113,7 +115,7 @@ class _Fusion:
         for node in self.graph.nodes:
             reads = self._reads(node)
             if self._is_root(node, reads, *demand[node]):
-                self._place(node, reads)
+                self._add_root(node, reads)
             else:
                 self.inlined[node] = reads
         groups = sorted(dict.fromkeys(self.group_of.values()), key=lambda group: group.position)
@@ -124,7 +126,7 @@ class _Fusion:
         return groups
 
     def _demand(self) -> dict[Node, tuple[int, bool]]:
-        """For each node, how many elements its users read, and whether a product is among them."""
+        """For each node, how many elements its users read, and whether one is a contraction."""
         demand: dict[Node, tuple[int, bool]] = {}
         for node in reversed(self.graph.nodes):
             elements, multiplied = 0, False
@@ -134,7 +136,7 @@ class _Fusion:
                     multiplied |= demand[user][1]
                 else:
                     gathered = isinstance(user.primitive, Gather | Movement)
-                    elements += user.spec.size if gathered else node.spec.size
+                    elements += _size(user if gathered else node)
                     multiplied |= isinstance(user.primitive, Contract | Transform | Foreign)
             demand[node] = elements, multiplied
         return demand
@@ -166,28 +168,29 @@ class _Fusion:
             return True
         if reads.operations > _MOST_INLINED or len(reads.every) > _MOST_ARRAYS // 4:
             return True
-        if not isinstance(op, (*POINTWISE, Gather)) or _widens_an_input(node):
+        if not isinstance(op, (*POINTWISE, Gather)) or isinstance(op, Widen):
             return False
         if multiplied:
             return True
-        if elements <= node.spec.size:
+        if elements <= _size(node):
             return False
-        if node.spec.size == 1:  # a kernel computes it once, outside its loops
+        if _size(node) == 1:  # a kernel computes it once, outside its loops
             return reads.operations > 4 * _CHEAP
         return not self._is_cheap(node, reads, elements)
 
     def _is_cheap(self, node: Node, reads: Reads, elements: int) -> bool:
         """Whether to recompute a node for each of several users."""
-        arrays = [source for source in reads.every if source.spec.size > 1]
-        large = [source for source in arrays if source.spec.size >= node.spec.size]
-        # What is large and is wanted again much later would make a trip through main memory.
-        distant = max(map(self.order.__getitem__, self.users[node])) - self.order[node] > _SOON
-        lasting = distant and node.spec.nbytes >= _UNCACHED
+        arrays = [source for source in reads.every if _size(source) > 1]
+        large = [source for source in arrays if _size(source) >= _size(node)]
+        # A large value that is next used much later would make a round trip to main memory.
+        distance = max(map(self.order.__getitem__, self.users[node])) - self.order[node]
+        uncached = hint(node.spec.nbytes) >= self.machine.l3_share // 2
+        lasting = uncached and distance > self.machine.costs.recompute_distance
         if (reads.costly and not lasting) or reads.operations > _CHEAP * (1 + lasting):
             return False
         if not arrays:
             return True
-        if len(large) > 1 or elements > node.spec.size * len(self.users[node]):
+        if len(large) > 1 or elements > _size(node) * len(self.users[node]):
             return False
         # If nothing else reads the source, storing this node in its place is free.
         return all(x.primitive is None or self._is_shared(x) for x in large)
@@ -199,14 +202,14 @@ class _Fusion:
                 return False
         return True
 
-    def _place(self, root: Node, reads: Reads) -> None:
+    def _add_root(self, root: Node, reads: Reads) -> None:
         group = self.group_of[root] = FusionGroup(root, reads, self.order[root])
         for source in self._sources(group.reads):
             source.readers.add(group)
         if isinstance(root.primitive, UNFUSABLE):
             return
         sources = self._sources(reads.direct)
-        if root.spec.size == 1 and len(sources) > 1:
+        if _size(root) == 1 and len(sources) > 1:
             return  # it would save nothing, and make one source's readers wait for the others
         for source in sorted(sources, key=lambda g: -g.position):
             if extent(source.roots[0]) == extent(root):

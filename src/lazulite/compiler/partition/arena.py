@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.nest import Nest
-from lazulite.compiler.lower.loop_order import CACHE_LINE
+from lazulite.compiler.machine import Machine
 from lazulite.compiler.partition.stages import Pipeline
+from lazulite.compiler.schedule.packing import choose_packing
+from lazulite.compiler.sizes import hint
 
 
 class Location(NamedTuple):
-    """An array's bytes start at offset + thread * per_thread - slice * per_slice.
+    """An array's bytes start at offset + worker * per_worker - slice * per_slice.
 
-    An array that lives within one pipeline has room for only one slice for each thread, so its
-    start moves back as the slices advance, and the same bytes stay in that thread's cache.
+    An array that lives within one pipeline has room for only one slice for each worker, so its
+    start moves back as the slices advance, and the same bytes stay in that worker's cache.
     """
 
     offset: int
-    per_thread: int = 0
+    per_worker: int = 0
     per_slice: int = 0
 
 
@@ -44,7 +45,7 @@ def reuse_inputs(nests: list[Nest], pairs: Iterable[tuple[MemRef, MemRef]]) -> N
         """Whether nothing reads its results, and nothing later overwrites what it reads."""
         return not any(readers[access.array] for access in nest.stores) and all(
             slot[writer] <= slot[nest]
-            for access in nest.loads + nest.stores
+            for access in nest.accesses
             for writer in writers[access.array]
         )
 
@@ -70,62 +71,47 @@ def reuse_inputs(nests: list[Nest], pairs: Iterable[tuple[MemRef, MemRef]]) -> N
             taken.add(old)
 
 
-def first_fit(
-    spans: dict[MemRef, list[int]], sizes: dict[MemRef, int]
+def pack(
+    lifetimes: dict[MemRef, list[int]], sizes: dict[MemRef, int], alignment: int
 ) -> tuple[dict[MemRef, int], int]:
     """An offset for each array, given the first and last time it is used; and the total size."""
+    arrays = list(lifetimes)
+    rounded = [-(-sizes[array] // alignment) * alignment for array in arrays]
     offsets: dict[MemRef, int] = {}
-    live: list[tuple[int, int, int]] = []  # start, stop, last use
-    total = 0
-    for array, (first, last) in sorted(
-        spans.items(), key=lambda item: (item[1][0], -sizes[item[0]])
-    ):
-        live = [block for block in live if block[2] >= first]
-        size, start = -(-sizes[array] // CACHE_LINE) * CACHE_LINE, 0
-        for other, stop, _ in live:
-            if other - start >= size:
-                break
-            start = max(start, stop)
-        bisect.insort(live, (start, start + size, last))
-        offsets[array], total = start, max(total, start + size)
-    return offsets, total
+    ends: dict[int, int] = {}
+    for number, below in choose_packing([*lifetimes.values()], [*map(hint, rounded)]).items():
+        offsets[arrays[number]] = start = max((ends[other] for other in below), default=0)
+        ends[number] = start + rounded[number]
+    return offsets, max(ends.values(), default=0)
 
 
 def plan_arena(
-    stages: Sequence[Sequence[Pipeline]], external: set[MemRef], threads: int
+    stages: Sequence[Sequence[Pipeline]], external: set[MemRef], machine: Machine
 ) -> tuple[dict[MemRef, Location], int]:
     """Where each array that is not external lies in the arena, and the arena's size."""
-    spans: dict[MemRef, list[int]] = {}
-    owner: dict[MemRef, Pipeline | None] = {}
-    for time, stage in enumerate(stages):
-        for pipeline in stage:
-            for part in pipeline.parts:
-                for array in (access.array.storage for access in part.accesses):
-                    if array not in external:
-                        spans.setdefault(array, [time, time])[1] = time
-                        local = part.local[array] and part.local[array] % pipeline.grains == 0
-                        private = local and owner.get(array, pipeline) is pipeline
-                        owner[array] = pipeline if private else None
+    pipelines = [(time, pipeline) for time, stage in enumerate(stages) for pipeline in stage]
+    lifetimes: dict[MemRef, list[int]] = {}  # in stages
+    within: list[dict[MemRef, list[int]]] = []  # in the nests of each pipeline
+    for time, pipeline in pipelines:
+        within.append({})
+        for position, part in enumerate(pipeline.parts):
+            for array in (access.array.storage for access in part.nest.accesses):
+                if array not in external:
+                    lifetimes.setdefault(array, [time, time])[1] = time
+                    within[-1].setdefault(array, [position, position])[1] = position
+    users = Counter(array for uses in within for array in uses)
 
-    locations: dict[MemRef, Location] = {}
-    slices: dict[MemRef, int] = {}
+    private: dict[MemRef, tuple[int, int]] = {}  # offset, and bytes in a slice
     scratch = 0
-    for pipeline in (pipeline for stage in stages for pipeline in stage):
-        uses: dict[MemRef, list[int]] = {}
-        for time, part in enumerate(pipeline.parts):
-            for array in (access.array.storage for access in part.accesses):
-                if owner.get(array) is pipeline:
-                    uses.setdefault(array, [time, time])[1] = time
-                    slices[array] = array.nbytes // pipeline.grains * pipeline.chunk
-        offsets, size = first_fit(uses, slices)
-        locations |= {
-            array: Location(offset, 0, slices[array]) for array, offset in offsets.items()
-        }
+    for (_, pipeline), uses in zip(pipelines, within, strict=True):
+        uses = {x: use for x, use in uses.items() if users[x] == 1 and use[0] < use[1]}
+        sizes = {array: array.nbytes // pipeline.grains * pipeline.chunk for array in uses}
+        offsets, size = pack(uses, sizes, machine.cache_line)
+        private |= {array: (offset, sizes[array]) for array, offset in offsets.items()}
         scratch = max(scratch, size)
-    locations = {array: slot._replace(per_thread=scratch) for array, slot in locations.items()}
 
-    shared = {array: span for array, span in spans.items() if owner[array] is None}
-    offsets, size = first_fit(shared, {array: array.nbytes for array in shared})
-    start = scratch * threads
-    locations |= {array: Location(start + offset) for array, offset in offsets.items()}
-    return locations, start + size
+    shared = {array: lifetime for array, lifetime in lifetimes.items() if array not in private}
+    offsets, size = pack(shared, {array: array.nbytes for array in shared}, machine.cache_line)
+    start = scratch * machine.threads
+    locations = {array: Location(offset, scratch, n) for array, (offset, n) in private.items()}
+    return locations | {x: Location(start + offset) for x, offset in offsets.items()}, start + size

@@ -1,31 +1,28 @@
-"""The choice of method for each product on the CPU: direct, Winograd's, or in bfloat16."""
+"""The choice of method for each contraction on the CPU: direct, Winograd's, or in bfloat16."""
 
 from __future__ import annotations
 
+from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.pairs import in_pairs
 from lazulite.compiler.rewrite.simplify import Simplifier
 from lazulite.compiler.rewrite.winograd import Convolution
-from lazulite.compiler.target import Target
 from lazulite.core.ir.expand import Node
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Contract, Primitive
 
-# The estimated share of a direct product's time below which Winograd's method is used.
-_WORTHWHILE, _BEATS_PAIRS = 0.8, 0.55
-
 
 class CpuRewriter(Simplifier):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, machine: Machine) -> None:
         super().__init__()
-        self.target = target
+        self.machine = machine
 
     def make(self, primitive: Primitive, *inputs: Node, spec: Spec | None = None) -> Node:
         if type(primitive) is Contract and all(x.spec.size for x in inputs):
-            rounds = self.precision == "bfloat16" and self.target.multiplies_pairs
-            paired = in_pairs(self, primitive, *inputs) if rounds else None
+            machine, rounds = self.machine, self.precision == "bfloat16"
+            paired = in_pairs(self, primitive, inputs[0], inputs[1], machine) if rounds else None
             if convolution := Convolution.match(primitive, *inputs):
-                share = _BEATS_PAIRS if paired else _WORTHWHILE
-                if tiles := convolution.best_tiles(self.target.vector_bytes // 4, share):
+                share = machine.costs.winograd_over_dot if paired else machine.costs.winograd
+                if tiles := convolution.best_tiles(machine.lanes(), share):
                     precision, self.precision = self.precision, None  # it would magnify rounding
                     result = convolution.rewritten(self, tiles)
                     self.precision = precision

@@ -1,4 +1,4 @@
-"""Products in bfloat16, on processors whose lanes can multiply and add two pairs at once.
+"""Contractions in bfloat16, for a dot-product instruction that takes a pair in each lane.
 
 Each operand is rounded and folded in half along a summed axis, so that a 32-bit lane holds one
 element from either half. All of that is elementwise, and fuses with whatever made the operand.
@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 
+from lazulite.compiler.encodings import DotContract
+from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.simplify import Simplifier
+from lazulite.compiler.sizes import hint
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Contract, Elementwise, Slice, Windows
-
-_REUSE = 48  # products for each element that is packed, from which packing pays
 
 
 class Pair(Elementwise):
@@ -24,19 +25,13 @@ class Pair(Elementwise):
         return Spec(operands[0].shape, dtypes.uint32)
 
 
-class PairedContract(Contract):
-    """A `Contract` of pairs, which sums the products of both halves in float32."""
-
-    def infer(self, a: Spec, b: Spec) -> Spec:
-        return Spec(super().infer(a, b).shape, dtypes.float32)
-
-
-def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node) -> Node | None:
-    """The product in bfloat16, if that is possible and faster."""
-    sizes = op.sizes(a.spec, b.spec)
+def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node, machine: Machine) -> Node | None:
+    """The contraction in bfloat16, if the machine can do that and it is faster."""
+    sizes, instruction = op.sizes(a.spec, b.spec), machine.target.dot_product("bfloat16")
     sources = [x.inputs[0] if isinstance(x.primitive, Windows) else x for x in (a, b)]
-    packed = sum(x.spec.size for x in sources)
-    if a.spec.dtype is not dtypes.float32 or math.prod(sizes.values()) < _REUSE * packed:
+    packed = sum(hint(x.spec.size) for x in sources)
+    pays = math.prod(map(hint, sizes.values())) >= machine.costs.dot_reuse * packed
+    if instruction is None or a.spec.dtype is not dtypes.float32 or not pays:
         return None
 
     def foldable(x: Node, letters: str) -> str:
@@ -46,7 +41,7 @@ def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node) -> Node | None
 
     summed = [c for c in foldable(a, op.left) if c in foldable(b, op.right) and c not in op.out]
     even = [c for c in summed if sizes[c] % 2 == 0 and sizes[c] > 2]  # a sum has to remain
-    letter = max(even, key=sizes.__getitem__, default=None)
+    letter = max(even, key=lambda c: hint(sizes[c]), default=None)
     if letter is None:
         return None
 
@@ -59,4 +54,4 @@ def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node) -> Node | None
         return builder.make(Pair("pair"), *halves)
 
     pairs = folded(a, op.left.index(letter)), folded(b, op.right.index(letter))
-    return builder.make(PairedContract(op.left, op.right, op.out), *pairs)
+    return builder.make(DotContract(op.left, op.right, op.out, instruction.name), *pairs)

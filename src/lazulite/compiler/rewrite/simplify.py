@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.compiler.encodings import BFLOAT16
+from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Builder, Node
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import (
@@ -71,6 +73,8 @@ def _folded(builder: Simplifier, op: Primitive, spec: Spec, *inputs: Node) -> No
 
 
 def _cast(builder: Simplifier, op: Cast, spec: Spec, x: Node) -> Node | None:
+    if x.primitive is None and (x.spec.dtype, op.dtype) == (dtypes.bfloat16, dtypes.float32):
+        return BFLOAT16.decode(builder, x, spec)
     return x if x.spec is spec else _folded(builder, op, spec, x)
 
 

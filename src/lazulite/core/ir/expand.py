@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Call, Graph, Spec
 
 if TYPE_CHECKING:
@@ -35,6 +34,14 @@ class PrimitiveGraph(NamedTuple):
     nodes: list[Node]  # all but the inputs, each after those that it reads
     outputs: list[Node]
     checks: list[Node]
+
+    def __str__(self) -> str:
+        names = {node: f"%{number}" for number, node in enumerate(self.inputs + self.nodes)}
+        lines = [f"{names[node]}: {node.spec}" for node in self.inputs]
+        for node in self.nodes:
+            operands = " ".join(names[operand] for operand in node.inputs)
+            lines.append(f"{names[node]}: {node.spec} = {node.primitive} {operands}".rstrip())
+        return "\n".join([*lines, "return " + " ".join(names[node] for node in self.outputs)])
 
 
 class Builder:
@@ -67,27 +74,18 @@ class Builder:
         self.precision = outer
         return [known[place] for place in graph.outputs]
 
+    def finish(self, inputs: list[Node], outputs: list[Node]) -> PrimitiveGraph:
+        """The graph of those nodes that the outputs and the checks need."""
+        checks = [node for node in self.nodes.values() if node.primitive.checks]
+        needed = {*outputs, *checks}
+        for node in reversed(self.nodes.values()):
+            if node in needed:
+                needed.update(node.inputs)
+        nodes = [node for node in self.nodes.values() if node in needed]
+        return PrimitiveGraph(inputs, nodes, outputs, checks)
 
-def expand(
-    graph: Graph, builder: Callable[[], Builder] = Builder, stored: Sequence[DType] = ()
-) -> PrimitiveGraph:
-    """The primitives that a graph's outputs and checks need.
 
-    `stored` gives the types in which the first inputs lie in memory, which may be narrower.
-    """
-    built = builder()
-    inputs = [Node(None, (), spec) for spec in graph.inputs]
-    widened = inputs[:]
-    for place, (dtype, spec) in enumerate(zip(stored, graph.inputs, strict=False)):
-        if dtype is not spec.dtype:
-            from lazulite.core.ir.primitives import Cast
-
-            inputs[place].spec = Spec(spec.shape, dtype)
-            widened[place] = built.make(Cast(spec.dtype), inputs[place])
-    outputs = built.walk(graph, widened)
-    checks = [node for node in built.nodes.values() if node.primitive.checks]
-    needed = {*outputs, *checks}
-    for node in reversed(built.nodes.values()):
-        if node in needed:
-            needed.update(node.inputs)
-    return PrimitiveGraph(inputs, [t for t in built.nodes.values() if t in needed], outputs, checks)
+def expand(graph: Graph, builder: Callable[[], Builder] = Builder) -> PrimitiveGraph:
+    """The primitives that a graph's outputs and checks need."""
+    built, inputs = builder(), [Node(None, (), spec) for spec in graph.inputs]
+    return built.finish(inputs, built.walk(graph, inputs))

@@ -180,24 +180,6 @@ def multiply_add(code: ir.IRBuilder, dtype: str, a: ir.Value, b: ir.Value, c: ir
     return (fma(x, y, z) if x.is_float else _add(x * y, z)).value
 
 
-def multiply_add_pairs(code: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-    """c, plus the products of the bfloat16 halves of a and b. It takes 16 lanes."""
-    halves = ir.VectorType(_BFloat(), 32)
-    operands = [c, code.bitcast(a, halves), code.bitcast(b, halves)]
-    return intrinsic(code, "llvm.x86.avx512bf16.dpbf16ps.512", c.type, operands)
-
-
-class _BFloat(ir.Type):
-    def _to_string(self) -> str:
-        return "bfloat"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _BFloat)
-
-    def __hash__(self) -> int:
-        return hash(_BFloat)
-
-
 def _pair(low: Register, high: Register) -> Register:
     """Both rounded to bfloat16, to nearest, and as one integer."""
     low, high = (where(x.ne(x), 0x7FC00000, x.bits() + 0x8000) for x in (low, high))

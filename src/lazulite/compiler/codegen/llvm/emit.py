@@ -15,7 +15,8 @@ from lazulite.compiler.codegen.kernel import Kernel, Number
 from lazulite.compiler.codegen.llvm import arithmetic, shuffles
 from lazulite.compiler.codegen.llvm.builder import POINTER, CodeBuilder, Integer
 from lazulite.compiler.codegen.llvm.polynomials import F64, I32, I64, lanes_of
-from lazulite.compiler.loops.nest import SHORT_STRIDE, Address, Effect, Instruction
+from lazulite.compiler.loops.nest import Address, Effect, Instruction
+from lazulite.compiler.schedule.summary import SHORT_STRIDE
 
 Range = tuple[Integer, Integer]
 

@@ -16,7 +16,7 @@ from typing import Any
 from llvmlite import ir
 
 from lazulite.compiler.codegen.kernel import Kernel
-from lazulite.compiler.codegen.llvm import arithmetic, shuffles
+from lazulite.compiler.codegen.llvm import arithmetic, dot_products, shuffles
 from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Scope
 from lazulite.compiler.loops.nest import Address, Instruction
@@ -145,8 +145,8 @@ class Tiled(Emitter):
             code.store(arithmetic.constant(reduction.dtype, vector, 0), total)
 
         multiply_add = functools.partial(arithmetic.multiply_add, code, reduction.dtype)
-        if kernel.code[reduction.operands[0]].op == "multiply_pairs":
-            multiply_add = functools.partial(arithmetic.multiply_add_pairs, code)
+        if (product := kernel.code[reduction.operands[0]]).op == "dot":
+            multiply_add = functools.partial(dot_products.INSTRUCTIONS[product.detail], code)
 
         def iteration(within: Scope) -> None:
             rows, columns = kernel.code[reduction.operands[0]].operands

@@ -1,0 +1,94 @@
+"""The description of a machine, which is all that the compiler knows about where its code runs."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lazulite.compiler.target import Target
+
+
+class Costs(NamedTuple):
+    """The cost model's numbers, measured on Zen 5. They are in cycles, or else count something."""
+
+    multiply_add: float = 0.5  # for a vector, as two can start in each cycle
+    load: float = 0.55  # of a vector from L1
+    latency: int = 4  # of a multiply-add
+    store: float = 2  # of a contraction's result vector, and its later load
+    launch: float = 100  # of a kernel on one slice
+    extra_kernel: float = 500  # such as one that copies an operand
+    repack: float = 0.5  # an element of an operand that fits in L2
+    repack_uncached: float = 2.5  # and of one that does not
+    transpose: float = 0.7  # an element of a result that is not in its reader's layout
+    lane_sum: float = 3  # to add up the lanes of one vector
+    stream: float = 1 / 32  # a byte that every slice reads again
+    spill: float = 1 / 20  # a byte of a slice that goes to L3 and comes back
+    handover: float = 3_000  # to give work to another worker, and to read its results
+    detach: float = 10_000  # a shorter program is not worth leaving to the workers
+    caller_absence: float = 250_000  # for which a detached caller records its next step
+    short_task: float = 20_000  # a worker that starts late can still share in tasks this short
+
+    longest_chain: int = 256  # additions into one accumulator of a reduction, to limit rounding
+    longest_contraction: int = 16_384  # and of a contraction
+    longest_partial: int = 8192  # and of a contraction within one slice, if it is split among tasks
+    reduction_task: int = 16_384  # elements of a reduction that are worth a task of their own
+    split_k_depth: int = 128  # the shortest sum that is split among tasks
+    split_k_ratio: int = 2  # operand elements that a task must read for each of its results
+    packing_reuse: int = 128  # reads of each element that pay for packing an operand
+    dot_reuse: int = 48  # products for each element that pay for encoding it for a dot product
+    wide_result: int = 64  # results along other axes, from which their layout matters to readers
+    short_loop: int = 1024  # a kernel of one loop this short is sliced by elements, not by vectors
+    long_loop: int = 98  # along a longer loop, a register tile's overhang is negligible
+    few_rows: int = 64  # a contraction with no more rows than this waits for memory
+    streams: int = 16  # that the hardware prefetcher can follow
+    recompute_distance: int = 32  # nodes, after which a large value has left the cache
+    early_checks: float = 1 / 8  # the part of a program that may run early, so that checks pass
+    winograd: float = 0.8  # its estimated time must be below this part of a direct contraction's
+    winograd_over_dot: float = 0.55  # or this part, if the direct one would use dot products
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A processor, and the number of threads to plan for. The defaults describe one Zen 5 core."""
+
+    target: Target  # the instruction set, the vector width and the registers
+    cores: int = 1  # physical ones that the process may use, which is the default for `threads`
+    threads: int = 1
+    l1_bytes: int = 48 << 10
+    l1_ways: int = 12
+    l2_bytes: int = 1 << 20  # for each core
+    l3_bytes: int = 32 << 20  # shared with other cores
+    cache_line: int = 64
+    costs: Costs = field(default_factory=Costs)
+
+    def lanes(self, itemsize: int = 4) -> int:
+        """How many elements fill a vector. Types narrower than float32 use as many as it does."""
+        return self.target.vector_bytes // max(itemsize, 4)
+
+    @property
+    def set_stride(self) -> int:
+        """Addresses that are a multiple of this many bytes apart compete for one set of L1."""
+        return self.l1_bytes // self.l1_ways
+
+    @property
+    def slice_bytes(self) -> int:
+        """How much a slice can touch and still expect to find in L2."""
+        return self.l2_bytes // 2
+
+    @property
+    def prefetch_bytes(self) -> int:
+        """An operand that is larger than this has probably left L2 when it is next read."""
+        return self.l2_bytes * 75 // 128
+
+    @property
+    def panel_bytes(self) -> int:
+        """How much of one operand of a contraction stays in L2 while the other streams past."""
+        return self.l2_bytes * 5 // 16
+
+    @property
+    def partial_bytes(self) -> int:
+        """The largest result of which each task may keep a partial sum."""
+        return self.l2_bytes * 5 // 4
+
+    @property
+    def l3_share(self) -> int:
+        """The part of L3 that one core can count on."""
+        return min(self.l3_bytes // 4, 8 << 20)

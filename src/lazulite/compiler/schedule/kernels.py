@@ -1,0 +1,117 @@
+"""How one nest runs on a slice: its register tile, vector width, unrolling and prefetching."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from lazulite.compiler.machine import Machine
+from lazulite.compiler.schedule.register_tiles import Tile, TileAxis, best_tile
+from lazulite.compiler.schedule.summary import AccessSummary, NestSummary
+
+_UNROLLED = 3  # innermost loops up to this long, as in pooling
+_ANY_LENGTH = 360_360  # every count divides it, so all long loops get the same tile
+
+
+class KernelSchedule(NamedTuple):
+    vector_axis: int | None = None
+    lanes: int = 1  # in a register
+    width: int = 1  # lanes in each iteration of the vector loop
+    tails: tuple[bool, bool] = (True, False)  # whether it has whole iterations, and a remainder
+    tile: Tile | None = None
+    next_rows: int | None = None  # the axis along which a contraction prefetches its next rows
+    next_columns: int | None = None  # and its next columns
+    prefetched: tuple[int, ...] = ()  # other accesses, numbered with the loads first
+    transposed: tuple[int, ...] = ()  # the loads that are read in tiles and transposed
+    unrolled: tuple[tuple[int, int], ...] = ()  # axes and their sizes
+
+    def __str__(self) -> str:
+        chosen = zip(self._fields, self, KernelSchedule(), strict=True)
+        return ", ".join(f"{name}={value}" for name, value, plain in chosen if value != plain)
+
+
+def choose_kernel(
+    nest: NestSummary,
+    sliced: tuple[int, ...],
+    runs: Sequence[tuple[int, ...]],
+    cached: Container[int],
+    machine: Machine,
+) -> KernelSchedule:
+    """`runs` are the lengths that each loop takes, and `cached` arrays stay in a core's cache."""
+    axis, lanes = nest.vector_axis, machine.lanes(nest.itemsize)
+    width, tile = lanes, None
+    transposed_axis, transposed = nest.transposed_loads()
+    if nest.factors:
+        tile = _choose_tile(nest, runs, machine)
+    elif transposed_axis is not None and axis is not None:
+        tile = tuple(sorted([(transposed_axis, lanes), (axis, 1)]))
+    elif nest.reduces and nest.instructions < 24 and axis is not None:
+        # Several accumulators hide the latency of each.
+        width *= 4 if nest.sizes[axis] >= 4 * lanes else 2 if nest.sizes[axis] >= 2 * lanes else 1
+    lengths = () if axis is None else runs[axis]
+    tails = (any(run >= width for run in lengths), any(run % width for run in lengths))
+    innermost = max(nest.outer, len(nest.sizes) - (1 if nest.factors else 2))
+    unrolled = tuple(
+        (a, size)
+        for a, size in enumerate(nest.sizes)
+        if a >= innermost and size <= _UNROLLED and a not in (axis, *nest.limits, *sliced)
+    )
+    prefetching = _choose_prefetching(nest, tile, cached, machine)
+    return KernelSchedule(axis, lanes, width, tails, tile, *prefetching, transposed, unrolled)
+
+
+def _choose_tile(nest: NestSummary, runs: Sequence[tuple[int, ...]], machine: Machine) -> Tile:
+    (rows, columns), vector_axis = nest.factors, nest.vector_axis
+    assert vector_axis is not None
+    axes = []
+    for axis in sorted(set(range(nest.outer)) - nest.serial):
+        unit = machine.lanes(nest.itemsize) if axis == vector_axis else 1
+        lengths = tuple(-(-run // unit) for run in runs[axis])
+        lengths = (_ANY_LENGTH,) if min(lengths) > machine.costs.long_loop else lengths
+        strides = [factor.strides[axis] * factor.itemsize for factor in (rows, columns)]
+        conflicts = any(stride and stride % machine.set_stride == 0 for stride in strides)
+        roles = bool(strides[0]), bool(strides[1]), axis == vector_axis
+        axes.append(TileAxis(axis, lengths, *roles, conflicts))
+    both = bool(rows.strides[vector_axis])
+    tile = dict(best_tile(tuple(axes), machine.target.registers, both, machine.costs))
+    if vector_axis < nest.outer:
+        tile.setdefault(vector_axis, 1)
+    return tuple(sorted(tile.items()))
+
+
+def _choose_prefetching(
+    nest: NestSummary, tile: Tile | None, cached: Container[int], machine: Machine
+) -> tuple[int | None, int | None, tuple[int, ...]]:
+    """A schedule's `next_rows`, `next_columns` and `prefetched`."""
+    vector_axis, accesses = nest.vector_axis, nest.loads + nest.stores
+    if vector_axis is None or vector_axis >= nest.outer:
+        return None, None, ()
+
+    def misses(access: AccessSummary, elements: int) -> bool:
+        large = elements * access.itemsize > machine.prefetch_bytes
+        return large and access.array not in cached and not access.lookups
+
+    streams = [(i, a) for i, a in enumerate(accesses) if a.strides[vector_axis] == 1]
+    if not nest.factors:  # the processor follows a few streams by itself
+        many = len(streams) > machine.costs.streams and vector_axis > 0 and tile is None
+        return None, None, tuple(i for i, a in streams if many and misses(a, a.span))
+    (rows, columns), counts = nest.factors, dict(tile or ())
+    epilogue = {a.storage: (i, a) for i, a in streams if not any(a.strides[nest.outer :])}
+    prefetched = tuple(i for i, a in epilogue.values() if misses(a, nest.points(a)))
+
+    # Each tile starts new rows, and the processor notices such short streams too late.
+    axes = [a for a, n in counts.items() if rows.strides[a] and not columns.strides[a] and n > 1]
+    contiguous = axes and 1 in (rows.strides[-1], rows.strides[axes[-1]])
+    next_rows = axes[-1] if contiguous and misses(rows, nest.points(rows)) else None
+
+    # It does not follow columns whose vectors lie far apart. With many rows, though, most tiles
+    # find the columns in the cache, and would only pay for asking.
+    apart = abs(columns.strides[-1]) * columns.itemsize >= machine.set_stride // 4
+    reuse = math.prod(
+        n for n, stride in zip(nest.sizes, columns.strides, strict=True) if not stride
+    )
+    wanted = apart and reuse <= machine.costs.few_rows and misses(columns, nest.points(columns))
+    counts[vector_axis] *= machine.lanes(nest.itemsize)
+    axes = [a for a in range(nest.outer) if columns.strides[a] and nest.sizes[a] > counts.get(a, 1)]
+    return next_rows, axes[-1] if wanted and axes else None, prefetched

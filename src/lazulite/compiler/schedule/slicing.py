@@ -1,0 +1,125 @@
+"""Along which axes a nest is cut into slices, and what a number of slices would cost it.
+
+A *slice* is a range of one axis, or of two that count as one in row-major order. In that case it
+either lies within one iteration of the first, or takes whole iterations. Slices are multiples of
+a *grain*, which is one iteration, or one vector if the sliced axis is the vector axis.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lazulite.compiler.machine import Machine
+from lazulite.compiler.schedule.summary import NestSummary
+
+_FULL_TILE = 8  # a slice with fewer rows than this wastes part of each register tile
+
+
+def local_slices(sizes: Sequence[int], axes: Sequence[int], grain: int, at: Any, span: int) -> int:
+    """The most equal slices n such that slice i touches only the i-th n-th of an array; or 0.
+
+    Two nests that agree on such a division can pass the array from one to the other slice by slice.
+    """
+    reaches = [(size - 1) * stride for size, stride in zip(sizes, at.strides, strict=True)]
+    reaches += [(size - 1) * stride for _, stride, size in at.lookups]
+    most = 0
+    for axis in axes if math.prod(sizes[axis] for axis in axes) % grain == 0 else ():
+        row, reaches[axis] = at.strides[axis], 0
+        if row * sizes[axis] != span or at.offset + sum(min(n, 0) for n in reaches) < 0:
+            break
+        if at.offset + sum(max(n, 0) for n in reaches) >= row:
+            break
+        most, span = max(most, 1) * sizes[axis] // grain, row
+    return most
+
+
+class NestCosts:
+    """The sliced axes of one nest, and estimates of its time and memory traffic."""
+
+    def __init__(self, nest: NestSummary, machine: Machine) -> None:
+        self.nest, self.machine = nest, machine
+        lanes, accesses = machine.lanes(nest.itemsize), nest.loads + nest.stores
+        transposed = nest.transposed_loads()[0]
+        self.axes = _choose_axes(nest, transposed, machine)
+        extent = math.prod(nest.sizes[axis] for axis in self.axes)
+        # A short loop is sliced by elements, so that it can follow the rows of a larger nest.
+        short = len(nest.sizes) == 1 and extent <= machine.costs.short_loop
+        self.grain = lanes if self.axes == (nest.vector_axis,) and not short else 1
+        self.grains = -(-extent // self.grain)
+        self.inner = nest.sizes[self.axes[1]] if len(self.axes) > 1 else 1
+        self.after: dict[NestCosts, int] = {}  # the nests that it waits for, with `local_slices`
+
+        self.local: dict[int, int] = {}  # `local_slices`, for each storage
+        for access in accesses:
+            most = local_slices(nest.sizes, self.axes, self.grain, access, access.span)
+            self.local[access.storage] = min(most, self.local.get(access.storage, most))
+        sliced = [a for a in accesses if any(a.strides[axis] for axis in self.axes)]
+        self.sliced_bytes = nest.bytes_of(sliced)
+        self.shared_bytes = nest.bytes_of(accesses) - self.sliced_bytes
+
+        iterations = math.prod(_in_vectors(nest, axis, lanes) for axis in range(len(nest.sizes)))
+        operations = 1 if nest.factors else nest.instructions + 3 * len(sliced)
+        self.cycles = iterations * operations * machine.costs.multiply_add
+        self.rows = math.inf  # how many rows of register tiles the slices have between them
+        if self.axes and transposed == self.axes[-1]:
+            self.rows = extent * _FULL_TILE / lanes
+        for factor, other in (nest.factors, nest.factors[::-1]) if nest.factors else ():
+            if self.axes and not factor.strides[self.axes[0]]:
+                strides = zip(nest.sizes, other.strides, factor.strides, strict=True)
+                self.rows = math.prod(size for size, a, b in strides if a and not b)
+
+    def overhead(self, slices: int) -> float:
+        """The cycles that are lost by running in this many slices."""
+        machine, costs, cached = self.machine, self.machine.costs, self.machine.slice_bytes
+        working = self.sliced_bytes / slices + min(self.shared_bytes, cached)
+        past_l2 = min(max(working / cached - 1, 0) / 2, 1)
+        past_l3 = min(working / machine.l3_share, 1)
+        return (
+            slices * (costs.launch + costs.stream * self.shared_bytes)
+            + costs.spill * (past_l2 + 2 * past_l3) * self.sliced_bytes
+            + self.cycles * max(_FULL_TILE * slices / self.rows - 1, 0)
+        )
+
+
+def _in_vectors(nest: NestSummary, axis: int, lanes: int) -> int:
+    return -(-nest.sizes[axis] // (lanes if axis == nest.vector_axis else 1))
+
+
+def _choose_axes(nest: NestSummary, transposed: int | None, machine: Machine) -> tuple[int, ...]:
+    """The outermost axis in memory that divides well among the workers, and perhaps the next."""
+    lanes = machine.lanes(nest.itemsize)
+    axes = [axis for axis in range(nest.outer) if axis not in nest.serial]
+    if transposed is not None and len(axes) > 2 and nest.sizes[transposed] < 8 * lanes:
+        axes.remove(transposed)  # a transposition needs whole tiles along it
+    if nest.stores:
+        axes.sort(key=lambda axis: -abs(nest.stores[0].strides[axis]))
+    choices = axes[:]
+    if nest.partials:
+        axes = list(range(nest.outer, len(nest.sizes)))
+        choices = axes[:1]
+    elif nest.factors and axes:
+        # Every worker reads all of an operand that is not sliced, so that should be the small one.
+        small, large = sorted(nest.factors, key=nest.points)
+        heavy = nest.points(large) * large.itemsize > machine.slice_bytes // 2
+        if heavy and nest.points(large) > 2 * nest.points(small):
+            choices.sort(key=lambda axis: not large.strides[axis])
+    ragged = {*nest.limits, *(counter for counter, _ in nest.limits.values())}
+
+    def with_next(axis: int) -> tuple[int, ...]:
+        pair = tuple(axes[axes.index(axis) :][:2])
+        alike = all(len({bool(factor.strides[a]) for a in pair}) == 1 for factor in nest.factors)
+        return pair if alike and {nest.vector_axis, *ragged}.isdisjoint(pair) else (axis,)
+
+    def grains(sliced: tuple[int, ...]) -> int:
+        return math.prod(_in_vectors(nest, axis, lanes) for axis in sliced)
+
+    candidates = list(map(with_next, choices))
+    balanced = (each for each in candidates if is_balanced(grains(each), machine.threads))
+    return next(balanced, max(candidates, key=grains, default=()))
+
+
+def is_balanced(grains: int, threads: int) -> bool:
+    """Whether this many grains give each worker about the same amount of work."""
+    return grains % threads == 0 or grains >= 4 * threads
