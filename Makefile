@@ -29,6 +29,7 @@ bench: .venvs/peers/installed
 
 reference: .venvs/test/installed
 	$(<D)/bin/python scripts/make_reference.py
+	$(<D)/bin/python scripts/make_stubs.py
 
 clean:
 	rm -rf .venvs .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

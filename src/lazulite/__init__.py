@@ -1,7 +1,6 @@
 """Deep learning that reads like PyTorch, and runs each step of a plain loop as one program."""
 
 import importlib as _importlib
-import typing as _typing
 from math import e as e
 from math import inf as inf
 from math import nan as nan
@@ -95,41 +94,17 @@ _FUNCTIONS = {"export_onnx": "export", "summary": "report"}
 _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")
 _FUNCTIONS |= dict.fromkeys(("evaluate", "fit", "predict"), "train")
 
-if _typing.TYPE_CHECKING:
-    from lazulite import autograd as autograd
-    from lazulite import compat as compat
-    from lazulite import cuda as cuda
-    from lazulite import data as data
-    from lazulite import distributed as distributed
-    from lazulite import export as export
-    from lazulite import files as files
-    from lazulite import metrics as metrics
-    from lazulite import models as models
-    from lazulite import mps as mps
-    from lazulite import nn as nn
-    from lazulite import optim as optim
-    from lazulite import report as report
-    from lazulite import special as special
-    from lazulite import train as train
-    from lazulite.export import export_onnx as export_onnx
-    from lazulite.files import load as load
-    from lazulite.files import load_metadata as load_metadata
-    from lazulite.files import save as save
-    from lazulite.report import summary as summary
-    from lazulite.train import evaluate as evaluate
-    from lazulite.train import fit as fit
-    from lazulite.train import predict as predict
-else:
 
-    def __getattr__(name: str) -> object:
-        if name in _FUNCTIONS:
-            return getattr(__getattr__(_FUNCTIONS[name]), name)
-        if name not in _SUBMODULES:
-            raise AttributeError(f"module 'lazulite' has no attribute {name!r}")
-        return _importlib.import_module(f"lazulite.{name}")
+def __getattr__(name: str) -> object:
+    if name in _FUNCTIONS:
+        return getattr(__getattr__(_FUNCTIONS[name]), name)
+    if name not in _SUBMODULES:
+        raise AttributeError(f"module 'lazulite' has no attribute {name!r}")
+    return _importlib.import_module(f"lazulite.{name}")
 
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *_SUBMODULES, *_FUNCTIONS})
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBMODULES, *_FUNCTIONS})
 
 
 _einops_backend.register()

@@ -142,7 +142,7 @@ class DataUnpickler(Unpickler):
                 target.dtype = target.dtype.newbyteorder(order)
             case np.ndarray(), (1, shape, kind, fortran, data):
                 new = self._array(data, kind, shape, "F" if fortran is True else "C")
-                target.__setstate__((1, new.shape, new.dtype, False, new.tobytes()))
+                target.__setstate__((1, new.shape, new.dtype, False, new.tobytes()))  # type: ignore[arg-type]
             case _:
                 raise ValueError(
                     f"its pickle gives a {type(target).__name__} a state that is unknown"
@@ -179,8 +179,10 @@ class DataUnpickler(Unpickler):
         return x
 
     def _tensor_of_type(self, *arguments: Any) -> Tensor:
-        *usual, dtype = arguments[:7]
-        return self._tensor(*usual[:6], *arguments[7:], dtype=dtype)
+        window, offset, shape, strides, requires_grad, hooks, dtype, *flags = arguments
+        return self._tensor(
+            window, offset, shape, strides, requires_grad, hooks, flags or None, dtype
+        )
 
     def _bare(self, make: Any, arguments: Any) -> Any:
         """A tensor that was saved with attributes of its own, without those."""

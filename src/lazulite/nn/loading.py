@@ -183,7 +183,7 @@ def load_own(
 
 def _take(target: Tensor, source: Tensor) -> None:
     if isinstance(target, Unshaped):  # a tied one may have its shape by now
-        target.take(source)
+        target.become(source)
 
 
 def _replace(module: Any, name: str, old: Tensor, new: Tensor) -> None:

@@ -87,6 +87,7 @@ class Module(Holder):
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
+        """What the module computes. Call the module itself rather than this."""
     else:
 
         def forward(self, *args, **kwargs):

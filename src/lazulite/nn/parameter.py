@@ -111,9 +111,9 @@ class Unshaped(Tensor):
     def draw(self, shape: Shape, default: Rule) -> None:
         """Take a shape, and values from the rule given to `initialize`, or else from `default`."""
         spec = Spec(shape, self._dtype)
-        self.take(_drawn(spec, self._device, self._rule or default, self.stream))
+        self.become(_drawn(spec, self._device, self._rule or default, self.stream))
 
-    def take(self, source: Tensor) -> None:
+    def become(self, source: Tensor) -> None:
         """Take the shape and values of `source`."""
         current_value(source)
         self.__class__ = self._shaped  # type: ignore[assignment]

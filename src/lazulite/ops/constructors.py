@@ -90,7 +90,7 @@ def new(x: Tensor, *given: Any, device: Any = None) -> Tensor:
     return constructed(given, x.dtype, device or x.device)
 
 
-def _type(x: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+def _type(x: Tensor, dtype: Any = None, non_blocking: bool = False) -> Tensor | Any:
     """`x` with a type: a dtype, a class such as `LongTensor`, or a name. With none, that name."""
     if dtype is None:
         return _name_of(x.dtype, x.device.type)

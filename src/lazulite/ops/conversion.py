@@ -73,7 +73,7 @@ def _set_data(x: Tensor, source: Tensor) -> None:
     set_data(x, source)
 
 
-Tensor.data = property(detach, _set_data)  # type: ignore[attr-defined]
+Tensor.data = property(detach, _set_data)  # type: ignore[assignment, method-assign]
 
 
 @Composite

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 from lazulite.core.errors import DTypeError
 from lazulite.core.ir import dtypes
@@ -314,7 +314,11 @@ def _where(condition: Tensor, x: Tensor, other: Tensor) -> Tensor:
     return Elementwise("where")(spread(cast(condition, dtypes.bool_), shape), *choices)
 
 
-def where(condition: Any, x: Any = None, other: Any = None) -> Tensor:
+@overload
+def where(condition: Any) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Any, x: Any, other: Any) -> Tensor: ...
+def where(condition: Any, x: Any = None, other: Any = None) -> Any:
     """`x` where the condition holds, and `other` elsewhere. Alone, the positions where it holds."""
     if x is None and other is None and isinstance(condition, Tensor):
         return condition.nonzero(as_tuple=True)
@@ -323,7 +327,13 @@ def where(condition: Any, x: Any = None, other: Any = None) -> Tensor:
     return record(_where, (condition, x, other))
 
 
-Tensor.where = lambda x, condition, other: where(condition, x, other)  # type: ignore[attr-defined]
+def _where_method(x: Tensor, condition: Any, other: Any) -> Tensor:
+    """`x` where the condition holds, and `other` elsewhere."""
+    return where(condition, x, other)
+
+
+_where_method.__name__ = _where_method.__qualname__ = "where"
+method()(_where_method)
 
 
 @Composite

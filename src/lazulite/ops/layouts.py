@@ -6,7 +6,7 @@ The compiler chooses the real layouts. These functions answer for the one that a
 from __future__ import annotations
 
 from operator import index
-from typing import Any
+from typing import Any, overload
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Spec
@@ -34,6 +34,10 @@ def _placement(name: str, x: Tensor) -> tuple[Strides, int]:
     return found
 
 
+@overload
+def stride(x: Tensor, dim: None = None) -> tuple[int, ...]: ...
+@overload
+def stride(x: Tensor, dim: int) -> int: ...
 @method()
 def stride(x: Tensor, dim: int | None = None) -> Any:
     """How many elements apart the neighbours along each dimension are, or along one."""

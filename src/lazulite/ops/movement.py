@@ -107,7 +107,7 @@ def unflatten(x: Tensor, dim: int, sizes: Any) -> Tensor:
 def _at_least(*shapes: Callable[[Shape], Shape]) -> Callable[..., Any]:
     """`atleast_2d`, say, from what becomes of the shapes with fewer dimensions."""
 
-    def raised(*tensors: Any) -> Any:
+    def raised(*tensors: Any) -> Tensor | Any:
         given = tensors[0] if len(tensors) == 1 else tensors
         if not isinstance(given, Tensor):
             return tuple(map(raised, given))
@@ -209,7 +209,7 @@ def _reversed(x: Tensor) -> Tensor:
     return views.view(x, _permuting(x.shape, tuple(range(x.ndim - 1, -1, -1))))
 
 
-Tensor.T = property(_reversed)  # type: ignore[attr-defined]
+Tensor.T = property(_reversed)  # type: ignore[assignment, method-assign]
 attribute("mT", lambda x: transpose(x, -2, -1), "A view with the last two dimensions swapped.")
 
 

@@ -95,7 +95,7 @@ def _grad_fn(x: Tensor) -> str | None:
     return None if x.is_leaf or x._origin is None else f"<{_operation(x._origin)}Backward>"
 
 
-Tensor.grad_fn = property(_grad_fn)  # type: ignore[attr-defined]
+Tensor.grad_fn = property(_grad_fn)  # type: ignore[assignment, method-assign]
 
 
 @method()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -50,6 +50,10 @@ def is_signed(x: Tensor) -> bool:
     return x.dtype not in (dtypes.bool_, dtypes.uint8, dtypes.uint32)
 
 
+@overload
+def size(x: Tensor, dim: None = None) -> Size: ...
+@overload
+def size(x: Tensor, dim: int) -> int: ...
 @method()
 def size(x: Tensor, dim: int | None = None) -> Any:
     """The shape, or the size of one dimension."""
@@ -74,7 +78,7 @@ def element_size(x: Tensor) -> int:
     return x.dtype.itemsize
 
 
-Tensor.itemsize = property(element_size)  # type: ignore[attr-defined]
+Tensor.itemsize = property(element_size)  # type: ignore[assignment, method-assign]
 attribute("nbytes", lambda x: x._spec.nbytes, "The bytes in all the elements.")
 
 

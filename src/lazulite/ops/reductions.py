@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
@@ -311,6 +311,12 @@ def _to_the_chosen(grad: Any, out: Any, x: Tensor, *, dim: Dims, keepdim: bool) 
 _max.gradient = _min.gradient = _to_the_chosen
 
 
+@overload
+def max(x: Tensor, dim: int, keepdim: bool = False) -> Indexed: ...
+@overload
+def max(
+    x: Tensor, dim: Tensor | None = None, keepdim: bool = False, *, other: Any = None
+) -> Tensor: ...
 @method()
 @numpy_names
 def max(x: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
@@ -320,6 +326,12 @@ def max(x: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None)
     return amax(x, None, keepdim) if dim is None else Indexed(*reduce(_max, x, dim, keepdim))
 
 
+@overload
+def min(x: Tensor, dim: int, keepdim: bool = False) -> Indexed: ...
+@overload
+def min(
+    x: Tensor, dim: Tensor | None = None, keepdim: bool = False, *, other: Any = None
+) -> Tensor: ...
 @method()
 @numpy_names
 def min(x: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from operator import index
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -143,6 +143,10 @@ def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Indexed
     return _one(x, dim, _order(_rows(x, dim))[..., k - 1], keepdim)
 
 
+@overload
+def median(x: Tensor, dim: None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def median(x: Tensor, dim: int, keepdim: bool = False) -> Indexed: ...
 @method()
 @numpy_names
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
@@ -150,8 +154,8 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if not (x.numel() if dim is None else (x.shape or (1,))[axis("median", dim, x.shape)]):
         raise ShapeError(f"median: shape {x.shape} has no elements to take it of.")
     if dim is None:
-        middle = (x.numel() - 1) // 2
-        value = np.partition(_array(x), middle, None)[middle].item()
+        rank = (x.numel() - 1) // 2
+        value = np.partition(_array(x), rank, None)[rank].item()
         lowest = -math.inf if x.dtype.is_floating_point else value
         return where((x == value) | (x != x), x, lowest).amax(None, keepdim)  # so ties share
     dim = axis("median", dim, x.shape)
@@ -231,6 +235,16 @@ def _grouped(
     return (values, *extras) if extras else values
 
 
+@overload
+def unique(x: Tensor, sorted: bool = True, *, dim: int | None = None) -> Tensor: ...
+@overload
+def unique(
+    x: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any: ...
 @method()
 def unique(
     x: Tensor,
@@ -248,6 +262,12 @@ def unique(
     return _grouped(x, dim, rows, order, return_inverse, return_counts)
 
 
+@overload
+def unique_consecutive(x: Tensor, *, dim: int | None = None) -> Tensor: ...
+@overload
+def unique_consecutive(
+    x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any: ...
 @method()
 def unique_consecutive(
     x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None

@@ -218,7 +218,7 @@ i0 = unary(
     _special(_bessel(0), lambda y, x: i1(x)),
     "The modified Bessel function of the first kind, of order 0.",
 )
-i1 = _function(
+i1: Callable[[Any], Tensor] = _function(
     "i1",
     _bessel(1),
     lambda y, x: i0(x) - _over_x(y, x),
@@ -227,7 +227,7 @@ i1 = _function(
 i0e = _function(
     "i0e", lambda x: scaled_bessel(x, 0), lambda y, x: i1e(x) - x.sign() * y, "exp(-|x|) * i0(x)."
 )
-i1e = _function(
+i1e: Callable[[Any], Tensor] = _function(
     "i1e",
     lambda x: scaled_bessel(x, 1),
     lambda y, x: i0e(x) - x.sign() * y - _over_x(y, x),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
@@ -151,6 +151,10 @@ def _middle_number(ordered: Tensor, dim: int) -> Tensor:
     return ((ordered == ordered).sum(dim, keepdim=True) - 1).clamp(min=0) // 2
 
 
+@overload
+def nanmedian(x: Tensor, dim: None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def nanmedian(x: Tensor, dim: int, keepdim: bool = False) -> Indexed: ...
 @method()
 @numpy_names
 def nanmedian(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:

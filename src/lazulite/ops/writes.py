@@ -74,6 +74,7 @@ def writing(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]
 
     write.__name__ = write.__qualname__ = name
     write.__doc__ = f"`{name.strip('_')}`, in place."
+    write.__wrapped__ = function  # type: ignore[attr-defined]  # for its signature
     return write
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from lazulite.core.recording.tape import local
 
@@ -50,16 +50,28 @@ class _GradMode:
         return cast(Function, generator if inspect.isgeneratorfunction(function) else plain)
 
 
+@overload
+def no_grad() -> _GradMode: ...
+@overload
+def no_grad(function: Function) -> Function: ...
 def no_grad(function: Any = None) -> Any:
     """Keep no history: `with lz.no_grad():`, or `@lz.no_grad()` on a function."""
     return _GradMode(False) if function is None else _GradMode(False)(function)
 
 
+@overload
+def enable_grad() -> _GradMode: ...
+@overload
+def enable_grad(function: Function) -> Function: ...
 def enable_grad(function: Any = None) -> Any:
     """Keep history again, inside a `no_grad` block."""
     return _GradMode(True) if function is None else _GradMode(True)(function)
 
 
+@overload
+def inference_mode(mode: bool = True) -> _GradMode: ...
+@overload
+def inference_mode(mode: Function) -> Function: ...
 def inference_mode(mode: Any = True) -> Any:
     """`no_grad`, or with a false `mode`, `enable_grad`. Its results may be used anywhere."""
     return no_grad(mode) if callable(mode) else _GradMode(not mode)

@@ -21,6 +21,11 @@ from lazulite.core.recording.tape import HARD_BYTES, local, wait
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import GradNode, Leaf
 
+if TYPE_CHECKING:
+    from lazulite.ops.tensor_methods import TensorMethods  # a generated stub
+else:
+    TensorMethods = object
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -45,7 +50,7 @@ class Alias:
         """Let the tensor have a history of its own."""
 
 
-class Tensor:
+class Tensor(TensorMethods):
     """An n-dimensional array that can track gradients. Make one with `lz.tensor`."""
 
     __slots__ = ("__dict__", "__weakref__", "_alias", "_origin", "_spec", "_value", "grad")
@@ -140,45 +145,6 @@ class Tensor:
             raise ShapeError(f"item: needs one element, but the tensor has shape {self.shape}.")
         value = self._current()
         return value.stored().read().item()
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __getitem__(self, index: Any) -> Tensor: ...
-        def __setitem__(self, index: Any, value: Any) -> None: ...
-        def __iter__(self) -> Any: ...
-        def __len__(self) -> int: ...
-        def __int__(self) -> int: ...
-        def __float__(self) -> float: ...
-        def __neg__(self) -> Tensor: ...
-        def __abs__(self) -> Tensor: ...
-        def __invert__(self) -> Tensor: ...
-
-        _Operator = Callable[["Tensor", Any], "Tensor"]
-        __add__: _Operator
-        __radd__: _Operator
-        __sub__: _Operator
-        __rsub__: _Operator
-        __mul__: _Operator
-        __rmul__: _Operator
-        __truediv__: _Operator
-        __rtruediv__: _Operator
-        __floordiv__: _Operator
-        __mod__: _Operator
-        __pow__: _Operator
-        __rpow__: _Operator
-        __matmul__: _Operator
-        __and__: _Operator
-        __or__: _Operator
-        __xor__: _Operator
-        __lshift__: _Operator
-        __rshift__: _Operator
-        __lt__: _Operator
-        __le__: _Operator
-        __gt__: _Operator
-        __ge__: _Operator
-        __eq__: _Operator  # type: ignore[assignment]
-        __ne__: _Operator  # type: ignore[assignment]
 
 
 def method(*names: str) -> Callable[[Function], Function]:

@@ -4,7 +4,7 @@ They take a Pillow image, a `DeepImage`, or a tensor of shape (..., channels, he
 Random ones draw from lazulite's generator. Sizes are (height, width), or one number for a square.
 """
 
-# ruff: noqa: F403 (each module lists its public names in `__all__`)
+# ruff: noqa: F403, F405 (each module lists its public names in `__all__`)
 
 from lazulite.data.transforms import functional as functional
 from lazulite.data.transforms.colour import *
@@ -15,4 +15,13 @@ from lazulite.data.transforms.geometry import *
 from lazulite.data.transforms.mixing import *
 from lazulite.data.transforms.policies import *
 
-__all__ = [name for name in dir() if name[0].isupper()]
+__all__ = [
+    "AutoAugment", "AutoAugmentPolicy", "CenterCrop", "ColorJitter", "Compose", "ConvertImageDtype",
+    "CutMix", "FiveCrop", "GaussianBlur", "Grayscale", "Identity", "InterpolationMode", "Lambda",
+    "LinearTransformation", "MixUp", "Normalize", "PILToTensor", "Pad", "RandAugment",
+    "RandomAdjustSharpness", "RandomAffine", "RandomApply", "RandomAutocontrast", "RandomChoice",
+    "RandomCrop", "RandomEqualize", "RandomErasing", "RandomGrayscale", "RandomHorizontalFlip",
+    "RandomInvert", "RandomOrder", "RandomPerspective", "RandomPosterize", "RandomResizedCrop",
+    "RandomRotation", "RandomSolarize", "RandomVerticalFlip", "Resize", "TenCrop", "ToDtype",
+    "ToImage", "ToPILImage", "ToTensor", "TrivialAugmentWide",
+]  # fmt: skip

@@ -204,7 +204,7 @@ class Sequential(Listed):
         else:
             self.extend(layers)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Any) -> Tensor | Any:
         layers = self.__dict__
         for name in self._names:
             input = layers[name](input)
