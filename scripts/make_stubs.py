@@ -87,7 +87,7 @@ class Stub:
 
     def function(self, name: str, function: Any, is_method: bool = False) -> None:
         original = inspect.unwrap(function)
-        in_place = is_method and ((name[0] != "_" and name[-1] == "_") or _is_augmenting(name))
+        in_place = is_method and name[0] != "_" and name[-1] == "_"
         overloads = [] if in_place else typing.get_overloads(original)
         for form in overloads or [function]:
             signature, module = inspect.signature(form), original.__module__
@@ -97,7 +97,10 @@ class Stub:
                 parameters[0] = parameters[0].replace(name="self", annotation=EMPTY, default=EMPTY)
             if not overloads and not in_place:
                 parameters = self.with_common_keywords(function, parameters, result)
-            result = self.refer("typing", "Self") if in_place else result
+            if is_method and _is_augmenting(name):  # so that `param += 1` is still a parameter
+                result = self.refer("typing", "Self")
+            elif in_place:
+                result = self.annotation(EMPTY, module, "Tensor")
             text = str(inspect.Signature(parameters))
             decorator = self.refer("typing", "overload") if overloads else None
             self.define(f"def {name}{text} -> {result}:", function.__doc__, decorator, is_method)
@@ -142,7 +145,12 @@ class Stub:
             kind = self.annotation(declared, getter.__module__)
         self.define(f"def {name}(self) -> {kind}:", attribute.__doc__, "property", True)
         if attribute.fset is not None:
-            self.define(f"def {name}(self, value: {kind}) -> None:", None, f"{name}.setter", True)
+            self.define(
+                f"def {name}(self, value: {kind}) -> None:",
+                attribute.__doc__,
+                f"{name}.setter",
+                True,
+            )
 
     def define(self, heading: str, doc: str | None, decorator: str | None, inside: bool) -> None:
         body = " ..."

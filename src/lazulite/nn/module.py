@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self, TypeAlias, TypeVar
 
 from numpy import ndarray
 
@@ -38,6 +38,7 @@ from lazulite.nn.structure import (
 
 _BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
 _Output = TypeVar("_Output", covariant=True)
+AnyModule = TypeVar("AnyModule", bound="Module")  # unlike `Self`, Jedi follows this to a subclass
 
 
 class _HasForward(Protocol[_Output]):
@@ -45,6 +46,10 @@ class _HasForward(Protocol[_Output]):
 
     @property
     def forward(self) -> Callable[..., _Output]: ...
+
+
+# Jedi cannot match a protocol. It skips this alias, and then follows the call to `forward` itself.
+_Calling: TypeAlias = Annotated[_HasForward[_Output], "a module"]
 
 
 _BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
@@ -96,7 +101,7 @@ class Module(Holder):
 
     if TYPE_CHECKING:
 
-        def __call__(self: _HasForward[_Output], *args: Any, **kwargs: Any) -> _Output:
+        def __call__(self: _Calling[_Output], *args: Any, **kwargs: Any) -> _Output:
             """Run `forward`, and the module's hooks. NumPy arrays become tensors."""
             return self.forward(*args, **kwargs)
 
@@ -420,7 +425,7 @@ class Module(Holder):
             fn(module)
         return self
 
-    def train(self, mode: bool = True) -> Self:
+    def train(self: AnyModule, mode: bool = True) -> AnyModule:
         """Switch dropout and the like on or off, here and below. Frozen modules stay off."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: the mode is True or False, not {mode!r}.")
@@ -428,7 +433,7 @@ class Module(Holder):
         visit_children(self, "train", lambda _, child: child.train(mode))
         return self
 
-    def eval(self) -> Self:
+    def eval(self: AnyModule) -> AnyModule:
         """`train(False)`."""
         return self.train(False)
 
@@ -455,7 +460,9 @@ class Module(Holder):
         """Forget the parameters' gradients."""
         clear_gradients(self.parameters(), set_to_none)
 
-    def to(self, *targets: Any, device: Any = None, dtype: Any = None, **hints: Any) -> Self:
+    def to(
+        self: AnyModule, *targets: Any, device: Any = None, dtype: Any = None, **hints: Any
+    ) -> AnyModule:
         """Move to a device, or convert floating-point parameters and buffers, in place.
 
         A target is a device, a type, or a tensor whose device and type to take.
@@ -505,11 +512,11 @@ class Module(Holder):
         """Move to a device without the values: every parameter and buffer becomes zeros."""
         return self._apply(lambda x: x.new_zeros(x.shape, device=device), recurse)
 
-    def cpu(self) -> Self:
+    def cpu(self: AnyModule) -> AnyModule:
         """`to("cpu")`."""
         return self.to("cpu")
 
-    def cuda(self, device: Any = None) -> Self:
+    def cuda(self: AnyModule, device: Any = None) -> AnyModule:
         """`to("cuda")`, or to the GPU with this number or name."""
         return self.to("cuda" if device is None else device)
 

@@ -122,47 +122,47 @@ class TensorMethods:
         """x ^ other."""
     def abs(self) -> Tensor:
         """|x|."""
-    def abs_(self) -> Self:
+    def abs_(self) -> Tensor:
         """`abs`, in place."""
     def absolute(self) -> Tensor:
         """|x|."""
-    def absolute_(self) -> Self:
+    def absolute_(self) -> Tensor:
         """`abs`, in place."""
     def acos(self) -> Tensor:
         """The angle whose cosine is x."""
-    def acos_(self) -> Self:
+    def acos_(self) -> Tensor:
         """`acos`, in place."""
     def acosh(self) -> Tensor:
         """The inverse of `cosh`."""
-    def acosh_(self) -> Self:
+    def acosh_(self) -> Tensor:
         """`acosh`, in place."""
     def add(self, other: Any, *older: Any, alpha: Any = None) -> Tensor:
         """x + alpha * other. PyTorch's older order, `x.add(alpha, other)`, works too."""
-    def add_(self, other: Any, *older: Any, alpha: Any = None) -> Self:
+    def add_(self, other: Any, *older: Any, alpha: Any = None) -> Tensor:
         """`add`, in place."""
     def addbmm(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * summed_bmm(a, b). A zero `beta` leaves x unread."""
-    def addbmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Self:
+    def addbmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addbmm`, in place."""
     def addcdiv(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
         """x + value * tensor1 / tensor2. In PyTorch's older order, `value` comes before the two."""
-    def addcdiv_(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Self:
+    def addcdiv_(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
         """`addcdiv`, in place."""
     def addcmul(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
         """x + value * tensor1 * tensor2. In PyTorch's older order, `value` comes before the two."""
-    def addcmul_(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Self:
+    def addcmul_(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
         """`addcmul`, in place."""
     def addmm(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * mm(a, b). A zero `beta` leaves x unread."""
-    def addmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Self:
+    def addmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addmm`, in place."""
     def addmv(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * mv(a, b). A zero `beta` leaves x unread."""
-    def addmv_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Self:
+    def addmv_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addmv`, in place."""
     def addr(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * outer(a, b). A zero `beta` leaves x unread."""
-    def addr_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Self:
+    def addr_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addr`, in place."""
     def all(self, dim: Dims = None, keepdim: builtins.bool = False, *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """Whether no element is zero."""
@@ -178,31 +178,31 @@ class TensorMethods:
         """Whether any element is not zero."""
     def arccos(self) -> Tensor:
         """The angle whose cosine is x."""
-    def arccos_(self) -> Self:
+    def arccos_(self) -> Tensor:
         """`acos`, in place."""
     def arccosh(self) -> Tensor:
         """The inverse of `cosh`."""
-    def arccosh_(self) -> Self:
+    def arccosh_(self) -> Tensor:
         """`acosh`, in place."""
     def arcsin(self) -> Tensor:
         """The angle whose sine is x."""
-    def arcsin_(self) -> Self:
+    def arcsin_(self) -> Tensor:
         """`asin`, in place."""
     def arcsinh(self) -> Tensor:
         """The inverse of `sinh`."""
-    def arcsinh_(self) -> Self:
+    def arcsinh_(self) -> Tensor:
         """`asinh`, in place."""
     def arctan(self) -> Tensor:
         """The angle whose tangent is x."""
     def arctan2(self, other: Any) -> Tensor:
         """The angle of the point (other, x)."""
-    def arctan2_(self, other: Any) -> Self:
+    def arctan2_(self, other: Any) -> Tensor:
         """`atan2`, in place."""
-    def arctan_(self) -> Self:
+    def arctan_(self) -> Tensor:
         """`atan`, in place."""
     def arctanh(self) -> Tensor:
         """The inverse of `tanh`."""
-    def arctanh_(self) -> Self:
+    def arctanh_(self) -> Tensor:
         """`atanh`, in place."""
     def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The position of the first largest element: along `dim`, or else in the flattened tensor."""
@@ -216,23 +216,23 @@ class TensorMethods:
         """The view of contiguous `x` whose element i is at `storage_offset + sum(i * stride)`."""
     def asin(self) -> Tensor:
         """The angle whose sine is x."""
-    def asin_(self) -> Self:
+    def asin_(self) -> Tensor:
         """`asin`, in place."""
     def asinh(self) -> Tensor:
         """The inverse of `sinh`."""
-    def asinh_(self) -> Self:
+    def asinh_(self) -> Tensor:
         """`asinh`, in place."""
     def atan(self) -> Tensor:
         """The angle whose tangent is x."""
     def atan2(self, other: Any) -> Tensor:
         """The angle of the point (other, x)."""
-    def atan2_(self, other: Any) -> Self:
+    def atan2_(self, other: Any) -> Tensor:
         """`atan2`, in place."""
-    def atan_(self) -> Self:
+    def atan_(self) -> Tensor:
         """`atan`, in place."""
     def atanh(self) -> Tensor:
         """The inverse of `tanh`."""
-    def atanh_(self) -> Self:
+    def atanh_(self) -> Tensor:
         """`atanh`, in place."""
     def backward(self, gradient: Any = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensor | Sequence[Tensor] | None = None) -> None:
         """Add the gradient of `x` to the `grad` of each leaf that it came from, or only of `inputs`.
@@ -241,11 +241,11 @@ class TensorMethods:
         """
     def baddbmm(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * bmm(a, b). A zero `beta` leaves x unread."""
-    def baddbmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Self:
+    def baddbmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`baddbmm`, in place."""
     def bernoulli(self, p: Any = None, *, generator: Generator | None = None) -> Tensor:
         """1 with the probability in `x`, or with `p`, and else 0; in the shape and type of `x`."""
-    def bernoulli_(self, p: Any = 0.5, *, generator: Generator | None = None) -> Self:
+    def bernoulli_(self, p: Any = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with ones, each with probability `p`, and zeros."""
     def bfloat16(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.bfloat16)`."""
@@ -253,27 +253,27 @@ class TensorMethods:
         """How often each of 0, 1, ... occurs in a vector, or the sum of its `weights`. It flushes."""
     def bitwise_and(self, other: Any) -> Tensor:
         """x & other."""
-    def bitwise_and_(self, other: Any) -> Self:
+    def bitwise_and_(self, other: Any) -> Tensor:
         """`bitwise_and`, in place."""
     def bitwise_left_shift(self, other: Any) -> Tensor:
         """x << other."""
-    def bitwise_left_shift_(self, other: Any) -> Self:
+    def bitwise_left_shift_(self, other: Any) -> Tensor:
         """`bitwise_left_shift`, in place."""
     def bitwise_not(self) -> Tensor:
         """~x."""
-    def bitwise_not_(self) -> Self:
+    def bitwise_not_(self) -> Tensor:
         """`bitwise_not`, in place."""
     def bitwise_or(self, other: Any) -> Tensor:
         """x | other."""
-    def bitwise_or_(self, other: Any) -> Self:
+    def bitwise_or_(self, other: Any) -> Tensor:
         """`bitwise_or`, in place."""
     def bitwise_right_shift(self, other: Any) -> Tensor:
         """x >> other."""
-    def bitwise_right_shift_(self, other: Any) -> Self:
+    def bitwise_right_shift_(self, other: Any) -> Tensor:
         """`bitwise_right_shift`, in place."""
     def bitwise_xor(self, other: Any) -> Tensor:
         """x ^ other."""
-    def bitwise_xor_(self, other: Any) -> Self:
+    def bitwise_xor_(self, other: Any) -> Tensor:
         """`bitwise_xor`, in place."""
     def bmm(self, other: Any = None, **named: Any) -> Tensor:
         """x @ other, for shapes (b, n, k) and (b, k, m)."""
@@ -283,11 +283,11 @@ class TensorMethods:
         """`x.expand(shape)`."""
     def byte(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.uint8)`."""
-    def cauchy_(self, median: builtins.float = 0, sigma: builtins.float = 1, *, generator: Generator | None = None) -> Self:
+    def cauchy_(self, median: builtins.float = 0, sigma: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with numbers drawn from a Cauchy distribution."""
     def ceil(self) -> Tensor:
         """The smallest whole number that is not below x."""
-    def ceil_(self) -> Self:
+    def ceil_(self) -> Tensor:
         """`ceil`, in place."""
     def char(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int8)`."""
@@ -295,39 +295,39 @@ class TensorMethods:
         """At most `chunks` views along `dim`, of one size but for a smaller last one."""
     def clamp(self, min: Any = None, max: Any = None) -> Tensor:
         """`x`, raised to `min` and then lowered to `max`. Either may be left out."""
-    def clamp_(self, min: Any = None, max: Any = None) -> Self:
+    def clamp_(self, min: Any = None, max: Any = None) -> Tensor:
         """`clamp`, in place."""
     def clamp_max(self, max: Any) -> Tensor:
         """`x`, lowered to `max`."""
-    def clamp_max_(self, max: Any) -> Self:
+    def clamp_max_(self, max: Any) -> Tensor:
         """`clamp_max`, in place."""
     def clamp_min(self, min: Any) -> Tensor:
         """`x`, raised to `min`."""
-    def clamp_min_(self, min: Any) -> Self:
+    def clamp_min_(self, min: Any) -> Tensor:
         """`clamp_min`, in place."""
     def clip(self, min: Any = None, max: Any = None) -> Tensor:
         """`x`, raised to `min` and then lowered to `max`. Either may be left out."""
-    def clip_(self, min: Any = None, max: Any = None) -> Self:
+    def clip_(self, min: Any = None, max: Any = None) -> Tensor:
         """`clamp`, in place."""
     def clone(self, *, memory_format: Any = None) -> Tensor:
         """A copy that gradients flow through, and that writes to `x` do not reach."""
     def contiguous(self, memory_format: Any = None) -> Tensor:
         """`x` if it is contiguous, and else a copy. No function needs this."""
-    def copy_(self, source: Any, non_blocking: builtins.bool = False) -> Self:
+    def copy_(self, source: Any, non_blocking: builtins.bool = False) -> Tensor:
         """Write `source` into `x`, broadcast to its shape and converted to its type."""
     def copysign(self, other: Any) -> Tensor:
         """The size of x with the sign of `other`."""
-    def copysign_(self, other: Any) -> Self:
+    def copysign_(self, other: Any) -> Tensor:
         """`copysign`, in place."""
     def corrcoef(self) -> Tensor:
         """Pearson's correlation of each row with each other."""
     def cos(self) -> Tensor:
         """The cosine of x radians."""
-    def cos_(self) -> Self:
+    def cos_(self) -> Tensor:
         """`cos`, in place."""
     def cosh(self) -> Tensor:
         """The hyperbolic cosine."""
-    def cosh_(self) -> Self:
+    def cosh_(self) -> Tensor:
         """`cosh`, in place."""
     def count_nonzero(self, dim: Dims = None) -> Tensor:
         """How many elements are not zero."""
@@ -345,11 +345,11 @@ class TensorMethods:
         """The smallest element so far along `dim`, and its last position."""
     def cumprod(self, dim: builtins.int, *, dtype: Any = None, axis: builtins.int = ...) -> Tensor:
         """The product of each element and those before it along `dim`."""
-    def cumprod_(self, dim: builtins.int, *, dtype: Any = None) -> Self:
+    def cumprod_(self, dim: builtins.int, *, dtype: Any = None) -> Tensor:
         """`cumprod`, in place."""
     def cumsum(self, dim: builtins.int, *, dtype: Any = None, axis: builtins.int = ...) -> Tensor:
         """The sum of each element and those before it along `dim`. That of integers is int64."""
-    def cumsum_(self, dim: builtins.int, *, dtype: Any = None) -> Self:
+    def cumsum_(self, dim: builtins.int, *, dtype: Any = None) -> Tensor:
         """`cumsum`, in place."""
     def cupy(self) -> Any:
         """The contents as a new CuPy array, which `cupy.asarray(x)` gives too."""
@@ -357,14 +357,15 @@ class TensorMethods:
     def data(self) -> Tensor:
         """A view of `x` that gradients do not flow through."""
     @data.setter
-    def data(self, value: Tensor) -> None: ...
+    def data(self, value: Tensor) -> None:
+        """A view of `x` that gradients do not flow through."""
     def deg2rad(self) -> Tensor:
         """Degrees as radians."""
-    def deg2rad_(self) -> Self:
+    def deg2rad_(self) -> Tensor:
         """`deg2rad`, in place."""
     def detach(self) -> Tensor:
         """A view of `x` that gradients do not flow through."""
-    def detach_(self) -> Self:
+    def detach_(self) -> Tensor:
         """Drop the history of `x`."""
     def diag(self, diagonal: builtins.int = 0) -> Tensor:
         """The matrix with a vector on its diagonal; or a copy of a matrix's diagonal."""
@@ -380,7 +381,7 @@ class TensorMethods:
         """x[i + 1] - x[i] along `dim`, `n` times over, after joining on `prepend` and `append`."""
     def digamma(self) -> Tensor:
         """The derivative of `lgamma`."""
-    def digamma_(self) -> Self:
+    def digamma_(self) -> Tensor:
         """`digamma`, in place."""
     def dim(self) -> builtins.int:
         """The number of dimensions."""
@@ -388,11 +389,11 @@ class TensorMethods:
         """The norm of x - other."""
     def div(self, other: Any, *, rounding_mode: str | None = None) -> Tensor:
         """x / other, rounded down if `rounding_mode` is "floor", or towards zero if it is "trunc"."""
-    def div_(self, other: Any, *, rounding_mode: str | None = None) -> Self:
+    def div_(self, other: Any, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
     def divide(self, other: Any, *, rounding_mode: str | None = None) -> Tensor:
         """x / other, rounded down if `rounding_mode` is "floor", or towards zero if it is "trunc"."""
-    def divide_(self, other: Any, *, rounding_mode: str | None = None) -> Self:
+    def divide_(self, other: Any, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
     def dot(self, other: Any = None, **named: Any) -> Tensor:
         """x @ other, for shapes (k,) and (k,)."""
@@ -404,29 +405,29 @@ class TensorMethods:
         """The bytes in one element."""
     def eq(self, other: Any) -> Tensor:
         """x == other."""
-    def eq_(self, other: Any) -> Self:
+    def eq_(self, other: Any) -> Tensor:
         """`eq`, in place."""
     def equal(self, other: Tensor) -> builtins.bool:
         """Whether the two have the same shape and the same elements."""
     def erf(self) -> Tensor:
         """The error function."""
-    def erf_(self) -> Self:
+    def erf_(self) -> Tensor:
         """`erf`, in place."""
     def erfc(self) -> Tensor:
         """1 - erf(x), accurate where it is small."""
-    def erfc_(self) -> Self:
+    def erfc_(self) -> Tensor:
         """`erfc`, in place."""
     def erfinv(self) -> Tensor:
         """The inverse of `erf`."""
-    def erfinv_(self) -> Self:
+    def erfinv_(self) -> Tensor:
         """`erfinv`, in place."""
     def exp(self) -> Tensor:
         """e to the power x."""
     def exp2(self) -> Tensor:
         """2 to the power x."""
-    def exp2_(self) -> Self:
+    def exp2_(self) -> Tensor:
         """`exp2`, in place."""
-    def exp_(self) -> Self:
+    def exp_(self) -> Tensor:
         """`exp`, in place."""
     def expand(self, *sizes: Any, size: Any = None) -> Tensor:
         """A view that repeats dimensions of size 1, and adds leading ones. -1 keeps a size."""
@@ -434,17 +435,17 @@ class TensorMethods:
         """`x.expand(other.shape)`."""
     def expm1(self) -> Tensor:
         """exp(x) - 1, accurate near zero."""
-    def expm1_(self) -> Self:
+    def expm1_(self) -> Tensor:
         """`expm1`, in place."""
-    def exponential_(self, lambd: builtins.float = 1, *, generator: Generator | None = None) -> Self:
+    def exponential_(self, lambd: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with numbers drawn from the exponential distribution of mean 1 / lambd."""
-    def fill_(self, value: Any) -> Self:
+    def fill_(self, value: Any) -> Tensor:
         """Set every element of `x` to a number, or to the value of a 0-d tensor."""
-    def fill_diagonal_(self, fill_value: Any) -> Self:
+    def fill_diagonal_(self, fill_value: Any) -> Tensor:
         """Set the diagonal of a matrix to a number."""
     def fix(self) -> Tensor:
         """x without its fraction."""
-    def fix_(self) -> Self:
+    def fix_(self) -> Tensor:
         """`trunc`, in place."""
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
         """`x` with the dimensions from `start_dim` to `end_dim` merged into one."""
@@ -460,39 +461,39 @@ class TensorMethods:
         """x ** exponent, in float64."""
     def floor(self) -> Tensor:
         """The largest whole number that is not above x."""
-    def floor_(self) -> Self:
+    def floor_(self) -> Tensor:
         """`floor`, in place."""
     def floor_divide(self, other: Any) -> Tensor:
         """x // other."""
-    def floor_divide_(self, other: Any) -> Self:
+    def floor_divide_(self, other: Any) -> Tensor:
         """`floor_divide`, in place."""
     def fmax(self, other: Any) -> Tensor:
         """The larger of the two, or the one that is not NaN."""
-    def fmax_(self, other: Any) -> Self:
+    def fmax_(self, other: Any) -> Tensor:
         """`fmax`, in place."""
     def fmin(self, other: Any) -> Tensor:
         """The smaller of the two, or the one that is not NaN."""
-    def fmin_(self, other: Any) -> Self:
+    def fmin_(self, other: Any) -> Tensor:
         """`fmin`, in place."""
     def fmod(self, other: Any) -> Tensor:
         """The remainder of x / other, with the sign of `x`."""
-    def fmod_(self, other: Any) -> Self:
+    def fmod_(self, other: Any) -> Tensor:
         """`fmod`, in place."""
     def frac(self) -> Tensor:
         """x without its whole part."""
-    def frac_(self) -> Self:
+    def frac_(self) -> Tensor:
         """`frac`, in place."""
     def gather(self, dim: builtins.int, index: Any) -> Tensor:
         """out[i, j] = x[i, index[i, j]] for `dim` 1, and likewise for any other."""
     def gcd(self, other: Any) -> Tensor:
         """The greatest common divisor."""
-    def gcd_(self, other: Any) -> Self:
+    def gcd_(self, other: Any) -> Tensor:
         """`gcd`, in place."""
     def ge(self, other: Any) -> Tensor:
         """x >= other."""
-    def ge_(self, other: Any) -> Self:
+    def ge_(self, other: Any) -> Tensor:
         """`ge`, in place."""
-    def geometric_(self, p: builtins.float, *, generator: Generator | None = None) -> Self:
+    def geometric_(self, p: builtins.float, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with counts of the trials up to a first success, each of probability `p`."""
     def ger(self, other: Tensor) -> Tensor:
         """out[i, j] = x[i] * other[j]."""
@@ -503,21 +504,21 @@ class TensorMethods:
         """The name of the last step in the history of `x`, or None for a leaf."""
     def greater(self, other: Any) -> Tensor:
         """x > other."""
-    def greater_(self, other: Any) -> Self:
+    def greater_(self, other: Any) -> Tensor:
         """`gt`, in place."""
     def greater_equal(self, other: Any) -> Tensor:
         """x >= other."""
-    def greater_equal_(self, other: Any) -> Self:
+    def greater_equal_(self, other: Any) -> Tensor:
         """`ge`, in place."""
     def gt(self, other: Any) -> Tensor:
         """x > other."""
-    def gt_(self, other: Any) -> Self:
+    def gt_(self, other: Any) -> Tensor:
         """`gt`, in place."""
     def half(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.float16)`."""
     def heaviside(self, other: Any) -> Tensor:
         """0 below zero, 1 above it, and `other` at zero."""
-    def heaviside_(self, other: Any) -> Self:
+    def heaviside_(self, other: Any) -> Tensor:
         """`heaviside`, in place."""
     def histc(self, bins: builtins.int = 100, min: builtins.float = 0, max: builtins.float = 0) -> Tensor:
         """Counts in equal bins from `min` to `max`. If those are equal, the data gives the range."""
@@ -527,39 +528,39 @@ class TensorMethods:
         """`vsplit` along the second dimension, or along a vector's only one."""
     def hypot(self, other: Any) -> Tensor:
         """sqrt(x * x + other * other), without overflow."""
-    def hypot_(self, other: Any) -> Self:
+    def hypot_(self, other: Any) -> Tensor:
         """`hypot`, in place."""
     def i0(self) -> Tensor:
         """The modified Bessel function of the first kind, of order 0."""
-    def i0_(self) -> Self:
+    def i0_(self) -> Tensor:
         """`i0`, in place."""
     def igamma(self, other: Any) -> Tensor:
         """The regularized lower incomplete gamma function of (x, other)."""
-    def igamma_(self, other: Any) -> Self:
+    def igamma_(self, other: Any) -> Tensor:
         """`igamma`, in place."""
     def igammac(self, other: Any) -> Tensor:
         """1 - `igamma`, accurate where it is small."""
-    def igammac_(self, other: Any) -> Self:
+    def igammac_(self, other: Any) -> Tensor:
         """`igammac`, in place."""
     def index_add(self, dim: builtins.int, index: Any, source: Any, *, alpha: Any = None) -> Tensor:
         """`x`, with out[:, index[j]] += alpha * source[:, j] for `dim` 1. Repeats add up."""
-    def index_add_(self, dim: builtins.int, index: Any, source: Any, *, alpha: Any = None) -> Self:
+    def index_add_(self, dim: builtins.int, index: Any, source: Any, *, alpha: Any = None) -> Tensor:
         """`index_add`, in place."""
     def index_copy(self, dim: builtins.int, index: Any, source: Any) -> Tensor:
         """`x`, with out[:, index[j]] = source[:, j] for `dim` 1."""
-    def index_copy_(self, dim: builtins.int, index: Any, source: Any) -> Self:
+    def index_copy_(self, dim: builtins.int, index: Any, source: Any) -> Tensor:
         """`index_copy`, in place."""
     def index_fill(self, dim: builtins.int, index: Any, value: Any) -> Tensor:
         """`x`, with out[:, index] = value for `dim` 1."""
-    def index_fill_(self, dim: builtins.int, index: Any, value: Any) -> Self:
+    def index_fill_(self, dim: builtins.int, index: Any, value: Any) -> Tensor:
         """`index_fill`, in place."""
     def index_put(self, indices: Sequence[Any], values: Any, accumulate: builtins.bool = False) -> Tensor:
         """`x`, with out[indices] = values. If it is to `accumulate`, they are added, repeats too."""
-    def index_put_(self, indices: Sequence[Any], values: Any, accumulate: builtins.bool = False) -> Self:
+    def index_put_(self, indices: Sequence[Any], values: Any, accumulate: builtins.bool = False) -> Tensor:
         """`index_put`, in place."""
     def index_reduce(self, dim: builtins.int, index: Tensor, source: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Tensor:
         """`index_add`, with any reduction of `scatter_reduce`."""
-    def index_reduce_(self, dim: builtins.int, index: Tensor, source: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Self:
+    def index_reduce_(self, dim: builtins.int, index: Tensor, source: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Tensor:
         """`index_reduce`, in place."""
     def index_select(self, dim: builtins.int, index: Any) -> Tensor:
         """A copy of `x[:, index]` for `dim` 1, where `index` is a vector."""
@@ -610,23 +611,23 @@ class TensorMethods:
         """Whether |x - other| <= atol + rtol * |other|, for each element."""
     def isfinite(self) -> Tensor:
         """Whether x is a real number."""
-    def isfinite_(self) -> Self:
+    def isfinite_(self) -> Tensor:
         """`isfinite`, in place."""
     def isinf(self) -> Tensor:
         """Whether x is infinite."""
-    def isinf_(self) -> Self:
+    def isinf_(self) -> Tensor:
         """`isinf`, in place."""
     def isnan(self) -> Tensor:
         """Whether x is NaN."""
-    def isnan_(self) -> Self:
+    def isnan_(self) -> Tensor:
         """`isnan`, in place."""
     def isneginf(self) -> Tensor:
         """Whether x is -infinity."""
-    def isneginf_(self) -> Self:
+    def isneginf_(self) -> Tensor:
         """`isneginf`, in place."""
     def isposinf(self) -> Tensor:
         """Whether x is +infinity."""
-    def isposinf_(self) -> Self:
+    def isposinf_(self) -> Tensor:
         """`isposinf`, in place."""
     @property
     def itemsize(self) -> builtins.int:
@@ -640,49 +641,49 @@ class TensorMethods:
         """Always `lz.strided`."""
     def lcm(self, other: Any) -> Tensor:
         """The least common multiple."""
-    def lcm_(self, other: Any) -> Self:
+    def lcm_(self, other: Any) -> Tensor:
         """`lcm`, in place."""
     def ldexp(self, other: Any) -> Tensor:
         """x * 2 ** other."""
-    def ldexp_(self, other: Any) -> Self:
+    def ldexp_(self, other: Any) -> Tensor:
         """`ldexp`, in place."""
     def le(self, other: Any) -> Tensor:
         """x <= other."""
-    def le_(self, other: Any) -> Self:
+    def le_(self, other: Any) -> Tensor:
         """`le`, in place."""
     def lerp(self, end: Any, weight: Any) -> Tensor:
         """x + weight * (end - x)."""
-    def lerp_(self, end: Any, weight: Any) -> Self:
+    def lerp_(self, end: Any, weight: Any) -> Tensor:
         """`lerp`, in place."""
     def less(self, other: Any) -> Tensor:
         """x < other."""
-    def less_(self, other: Any) -> Self:
+    def less_(self, other: Any) -> Tensor:
         """`lt`, in place."""
     def less_equal(self, other: Any) -> Tensor:
         """x <= other."""
-    def less_equal_(self, other: Any) -> Self:
+    def less_equal_(self, other: Any) -> Tensor:
         """`le`, in place."""
     def lgamma(self) -> Tensor:
         """The logarithm of the size of the gamma function."""
-    def lgamma_(self) -> Self:
+    def lgamma_(self) -> Tensor:
         """`lgamma`, in place."""
     def log(self) -> Tensor:
         """The natural logarithm."""
     def log10(self) -> Tensor:
         """The logarithm to base 10."""
-    def log10_(self) -> Self:
+    def log10_(self) -> Tensor:
         """`log10`, in place."""
     def log1p(self) -> Tensor:
         """log(1 + x), accurate near zero."""
-    def log1p_(self) -> Self:
+    def log1p_(self) -> Tensor:
         """`log1p`, in place."""
     def log2(self) -> Tensor:
         """The logarithm to base 2."""
-    def log2_(self) -> Self:
+    def log2_(self) -> Tensor:
         """`log2`, in place."""
-    def log_(self) -> Self:
+    def log_(self) -> Tensor:
         """`log`, in place."""
-    def log_normal_(self, mean: builtins.float = 1, std: builtins.float = 2, *, generator: Generator | None = None) -> Self:
+    def log_normal_(self, mean: builtins.float = 1, std: builtins.float = 2, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with numbers whose logarithms are drawn from a normal distribution."""
     def log_softmax(self, dim: builtins.int | None = None, dtype: Any = None, *, axis: builtins.int | None = ...) -> Tensor:
         """x - logsumexp(x) along `dim`."""
@@ -690,31 +691,31 @@ class TensorMethods:
         """log(exp(x) + exp(other)), without overflow."""
     def logaddexp2(self, other: Any) -> Tensor:
         """log2(2 ** x + 2 ** other)."""
-    def logaddexp2_(self, other: Any) -> Self:
+    def logaddexp2_(self, other: Any) -> Tensor:
         """`logaddexp2`, in place."""
-    def logaddexp_(self, other: Any) -> Self:
+    def logaddexp_(self, other: Any) -> Tensor:
         """`logaddexp`, in place."""
     def logcumsumexp(self, dim: builtins.int) -> Tensor:
         """log(cumsum(exp(x))), without overflow."""
     def logical_and(self, other: Any) -> Tensor:
         """Whether neither is zero."""
-    def logical_and_(self, other: Any) -> Self:
+    def logical_and_(self, other: Any) -> Tensor:
         """`logical_and`, in place."""
     def logical_not(self) -> Tensor:
         """Whether x is zero."""
-    def logical_not_(self) -> Self:
+    def logical_not_(self) -> Tensor:
         """`logical_not`, in place."""
     def logical_or(self, other: Any) -> Tensor:
         """Whether either is not zero."""
-    def logical_or_(self, other: Any) -> Self:
+    def logical_or_(self, other: Any) -> Tensor:
         """`logical_or`, in place."""
     def logical_xor(self, other: Any) -> Tensor:
         """Whether just one is zero."""
-    def logical_xor_(self, other: Any) -> Self:
+    def logical_xor_(self, other: Any) -> Tensor:
         """`logical_xor`, in place."""
     def logit(self, eps: builtins.float | None = None) -> Tensor:
         """log(x / (1 - x)), the inverse of `sigmoid`. With `eps`, x is kept that far from 0 and 1."""
-    def logit_(self, eps: builtins.float | None = None) -> Self:
+    def logit_(self, eps: builtins.float | None = None) -> Tensor:
         """`logit`, in place."""
     def logsumexp(self, dim: Dims, keepdim: builtins.bool = False, *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """log(sum(exp(x))), without overflow."""
@@ -722,18 +723,18 @@ class TensorMethods:
         """`x.to(lz.int64)`."""
     def lt(self, other: Any) -> Tensor:
         """x < other."""
-    def lt_(self, other: Any) -> Self:
+    def lt_(self, other: Any) -> Tensor:
         """`lt`, in place."""
     @property
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
     def masked_fill(self, mask: Any, value: Any) -> Tensor:
         """`x`, with `value` wherever `mask` is true."""
-    def masked_fill_(self, mask: Any, value: Any) -> Self:
+    def masked_fill_(self, mask: Any, value: Any) -> Tensor:
         """`masked_fill`, in place."""
     def masked_scatter(self, mask: Any, source: Tensor) -> Tensor:
         """`x`, with the elements of `source` in turn wherever `mask` is true."""
-    def masked_scatter_(self, mask: Any, source: Tensor) -> Self:
+    def masked_scatter_(self, mask: Any, source: Tensor) -> Tensor:
         """`masked_scatter`, in place."""
     def masked_select(self, mask: Any) -> Tensor:
         """A vector of the elements where `mask` is true. Its size depends on data, so this flushes."""
@@ -747,7 +748,7 @@ class TensorMethods:
         """The largest element; with `dim`, `(values, indices)`; with a second tensor, `maximum`."""
     def maximum(self, other: Any) -> Tensor:
         """The larger of the two, or NaN if either is."""
-    def maximum_(self, other: Any) -> Self:
+    def maximum_(self, other: Any) -> Tensor:
         """`maximum`, in place."""
     def mean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: Any = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The sum, divided by the number of elements in it."""
@@ -765,7 +766,7 @@ class TensorMethods:
         """The smallest element; with `dim`, `(values, indices)`; with a second tensor, `minimum`."""
     def minimum(self, other: Any) -> Tensor:
         """The smaller of the two, or NaN if either is."""
-    def minimum_(self, other: Any) -> Self:
+    def minimum_(self, other: Any) -> Tensor:
         """`minimum`, in place."""
     def mm(self, other: Any = None, **named: Any) -> Tensor:
         """x @ other, for shapes (n, k) and (k, m)."""
@@ -779,7 +780,7 @@ class TensorMethods:
         """The elements in order along the first dimension."""
     def mul(self, other: Any) -> Tensor:
         """x * other."""
-    def mul_(self, other: Any) -> Self:
+    def mul_(self, other: Any) -> Tensor:
         """`mul`, in place."""
     def multinomial(self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None) -> Tensor:
         """Positions drawn from each row of weights: (n,) gives (num_samples,), and (b, n) a row each.
@@ -788,17 +789,17 @@ class TensorMethods:
         """
     def multiply(self, other: Any) -> Tensor:
         """x * other."""
-    def multiply_(self, other: Any) -> Self:
+    def multiply_(self, other: Any) -> Tensor:
         """`mul`, in place."""
     def mv(self, other: Any = None, **named: Any) -> Tensor:
         """x @ other, for shapes (n, k) and (k,)."""
     def mvlgamma(self, p: builtins.int) -> Tensor:
         """The logarithm of the gamma function in `p` dimensions."""
-    def mvlgamma_(self, p: builtins.int) -> Self:
+    def mvlgamma_(self, p: builtins.int) -> Tensor:
         """`mvlgamma`, in place."""
     def nan_to_num(self, nan: builtins.float | None = None, posinf: builtins.float | None = None, neginf: builtins.float | None = None) -> Tensor:
         """`x` with NaN as 0, and each infinity as the furthest finite number; or as those given."""
-    def nan_to_num_(self, nan: builtins.float | None = None, posinf: builtins.float | None = None, neginf: builtins.float | None = None) -> Self:
+    def nan_to_num_(self, nan: builtins.float | None = None, posinf: builtins.float | None = None, neginf: builtins.float | None = None) -> Tensor:
         """`nan_to_num`, in place."""
     def nanmean(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: Any = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The mean of the elements that are not NaN."""
@@ -821,15 +822,15 @@ class TensorMethods:
         """The number of dimensions."""
     def ne(self, other: Any) -> Tensor:
         """x != other."""
-    def ne_(self, other: Any) -> Self:
+    def ne_(self, other: Any) -> Tensor:
         """`ne`, in place."""
     def neg(self) -> Tensor:
         """-x."""
-    def neg_(self) -> Self:
+    def neg_(self) -> Tensor:
         """`neg`, in place."""
     def negative(self) -> Tensor:
         """-x."""
-    def negative_(self) -> Self:
+    def negative_(self) -> Tensor:
         """`neg`, in place."""
     def nelement(self) -> builtins.int:
         """The number of elements."""
@@ -847,7 +848,7 @@ class TensorMethods:
         """A tensor of zeros, with the type of `x`."""
     def nextafter(self, other: Any) -> Tensor:
         """The number next to x, in the direction of `other`."""
-    def nextafter_(self, other: Any) -> Self:
+    def nextafter_(self, other: Any) -> Tensor:
         """`nextafter`, in place."""
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
@@ -869,11 +870,11 @@ class TensorMethods:
         """
     def norm(self, p: Any = 'fro', dim: Dims = None, keepdim: builtins.bool = False, dtype: Any = None, *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """`lz.linalg.vector_norm` over `dim`, or over all elements. "fro" stands for 2."""
-    def normal_(self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: Generator | None = None) -> Self:
+    def normal_(self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with numbers drawn from a normal distribution."""
     def not_equal(self, other: Any) -> Tensor:
         """x != other."""
-    def not_equal_(self, other: Any) -> Self:
+    def not_equal_(self, other: Any) -> Tensor:
         """`ne`, in place."""
     def numel(self) -> builtins.int:
         """The number of elements."""
@@ -884,13 +885,13 @@ class TensorMethods:
     def pin_memory(self) -> Tensor:
         """A copy. Transfers to a GPU need no pinned memory here."""
     def polygamma(self, n: builtins.int) -> Tensor: ...
-    def polygamma_(self, n: builtins.int) -> Self:
+    def polygamma_(self, n: builtins.int) -> Tensor:
         """`polygamma`, in place."""
     def positive(self) -> Tensor:
         """`x` itself."""
     def pow(self, exponent: Any) -> Tensor:
         """x ** exponent."""
-    def pow_(self, exponent: Any) -> Self:
+    def pow_(self, exponent: Any) -> Tensor:
         """`pow`, in place."""
     def prod(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: Any = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The product. That of integers or bools is int64."""
@@ -898,29 +899,29 @@ class TensorMethods:
         """The value below which a share `q` of the elements lie. Several come as a first dimension."""
     def rad2deg(self) -> Tensor:
         """Radians as degrees."""
-    def rad2deg_(self) -> Self:
+    def rad2deg_(self) -> Tensor:
         """`rad2deg`, in place."""
-    def random_(self, low: builtins.int | None = None, to: builtins.int | None = None, *, generator: Generator | None = None) -> Self:
+    def random_(self, low: builtins.int | None = None, to: builtins.int | None = None, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with integers drawn uniformly from [low, to), from [0, low), or from 0 up."""
     def ravel(self) -> Tensor:
         """`x` as a vector."""
     def reciprocal(self) -> Tensor:
         """1 / x."""
-    def reciprocal_(self) -> Self:
+    def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
     def register_hook(self, hook: Callable[[Tensor], Any]) -> HookHandle:
         """Call `hook(grad)` whenever the gradient of `x` is complete. It may return another to use."""
     def relu(self) -> Tensor:
         """max(x, 0)."""
-    def relu_(self) -> Self:
+    def relu_(self) -> Tensor:
         """`relu`, in place."""
     def remainder(self, other: Any) -> Tensor:
         """x % other, which has the sign of `other`."""
-    def remainder_(self, other: Any) -> Self:
+    def remainder_(self, other: Any) -> Tensor:
         """`remainder`, in place."""
     def renorm(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """`x`, with each slice along `dim` scaled down if its `p`-norm is over `maxnorm`."""
-    def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Self:
+    def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """`renorm`, in place."""
     def repeat(self, *counts: Any, repeats: Any = None) -> Tensor:
         """Copies of `x` end to end, so many along each dimension: (2, 3) by (2, 2) gives (4, 6)."""
@@ -934,9 +935,9 @@ class TensorMethods:
         """`x` in a new shape, of which one size may be -1. It is a view wherever PyTorch's is."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`x.reshape(other.shape)`."""
-    def resize_(self, *sizes: Any, memory_format: Any = None) -> Self:
+    def resize_(self, *sizes: Any, memory_format: Any = None) -> Tensor:
         """Give `x` another shape. It keeps as many of its elements as fit, and gains zeros."""
-    def resize_as_(self, other: Tensor) -> Self:
+    def resize_as_(self, other: Tensor) -> Tensor:
         """`x.resize_(other.shape)`."""
     def retain_grad(self) -> None:
         """Let `backward()` fill the `grad` of `x`, although it is not a leaf."""
@@ -949,19 +950,19 @@ class TensorMethods:
         """A copy, turned by `k` quarters from the first of `dims` towards the second."""
     def round(self, *, decimals: builtins.int = 0) -> Tensor:
         """The nearest whole number, or number with so many decimals; the even one in a tie."""
-    def round_(self, *, decimals: builtins.int = 0) -> Self:
+    def round_(self, *, decimals: builtins.int = 0) -> Tensor:
         """`round`, in place."""
     def rsqrt(self) -> Tensor:
         """1 / sqrt(x)."""
-    def rsqrt_(self) -> Self:
+    def rsqrt_(self) -> Tensor:
         """`rsqrt`, in place."""
     def scatter(self, dim: builtins.int, index: Any, src: Any = None, *, value: Any = None, reduce: str | None = None) -> Tensor:
         """`x`, with out[i, index[i, j]] = src[i, j] for `dim` 1. `src` may be a number."""
-    def scatter_(self, dim: builtins.int, index: Any, src: Any = None, *, value: Any = None, reduce: str | None = None) -> Self:
+    def scatter_(self, dim: builtins.int, index: Any, src: Any = None, *, value: Any = None, reduce: str | None = None) -> Tensor:
         """`scatter`, in place."""
     def scatter_add(self, dim: builtins.int, index: Any, src: Any) -> Tensor:
         """`x`, with out[i, index[i, j]] += src[i, j] for `dim` 1."""
-    def scatter_add_(self, dim: builtins.int, index: Any, src: Any) -> Self:
+    def scatter_add_(self, dim: builtins.int, index: Any, src: Any) -> Tensor:
         """`scatter_add`, in place."""
     def scatter_reduce(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Tensor:
         """`scatter`, where all that meets in one place is combined by `reduce`.
@@ -969,7 +970,7 @@ class TensorMethods:
         That is "sum", "mean", "prod", "amax" or "amin". Unless `include_self`, an element of `x` counts
         only where nothing lands.
         """
-    def scatter_reduce_(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Self:
+    def scatter_reduce_(self, dim: builtins.int, index: Tensor, src: Tensor, reduce: str, *, include_self: builtins.bool = True) -> Tensor:
         """`scatter_reduce`, in place."""
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
         """The view at one position along `dim`, without that dimension."""
@@ -979,27 +980,27 @@ class TensorMethods:
         """`x.to(lz.int16)`."""
     def sigmoid(self) -> Tensor:
         """1 / (1 + exp(-x))."""
-    def sigmoid_(self) -> Self:
+    def sigmoid_(self) -> Tensor:
         """`sigmoid`, in place."""
     def sign(self) -> Tensor:
         """1 where x is positive, -1 where it is negative, and 0 elsewhere."""
-    def sign_(self) -> Self:
+    def sign_(self) -> Tensor:
         """`sign`, in place."""
     def signbit(self) -> Tensor:
         """Whether x is negative, or is -0.0."""
-    def signbit_(self) -> Self:
+    def signbit_(self) -> Tensor:
         """`signbit`, in place."""
     def sin(self) -> Tensor:
         """The sine of x radians."""
-    def sin_(self) -> Self:
+    def sin_(self) -> Tensor:
         """`sin`, in place."""
     def sinc(self) -> Tensor:
         """sin(pi * x) / (pi * x), or 1 at zero."""
-    def sinc_(self) -> Self:
+    def sinc_(self) -> Tensor:
         """`sinc`, in place."""
     def sinh(self) -> Tensor:
         """The hyperbolic sine."""
-    def sinh_(self) -> Self:
+    def sinh_(self) -> Tensor:
         """`sinh`, in place."""
     @overload
     def size(self, dim: None = None) -> Size:
@@ -1019,15 +1020,15 @@ class TensorMethods:
         """Views along `dim`: of one size, but for a smaller last one; or of each size in a list."""
     def sqrt(self) -> Tensor:
         """The square root."""
-    def sqrt_(self) -> Self:
+    def sqrt_(self) -> Tensor:
         """`sqrt`, in place."""
     def square(self) -> Tensor:
         """x * x."""
-    def square_(self) -> Self:
+    def square_(self) -> Tensor:
         """`square`, in place."""
     def squeeze(self, dim: Dims = None, *more: builtins.int, axis: Dims = ...) -> Tensor:
         """A view without the dimensions of size 1: all of them, or those among `dim`."""
-    def squeeze_(self, *args: Any, **kwargs: Any) -> Self:
+    def squeeze_(self, *args: Any, **kwargs: Any) -> Tensor:
         """`squeeze`, in place."""
     def std(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The square root of `var`."""
@@ -1041,11 +1042,11 @@ class TensorMethods:
         """How many elements apart the neighbours along each dimension are, or along one."""
     def sub(self, other: Any, *older: Any, alpha: Any = None) -> Tensor:
         """x - alpha * other. PyTorch's older order, `x.sub(alpha, other)`, works too."""
-    def sub_(self, other: Any, *older: Any, alpha: Any = None) -> Self:
+    def sub_(self, other: Any, *older: Any, alpha: Any = None) -> Tensor:
         """`sub`, in place."""
     def subtract(self, other: Any, *older: Any, alpha: Any = None) -> Tensor:
         """x - alpha * other. PyTorch's older order, `x.sub(alpha, other)`, works too."""
-    def subtract_(self, other: Any, *older: Any, alpha: Any = None) -> Self:
+    def subtract_(self, other: Any, *older: Any, alpha: Any = None) -> Tensor:
         """`sub`, in place."""
     def sum(self, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: Any = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The sum. That of integers or bools is int64."""
@@ -1057,7 +1058,7 @@ class TensorMethods:
         """A view with two dimensions swapped."""
     def t(self) -> Tensor:
         """The transpose of a matrix, as a view."""
-    def t_(self, *args: Any, **kwargs: Any) -> Self:
+    def t_(self, *args: Any, **kwargs: Any) -> Tensor:
         """`t`, in place."""
     def take(self, index: Tensor) -> Tensor:
         """The elements at these positions of flat `x`, in the shape of `index`."""
@@ -1065,11 +1066,11 @@ class TensorMethods:
         """`gather`, where the two broadcast outside `dim`. Without one, both are flattened."""
     def tan(self) -> Tensor:
         """The tangent."""
-    def tan_(self) -> Self:
+    def tan_(self) -> Tensor:
         """`tan`, in place."""
     def tanh(self) -> Tensor:
         """The hyperbolic tangent."""
-    def tanh_(self) -> Self:
+    def tanh_(self) -> Tensor:
         """`tanh`, in place."""
     def tensor_split(self, indices_or_sections: Any, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Views along `dim`: so many, whose sizes differ by at most one; or cut at each position."""
@@ -1085,23 +1086,23 @@ class TensorMethods:
         """The sum of a matrix's diagonal."""
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dimensions swapped."""
-    def transpose_(self, *args: Any, **kwargs: Any) -> Self:
+    def transpose_(self, *args: Any, **kwargs: Any) -> Tensor:
         """`transpose`, in place."""
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
         """Each matrix with zeros above its diagonal, or above the one `diagonal` to the right."""
-    def tril_(self, diagonal: builtins.int = 0) -> Self:
+    def tril_(self, diagonal: builtins.int = 0) -> Tensor:
         """`tril`, in place."""
     def triu(self, diagonal: builtins.int = 0) -> Tensor:
         """Each matrix with zeros below its diagonal, or below the one `diagonal` to the right."""
-    def triu_(self, diagonal: builtins.int = 0) -> Self:
+    def triu_(self, diagonal: builtins.int = 0) -> Tensor:
         """`triu`, in place."""
     def true_divide(self, other: Any, *, rounding_mode: str | None = None) -> Tensor:
         """x / other, rounded down if `rounding_mode` is "floor", or towards zero if it is "trunc"."""
-    def true_divide_(self, other: Any, *, rounding_mode: str | None = None) -> Self:
+    def true_divide_(self, other: Any, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
     def trunc(self) -> Tensor:
         """x without its fraction."""
-    def trunc_(self) -> Self:
+    def trunc_(self) -> Tensor:
         """`trunc`, in place."""
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Tensor | Any:
         """`x` with a type: a dtype, a class such as `LongTensor`, or a name. With none, that name."""
@@ -1113,7 +1114,7 @@ class TensorMethods:
         """A view with one dimension divided into several, of which one may be -1."""
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
         """A view of the windows of `size`, `step` apart along a dimension, in a new last one."""
-    def uniform_(self, a: builtins.float = 0, b: builtins.float = 1, *, generator: Generator | None = None) -> Self:
+    def uniform_(self, a: builtins.float = 0, b: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with numbers drawn uniformly between `a` and `b`."""
     @overload
     def unique(self, sorted: builtins.bool = True, *, dim: builtins.int | None = None) -> Tensor:
@@ -1135,7 +1136,7 @@ class TensorMethods:
         """`unique`, but it merges only neighbours, and keeps their order."""
     def unsqueeze(self, dim: builtins.int, *, axis: builtins.int = ...) -> Tensor:
         """A view with a new dimension of size 1 at `dim`."""
-    def unsqueeze_(self, *args: Any, **kwargs: Any) -> Self:
+    def unsqueeze_(self, *args: Any, **kwargs: Any) -> Tensor:
         """`unsqueeze`, in place."""
     def var(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """sum((x - mean) ** 2) / (n - correction). The correction is 1, unless `unbiased` is False."""
@@ -1153,7 +1154,7 @@ class TensorMethods:
         """`x` where the condition holds, and `other` elsewhere."""
     def xlogy(self, other: Any) -> Tensor:
         """x * log(other), or 0 where x is 0."""
-    def xlogy_(self, other: Any) -> Self:
+    def xlogy_(self, other: Any) -> Tensor:
         """`xlogy`, in place."""
-    def zero_(self) -> Self:
+    def zero_(self) -> Tensor:
         """Set every element of `x` to zero."""

@@ -10,8 +10,8 @@ from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import functional as F
 from lazulite.nn.layers.convolution import TransposedConvolution
-from lazulite.nn.module import Module
-from lazulite.nn.utils.parametrize import AnyModule, register_parametrization
+from lazulite.nn.module import AnyModule, Module
+from lazulite.nn.utils.parametrize import register_parametrization
 
 __all__ = ["spectral_norm", "weight_norm"]
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.layers.containers import ModuleDict, ModuleList
-from lazulite.nn.module import Module
+from lazulite.nn.module import AnyModule, Module
 from lazulite.nn.parameter import Parameter
 
 __all__ = [
     "ParametrizationList", "cached", "is_parametrized", "register_parametrization",
     "remove_parametrizations", "type_before_parametrizations",
 ]  # fmt: skip
-
-
-AnyModule = TypeVar("AnyModule", bound=Module)
 
 
 class ParametrizationList(ModuleList):

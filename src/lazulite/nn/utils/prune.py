@@ -16,9 +16,8 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.hooks import hooks_on
-from lazulite.nn.module import Module
+from lazulite.nn.module import AnyModule, Module
 from lazulite.nn.utils.parametrizations import as_matrix
-from lazulite.nn.utils.parametrize import AnyModule
 from lazulite.nn.utils.weight_hooks import WeightHook
 from lazulite.nn.utils.weights import parameters_to_vector
 from lazulite.ops.creation import ones_like, tensor

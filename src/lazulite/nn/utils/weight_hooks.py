@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.nn.module import Module
+from lazulite.nn.module import AnyModule, Module
 from lazulite.nn.parameter import Parameter
 from lazulite.nn.utils.parametrizations import (
     as_matrix,
@@ -20,7 +20,6 @@ from lazulite.nn.utils.parametrizations import (
     rescaled,
     singular_vectors,
 )
-from lazulite.nn.utils.parametrize import AnyModule
 
 __all__ = ["remove_spectral_norm", "remove_weight_norm", "spectral_norm", "weight_norm"]
 

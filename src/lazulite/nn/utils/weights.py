@@ -11,8 +11,8 @@ from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.layers.affine import Affine
 from lazulite.nn.layers.normalization import BatchNorm
+from lazulite.nn.module import AnyModule
 from lazulite.nn.parameter import Parameter
-from lazulite.nn.utils.parametrize import AnyModule
 from lazulite.ops.joining import cat
 
 __all__ = [
