@@ -71,6 +71,7 @@ def polygamma(n: int, x: Any) -> Tensor:
 
 
 def _polygamma_method(x: Tensor, n: int) -> Tensor:
+    """The nth derivative of `digamma` at x."""
     return polygamma(n, x)
 
 

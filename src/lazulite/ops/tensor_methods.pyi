@@ -884,7 +884,8 @@ class TensorMethods:
         """A view whose dimension i is dimension `dims[i]` of `x`."""
     def pin_memory(self) -> Tensor:
         """A copy. Transfers to a GPU need no pinned memory here."""
-    def polygamma(self, n: builtins.int) -> Tensor: ...
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """The nth derivative of `digamma` at x."""
     def polygamma_(self, n: builtins.int) -> Tensor:
         """`polygamma`, in place."""
     def positive(self) -> Tensor:
