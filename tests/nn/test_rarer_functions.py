@@ -240,3 +240,10 @@ def test_lazy_names(interpreter):
 def test_errors(call, error, message, interpreter):
     with pytest.raises(error, match=message):
         call().numpy()
+
+
+def test_multi_head_attention_as_a_function(interpreter):
+    layer, x = nn.MultiheadAttention(4, 2), lz.randn(3, 2, 4)
+    settings = layer.in_proj_weight, layer.in_proj_bias, None, None, False, 0.0
+    out, _ = F.multi_head_attention_forward(x, x, x, 4, 2, *settings, *layer.out_proj.parameters())
+    assert out.tolist() == layer(x, x, x)[0].tolist()

@@ -257,3 +257,33 @@ def test_constraints_on_weights(name, kind, interpreter):
     assert list(found) == list(expected)
     for key, value in expected.items():
         assert_allclose(found[key], value, rtol=1e-7, atol=1e-9, strict=True, err_msg=key)
+
+
+@pytest.mark.parametrize("separate", EITHER)
+def test_multi_head_attention_as_a_function(separate, interpreter):
+    q, k, w, bias = (torch.randn(*n).double() for n in [(3, 2, 4), (5, 2, 4), (12, 4), (12,)])
+    given = (
+        q,
+        k,
+        k,
+        4,
+        2,
+        w,
+        bias,
+        None,
+        None,
+        True,
+        0.0,
+        w[:4],
+        None,
+        True,
+        None,
+        True,
+        k[:3, 0] @ k[:, 0].T,
+    )
+    given += separate, *w.flip(0).chunk(3)
+    found = nn.functional.multi_head_attention_forward(*map(translated, given))
+    for ours, theirs in zip(
+        found, torch.nn.functional.multi_head_attention_forward(*given), strict=True
+    ):
+        assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-9, strict=True)

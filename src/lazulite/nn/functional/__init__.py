@@ -12,6 +12,7 @@ from lazulite.nn.functional.distances import *
 from lazulite.nn.functional.lookup import *
 from lazulite.nn.functional.losses import *
 from lazulite.nn.functional.margins import *
+from lazulite.nn.functional.multihead import *
 from lazulite.nn.functional.noise import *
 from lazulite.nn.functional.normalization import *
 from lazulite.nn.functional.other_pooling import *

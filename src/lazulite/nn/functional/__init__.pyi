@@ -156,6 +156,7 @@ def max_unpool3d(input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Siz
     """
 from lazulite.nn.functional.activations import mish as mish
 from lazulite.nn.functional.losses import mse_loss as mse_loss
+from lazulite.nn.functional.multihead import multi_head_attention_forward as multi_head_attention_forward
 from lazulite.nn.functional.margins import multi_margin_loss as multi_margin_loss
 from lazulite.nn.functional.margins import multilabel_margin_loss as multilabel_margin_loss
 from lazulite.nn.functional.margins import multilabel_soft_margin_loss as multilabel_soft_margin_loss
