@@ -26,6 +26,7 @@ class Options:
     data: Path | None
     seed: int
     loops: list[str]
+    scripts: Path | None = None
 
     def among(self, *frameworks: str) -> list[str]:
         """Those of `frameworks` that the user chose."""

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -41,6 +42,19 @@ def print_comparison(title: str, note: str, results: dict[str, dict[str, float]]
     if "lazulite" in columns and len(columns) > 1:
         note += " In brackets: the peer's figure over lazulite's."
     print_table(title, note, ["", *columns], rows)
+
+
+def print_geometric_mean(results: dict[str, dict[str, float]]) -> None:
+    """Sum up PyTorch's times as multiples of lazulite's, over the rows that have both."""
+    ratios = {
+        name: row["pytorch"] / row["lazulite"]
+        for name, row in results.items()
+        if {"pytorch", "lazulite"} <= row.keys()
+    }
+    if ratios:
+        worst = min(ratios, key=ratios.__getitem__)
+        mean = statistics.geometric_mean(ratios.values())
+        print(f"\nGeometric mean: {mean:.2f}x. Worst: {ratios[worst]:.2f}x, for {worst}.")
 
 
 def _figure(figures: dict[str, float], column: str) -> str:

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
         if args.module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(target, run_name="__main__")
+            runpy.run_path(os.path.abspath(target), run_name="__main__")
     except Exception as error:  # the program's own, which the command must not cut to one line
         traceback = _from_the_program(error.__traceback__)
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)

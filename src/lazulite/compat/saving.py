@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 import zipfile
 from collections import OrderedDict
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,11 @@ _STORAGES = {
     lz.float64: "Double",
 }  # fmt: skip
 _DTYPES = {f"{name}Storage": dtype for dtype, name in _STORAGES.items()}
+_PLAIN = {
+    "__builtin__.set", "_codecs.encode", "collections.OrderedDict", "torch.Size", "torch.device",
+    "torch._utils._rebuild_parameter", "torch._utils._rebuild_tensor_v2",
+}  # fmt: skip
+_trusted: list[Any] = []
 
 
 class _Global(NamedTuple):
@@ -103,13 +110,40 @@ def _rebuild_parameter(data: lz.Tensor, requires_grad: bool, hooks: Any) -> Para
     return Parameter(data, requires_grad)
 
 
+def add_safe_globals(safe_globals: Iterable[Any]) -> None:
+    """Let `load` make objects of these classes, and call these functions."""
+    _trusted.extend(safe_globals)
+
+
+@contextmanager
+def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
+    """`add_safe_globals` for one block."""
+    before = _trusted[:]
+    add_safe_globals(safe_globals)
+    try:
+        yield
+    finally:
+        _trusted[:] = before
+
+
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, archive: zipfile.ZipFile, map_location: Any) -> None:
+    def __init__(self, archive: zipfile.ZipFile, map_location: Any, restricted: bool) -> None:
         super().__init__(archive.open("archive/data.pkl"))
-        self.archive, self.map_location = archive, map_location
+        self.archive, self.map_location, self.restricted = archive, map_location, restricted
 
     def find_class(self, module: str, name: str) -> Any:
-        return (module == "torch" and _DTYPES.get(name)) or super().find_class(module, name)
+        if module == "torch" and name in _DTYPES:
+            return _DTYPES[name]
+        if not self.restricted or f"{module}.{name}" in _PLAIN:
+            return super().find_class(module, name)
+        found = getattr(sys.modules.get(module), name, None)
+        own = isinstance(found, type) and found.__module__.startswith("lazulite.nn.")
+        if found is None or not (own or isinstance(found, lz.dtype) or found in _trusted):
+            raise pickle.UnpicklingError(
+                f"load: this file needs {module}.{name}, which could run code.\n"
+                "  fix: if you trust the file, add that to `safe_globals`."
+            )
+        return found
 
     def persistent_load(self, pid: Any) -> lz.Tensor:
         _, dtype, key, device, _ = pid
@@ -117,20 +151,20 @@ class _Unpickler(pickle.Unpickler):
         where = self.map_location
         if callable(where):
             return where(lz.tensor(array, device="cpu"), device)
-        return lz.tensor(
-            array, device=where.get(device, device) if isinstance(where, dict) else where or device
-        )
+        where = where.get(device, device) if isinstance(where, dict) else where
+        return lz.tensor(array, device=where or device)
 
 
-def load(
-    f: Any, map_location: Any = None, *, weights_only: bool | None = None, **options: Any
-) -> Any:
-    """`lz.load`. As in PyTorch, `weights_only=False` runs a pickle: but only one from `save`."""
+def load(f: Any, map_location: Any = None, *, weights_only: Any = None, **options: Any) -> Any:
+    """`lz.load`; or for a file from `save`, whole objects if the program says that it trusts them.
+
+    As in PyTorch, it says so with `safe_globals`, or with `weights_only=False`.
+    """
     start = f.tell() if hasattr(f, "tell") else None
-    if weights_only is False and zipfile.is_zipfile(f):
+    if (weights_only is False or _trusted) and zipfile.is_zipfile(f):
         with zipfile.ZipFile(f) as archive:
             if _MARK in archive.namelist():
-                return _Unpickler(archive, map_location).load()
+                return _Unpickler(archive, map_location, weights_only is not False).load()
     if start is not None:
         f.seek(start)
     return lz.load(f, map_location, **options)

@@ -9,7 +9,6 @@ here raises when it is used.
 from __future__ import annotations
 
 import typing
-from contextlib import nullcontext
 from typing import Any
 
 from lazulite.compat import inert
@@ -132,10 +131,7 @@ SOURCES: dict[str, list[Any]] = {
     ],
     "torch.profiler": [{"record_function": inert.block}],
     "torch.random": [_TENSORS, "lazulite"],
-    "torch.serialization": [
-        {"add_safe_globals": ignored, "safe_globals": nullcontext},
-        "lazulite.compat.saving",
-    ],
+    "torch.serialization": ["lazulite.compat.saving"],
     "torch.special": ["lazulite:special"],
     "torch.utils": [],
     "torch.utils.checkpoint": ["lazulite.autograd:checkpoint", "lazulite.autograd"],
@@ -148,6 +144,8 @@ SOURCES: dict[str, list[Any]] = {
     "torchvision": [{"__version__": inert.Version("0.29.1"), "get_image_backend": always("PIL")}],
     "torchvision.datasets": [_DATA],
     "torchvision.datasets.*": [_DATA],
+    "torchvision.models": ["lazulite.compat.resnet"],
+    "torchvision.models.resnet": ["lazulite.compat.resnet"],
     "torchvision.transforms": [_TRANSFORMS],
     "torchvision.transforms.functional": [f"{_TRANSFORMS}:functional", inert.INTERPOLATION],
     "torchvision.transforms.transforms": [_TRANSFORMS],
