@@ -1,0 +1,464 @@
+"""Small PyTorch programs, each of which asserts what PyTorch does.
+
+`test_run.py` runs them under `lazulite run`, and `tests/peers/test_run.py` under PyTorch itself.
+Run as a script, this prints the traceback of each one that fails, as JSON.
+"""
+
+import copy
+import io
+import json
+import math
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import traceback
+import warnings
+from contextlib import contextmanager
+
+import numpy as np
+
+PROGRAMS = {}
+
+if __name__ in ("__main__", "__mp_main__"):
+    import torch
+    import torch.nn.functional as F
+    from torch import nn
+
+    SERVED = torch.Tensor.__module__.startswith("lazulite")
+
+
+def program(function):
+    PROGRAMS[function.__name__] = function
+    return function
+
+
+@contextmanager
+def raises(kinds=(RuntimeError, ValueError, IndexError, TypeError), saying=""):
+    try:
+        yield
+    except kinds as error:
+        assert saying in str(error), error
+    else:
+        raise AssertionError("nothing was raised")
+
+
+def same(x, expected):
+    np.testing.assert_allclose(np.array(x.tolist()), expected, 1e-5, 1e-6, strict=False)
+    assert tuple(x.shape) == np.shape(expected)
+
+
+# Memory that is shared with NumPy
+
+
+@program
+def a_write_to_an_array_reaches_its_tensor():
+    for share in (torch.from_numpy, torch.as_tensor, torch.asarray, torch.Tensor, torch.from_dlpack):
+        array = np.zeros(3, np.float32)
+        x = share(array)
+        before, tail = x + 1, x[1:]
+        array[1] = 5
+        same(x, [0, 5, 0])
+        same(tail * 2, [10, 0])
+        same(before, [1, 1, 1])
+
+
+@program
+def a_last_write_counts_although_the_array_is_gone():
+    array = np.zeros(2)
+    x = torch.from_numpy(array)
+    array += 3
+    del array
+    same(x, [3, 3])
+
+
+@program
+def a_write_to_a_tensor_reaches_its_array():
+    array = np.zeros((2, 3))
+    x = torch.from_numpy(array[1])
+    x.add_(1)
+    x[0] = 7
+    x[1:].mul_(2)
+    assert array.tolist() == [[0, 0, 0], [7, 2, 2]]
+
+
+@program
+def numpy_gives_the_tensors_own_memory():
+    for export in (lambda x: x.numpy(), np.asarray, np.from_dlpack, lambda x: x.detach().numpy()):
+        x = torch.ones(2, 2)
+        array, column = export(x), export(x[:, 1])
+        x.mul_(3)
+        assert array.tolist() == [[3, 3], [3, 3]]
+        column -= 1
+        same(x, [[3, 2], [3, 2]])
+
+
+@program
+def copies_stay_apart():
+    array = np.zeros((2, 3), np.float32)
+    x = torch.from_numpy(array)
+    others = [torch.tensor(array), x.clone(), x.double(), x[[0, 1]], copy.deepcopy(x)]
+    others += [torch.as_tensor(array, dtype=torch.float64), torch.from_numpy(array.T).contiguous()]
+    kept = np.array(x)
+    array += 1
+    assert all(other.sum() == 0 for other in others)
+    for other in others:
+        other.fill_(9)
+    assert (array == 1).all()
+    assert not kept.any()
+
+
+@program
+def an_array_follows_a_parameter_through_its_updates():
+    weight = nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.SGD([weight], lr=0.5)
+    seen = weight.detach().numpy()
+    for _ in range(3):
+        optimizer.zero_grad()
+        weight.sum().backward()
+        optimizer.step()
+    assert seen.tolist() == [-0.5, -0.5]
+
+
+@program
+def rows_of_a_large_array_are_shared_one_by_one():
+    array = np.zeros((4000, 64), np.float32)
+    x = torch.from_numpy(array)
+    row = x[7]
+    array[7, 0] = 1
+    x[7, 1] = 2
+    row[2] = 3
+    x[torch.tensor([7, 8]), 3] = 4
+    same(row[:4], [1, 2, 3, 4])
+    same(x[torch.tensor([7])][0, :4], [1, 2, 3, 4])
+    assert array[7, :4].tolist() == [1, 2, 3, 4]
+    assert x.sum() == 14
+    weight = torch.ones(64, requires_grad=True)
+    x[9] = weight * 2
+    x.sum().backward()
+    assert (weight.grad[0], array[9, 0]) == (2, 2)
+
+
+@program
+def a_write_between_forward_and_backward_is_seen_or_raises():
+    array, weight = np.ones(2, np.float32), torch.ones(2, requires_grad=True)
+    other = torch.ones(2, requires_grad=True)
+    for x, write in (
+        (torch.from_numpy(array), lambda: array.fill(5)),
+        (other, lambda: other.data.fill_(5)),
+    ):
+        weight.grad, loss = None, (weight * x).sum()
+        write()
+        if SERVED:
+            with raises(saying="changed"):
+                loss.backward()
+        else:
+            loss.backward()
+            same(weight.grad, [5, 5])
+
+
+@program
+def a_write_that_no_gradient_reads_is_harmless():
+    weight, array = torch.ones(2, requires_grad=True), np.ones(2, np.float32)
+    for step in range(3):
+        array[:] = step
+        unused = (weight * weight).sum()
+        weight.data.clamp_(max=0.5)
+        (weight * torch.from_numpy(array)).sum().backward()
+    same(weight.grad, [3, 3])
+    assert unused == 0.5
+
+
+@program
+def numpys_functions_give_tensors_back():
+    assert isinstance(np.exp(torch.ones(2)), torch.Tensor)
+
+
+# Tensors
+
+
+@program
+def shapes_types_and_devices_print_and_compare_as_pytorchs():
+    x = torch.ones(2, 3)
+    assert (str(x.shape), str(x.size()[1:])) == ("torch.Size([2, 3])", "torch.Size([3])")
+    assert (str(x.dtype), x.type()) == ("torch.float32", "torch.FloatTensor")
+    assert (x.device == "cpu") is False
+    assert torch.device("cuda").type == "cuda"
+    assert torch.__version__ >= "2.8"
+
+
+@program
+def what_pytorch_refuses_of_a_tensor_is_refused():
+    x = torch.ones(2, 3)
+    for refused in (lambda: x.T.view(-1), lambda: x[::-1]):
+        with raises():
+            refused()
+    same(x.flip(0).T.reshape(-1), [1] * 6)
+    same(x.T.diagonal(), [1, 1])
+
+
+@program
+def a_list_of_lists_has_an_index_for_each_dimension():
+    x = torch.arange(6).view(2, 3)
+    same(x[[[0, 1], [2, 0]]], [2, 3])
+    same(x[[1, 0]], [[3, 4, 5], [0, 1, 2]])
+
+
+@program
+def tensors_of_one_element_count_as_numbers_in_a_list():
+    same(torch.tensor([torch.ones(1), torch.zeros(1, 1), 2.0]), [1, 0, 2])
+
+
+@program
+def softmax_chooses_a_dimension():
+    same(F.softmax(torch.zeros(4, 2))[0], [0.5, 0.5])
+    same(nn.LogSoftmax()(torch.zeros(1, 2, 3))[0, 0], [0, 0, 0])
+
+
+@program
+def a_variable_is_a_new_leaf():
+    from torch.autograd import Variable
+
+    x = Variable(torch.ones(2, requires_grad=True) * 2, requires_grad=True)
+    assert x.is_leaf
+    assert isinstance(torch.ones(1), Variable)
+
+
+# Losses and gradients
+
+
+@program
+def losses_broadcast():
+    column, row = torch.tensor([[1.0], [2.0]]), torch.tensor([1.0, 2.0])
+    same(F.mse_loss(column, row), 0.5)
+    same(nn.L1Loss(reduction="none")(row, column), [[0, 1], [1, 0]])
+    same(F.smooth_l1_loss(column, row), 0.25)
+    assert F.mse_loss(row, row.double()).dtype == torch.float64
+    with raises():
+        F.binary_cross_entropy(column / 4, row / 4)
+
+
+@program
+def labels_are_int64_vectors():
+    scores, labels = torch.zeros(2, 3), torch.tensor([0, 1])
+    for refused in (labels.int(), labels[:, None], F.one_hot(labels, 3)):
+        with raises():
+            F.cross_entropy(scores, refused).item()
+
+
+@program
+def a_branch_not_taken_can_spoil_a_gradient():
+    for function in (torch.sqrt, torch.log, torch.rsqrt, lambda x: 1 / x, lambda x: x**0.5):
+        x = torch.tensor([0.0, 1.0], requires_grad=True)
+        torch.where(x > 0, function(x), 0).sum().backward()
+        assert x.grad.isnan().tolist() == [True, False]
+    x = torch.zeros(2, requires_grad=True)
+    (x.norm() + x.std()).backward()
+    same(x.grad, [0, 0])
+
+
+@program
+def steep_functions_have_second_derivatives():
+    x, y = torch.tensor([4.0], requires_grad=True), torch.tensor([[2.0], [1.0]], requires_grad=True)
+    (slope,) = torch.autograd.grad((x.sqrt() / y).sum(), x, create_graph=True)
+    slope.backward()
+    same(slope, [0.375])
+    same(x.grad, [-1.5 / 32])
+    same(y.grad, [[-1 / 16], [-1 / 4]])
+
+
+@program
+def a_nan_is_no_probability():
+    with raises():
+        F.binary_cross_entropy(torch.tensor([math.nan]), torch.ones(1)).item()
+
+
+# Models
+
+
+@program
+def layers_in_a_plain_list_are_not_found():
+    model = nn.Linear(1, 1)
+    model.hidden, model.named = [nn.Dropout(), nn.Linear(1, 1)], {"w": nn.Parameter(torch.ones(1))}
+    assert list(model.eval().double().state_dict()) == ["weight", "bias"]
+    assert (len(list(model.parameters())), list(model.children())) == (2, [])
+    assert model.hidden[0].training
+    assert model.hidden[1].weight.dtype == torch.float32
+
+
+@program
+def forward_gets_an_array_as_it_is():
+    assert type(nn.Identity()(np.ones(2))) is np.ndarray
+    for layer, shape in ((nn.Linear(2, 1), (2,)), (nn.Conv1d(1, 1, 1), (1, 2))):
+        with raises():
+            layer(torch.ones(shape, dtype=torch.float64))
+
+
+@program
+def a_subclass_applies_its_own_activation():
+    class Doubled(nn.Linear):
+        def __init__(self):
+            super().__init__(1, 1, bias=False)
+            self.activation = lambda x: 2 * x
+
+        def forward(self, x):
+            return self.activation(super().forward(x))
+
+    layer = Doubled()
+    same(layer(torch.ones(1)) / layer.weight[0], [2])
+
+
+@program
+def what_pytorch_refuses_of_a_layer_is_refused():
+    x = torch.ones(2, 1, 4)
+    with raises():
+        nn.BatchNorm1d(3)(torch.ones(1, 3))
+    with raises():
+        nn.MultiheadAttention(4, 2)(x, x, x, is_causal=True)
+
+
+@program
+def attention_to_nothing_is_nan():
+    x, hidden = torch.ones(2, 2, 4), torch.tensor([[True, True], [False, True]])
+    out, weights = nn.MultiheadAttention(4, 2, batch_first=True)(x, x, x, hidden)
+    assert weights.isnan().all(2).tolist() == out.isnan().all(2).tolist() == [[1, 1], [0, 0]]
+
+
+@program
+def a_schedules_state_leaves_the_optimizer_alone():
+    def made():
+        optimizer = torch.optim.SGD([nn.Parameter(torch.ones(1))], lr=1.0)
+        return optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+
+    (_, old), (optimizer, new) = made(), made()
+    old.step()
+    new.load_state_dict(old.state_dict())
+    assert (optimizer.param_groups[0]["lr"], new.get_last_lr()) == (1, [0.5])
+
+
+# What cannot change a result
+
+
+@program
+def wrappers_change_only_the_names():
+    layer, x = nn.Linear(2, 1), torch.ones(2)
+    compiled, parallel = torch.compile(layer, backend="eager"), nn.DataParallel(layer)
+    assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
+    assert list(parallel.state_dict()) == ["module.weight", "module.bias"]
+    assert compiled(x) == parallel(x) == torch.jit.script(layer)(x) == layer(x)
+    assert (compiled.in_features, compiled.eval().training, layer.training) == (2, False, False)
+    compiled.note = 1
+    assert copy.deepcopy(compiled).note == layer.note == 1
+
+
+@program
+def settings_are_accepted():
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cuda.matmul.allow_tf32 = True
+    torch.set_float32_matmul_precision("highest")
+    torch.cuda.empty_cache()
+    assert torch.backends.cudnn.benchmark
+    assert not (torch.jit.is_scripting() or torch.distributed.is_initialized())
+    assert torch.accelerator.is_available() == torch.cuda.is_available()
+    assert not hasattr(torch, "npu")
+    assert not hasattr(torch, "fit")
+    with raises(ImportError):
+        import torch._six as _  # noqa: F401
+
+
+@program
+def a_scaler_scales_skips_and_grows():
+    weight = nn.Parameter(torch.ones(1))
+    optimizer = torch.optim.SGD([weight], lr=0.25)
+    scaler, seen = torch.amp.GradScaler("cpu", init_scale=4.0, growth_interval=2), []
+    for factor in (1.0, math.inf, 1.0, 1.0):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            assert torch.is_autocast_enabled("cpu")
+            loss = (weight * factor).sum()
+        scaler.scale(loss).backward()
+        grad = weight.grad.item()
+        scaler.step(optimizer)
+        scaler.update()
+        seen.append((grad, weight.item(), scaler.get_scale()))
+    assert seen == [(4, 0.75, 4), (math.inf, 0.75, 2), (2, 0.5, 2), (2, 0.25, 4)]
+
+
+@program
+def lists_of_tensors_are_updated_at_once():
+    tensors = [torch.ones(1), torch.ones(2)]
+    torch._foreach_add_(tensors, torch._foreach_mul(tensors, [2, 3]), alpha=2)
+    torch._foreach_addcmul_(tensors, tensors, tensors, [1, -1])
+    assert [x.tolist() for x in tensors] == [[30], [-42, -42]]
+
+
+@program
+def what_is_lacking_raises_only_when_used():
+    from torch.ao.nn.quantized import Linear
+    from torch.ao.quantization import quantize_dynamic
+
+    class Mine(Linear):
+        def forward(self, x: torch.sparse.Tensor | None) -> None: ...
+
+    assert not isinstance(nn.ReLU(), Linear)
+    uses = (lambda: Mine(1, 1), lambda: quantize_dynamic(nn.ReLU()), torch.ones(1).to_sparse)
+    for use in uses if SERVED else ():
+        with raises(NotImplementedError, "lazulite lacks torch."):
+            use()
+
+
+# Files and processes
+
+
+def saved(obj):
+    file = io.BytesIO()
+    torch.save(obj, file)
+    file.seek(0)
+    return file
+
+
+@program
+def a_checkpoint_comes_back_as_it_was():
+    loss = (torch.ones(2, requires_grad=True) * 2).sum()
+    state = {"loss": loss, "view": torch.arange(6).view(2, 3).T, "shape": loss.shape, "n": (1, None)}
+    found = torch.load(saved(state), map_location="cpu")
+    assert (found["loss"].item(), found["loss"].requires_grad, found["n"]) == (4, True, (1, None))
+    same(found["view"], [[0, 3], [1, 4], [2, 5]])
+
+
+@program
+def a_whole_model_is_loaded_only_on_trust():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).eval(), torch.ones(1, 2)
+    with raises(Exception):
+        torch.load(saved(model))
+    with torch.serialization.safe_globals([nn.Sequential, nn.Linear, nn.BatchNorm1d]):
+        trusted = torch.load(saved(model))
+        with raises(pickle.UnpicklingError):
+            torch.load(saved([model, subprocess.run]))
+    for found in (trusted, torch.load(saved(model), weights_only=False)):
+        assert torch.equal(found(x), model(x))
+        assert isinstance(found[0].weight, nn.Parameter)
+
+
+def loss_in_a_worker(x):
+    return torch.Tensor.__module__, F.mse_loss(x[:, None], x).item()
+
+
+@program
+def workers_get_the_same_torch():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        found = pool.apply(loss_in_a_worker, (torch.arange(2.0),))
+    assert found == (torch.Tensor.__module__, 0.5)
+    code = "import torch.nn; print(torch.Tensor.__module__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == found[0]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    failures = {}
+    for name, function in PROGRAMS.items():
+        try:
+            function()
+        except Exception:
+            failures[name] = traceback.format_exc()
+    print(json.dumps(failures))
