@@ -78,7 +78,7 @@ class _Pickler(pickle._Pickler):  # the one in C cannot write a name without loo
             return _Global("torch", "device"), (str(obj),)
         if not isinstance(obj, lz.Tensor):
             return NotImplemented
-        last = obj.requires_grad, OrderedDict[str, Any]()
+        last: tuple[bool, Any] = obj.requires_grad, OrderedDict()
         if isinstance(obj, Parameter):
             return _Global("torch._utils", "_rebuild_parameter"), (obj.detach(), *last)
         layout = 0, tuple(obj.shape), obj.contiguous().stride()

@@ -6,6 +6,7 @@ and gets NaN. So only the calls that a program makes itself, outside any composi
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -16,7 +17,7 @@ from lazulite.core.record import Composite, record
 from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.ops.promotion import cast, spread
+from lazulite.ops.promotion import cast
 
 STEEP = frozenset({
     "acos", "acosh", "asin", "atanh", "cosh", "exp", "exp2", "expm1", "log", "log10", "log1p",
@@ -33,27 +34,19 @@ def record_steep(
     return result
 
 
-# Between these two, a function is sent a gradient of one, which no guard stops, and so gives its
-# slope. The real gradient goes round it through the second copy, and the two are multiplied.
-_fork = Composite(lambda x: (x, x), "fork")
-_fork.gradient = lambda grads, outs, x: grads[0] * grads[1]
-_join = Composite(lambda y, *copies: y, "join")
-_join.gradient = lambda grad, out, y, *copies: (filled(grad, 1), *[grad] * len(copies))
+# A second copy of the function runs between these two. It is sent a gradient of one wherever the
+# real gradient is zero, and so gives its slope there. That adds NaN if it is not finite, or else 0.
+_before = Composite(lambda x: x, "before")
+_before.gradient = lambda slope, out, x: filled(x, 0).masked_fill(~slope.isfinite(), math.nan)
+_after = Composite(lambda y, copy: y, "after")
+_after.gradient = lambda grad, out, y, copy: (grad, cast(grad == 0, grad.dtype))
 
 
 @cache
 def _unguarded(op: Composite) -> Composite:
     def body(*operands: Tensor, **static: Any) -> Tensor:
-        y: Tensor = record(op, operands, static)
-        forks = {
-            i: record(_fork, (spread(cast(x, y.dtype), y.shape),))
-            for i, x in enumerate(operands)
-            if x.dtype.is_floating_point and not x.dtype.weak
-        }
-        if not forks or not y.dtype.is_floating_point:
-            return y
-        y = record(op, [forks[i][0] if i in forks else x for i, x in enumerate(operands)], static)
-        joined: Tensor = record(_join, (y, *(copy for _, copy in forks.values())))
-        return joined
+        copies = [x if x.dtype.weak else record(_before, (x,)) for x in operands]
+        y: Tensor = record(_after, (record(op, operands, static), record(op, copies, static)))
+        return y
 
     return Composite(body, op.name)
