@@ -1,7 +1,7 @@
 """Whole PyTorch scripts from a folder, under `lazulite run` and under Python with PyTorch.
 
 Each `.py` file in the folder is run without arguments, unless the folder has a `commands.txt`. Each
-line of that names a script and its arguments, quoted as for a shell. A script runs in its own folder.
+line of that names a script and its arguments, quoted as for a shell. Each runs in its own folder.
 """
 
 import math

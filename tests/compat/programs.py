@@ -53,7 +53,13 @@ def same(x, expected):
 
 @program
 def a_write_to_an_array_reaches_its_tensor():
-    for share in (torch.from_numpy, torch.as_tensor, torch.asarray, torch.Tensor, torch.from_dlpack):
+    for share in (
+        torch.from_numpy,
+        torch.as_tensor,
+        torch.asarray,
+        torch.Tensor,
+        torch.from_dlpack,
+    ):
         array = np.zeros(3, np.float32)
         x = share(array)
         before, tail = x + 1, x[1:]
@@ -140,7 +146,7 @@ def rows_of_a_large_array_are_shared_one_by_one():
 
 
 @program
-def a_write_between_forward_and_backward_is_seen_or_raises():
+def a_write_between_forward_and_backward_is_seen():
     array, weight = np.ones(2, np.float32), torch.ones(2, requires_grad=True)
     other = torch.ones(2, requires_grad=True)
     for x, write in (
@@ -149,12 +155,13 @@ def a_write_between_forward_and_backward_is_seen_or_raises():
     ):
         weight.grad, loss = None, (weight * x).sum()
         write()
-        if SERVED:
-            with raises(saying="changed"):
-                loss.backward()
-        else:
-            loss.backward()
-            same(weight.grad, [5, 5])
+        loss.backward()
+        same(weight.grad, [5, 5])
+    loss = (weight * torch.from_numpy(array)[None]).sum()
+    array[0] = 1
+    same(torch.autograd.grad(loss, weight)[0], [1, 5])
+    x = torch.from_numpy(array)
+    same(torch.autograd.grad(x.mul_(2 * weight).sum(), weight)[0], [2, 10])
 
 
 @program
@@ -407,6 +414,31 @@ def what_is_lacking_raises_only_when_used():
             use()
 
 
+# Data
+
+
+class Counting:
+    reads = 0
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        self.reads += 1
+        return index, "name"
+
+
+@program
+def a_loader_gives_lists_from_workers_that_are_processes():
+    from torch.utils.data import DataLoader, TensorDataset
+
+    x, data = torch.arange(2), Counting()
+    assert [type(batch) for batch in DataLoader(TensorDataset(x, x), 2)] == [list]
+    same(next(iter(DataLoader((x, x + 2), 2))), [[0, 1], [2, 3]])
+    (batch,) = DataLoader(data, 2, num_workers=1)
+    assert (type(batch), batch[1], data.reads) == (list, ("name", "name"), 0)
+
+
 # Files and processes
 
 
@@ -420,7 +452,12 @@ def saved(obj):
 @program
 def a_checkpoint_comes_back_as_it_was():
     loss = (torch.ones(2, requires_grad=True) * 2).sum()
-    state = {"loss": loss, "view": torch.arange(6).view(2, 3).T, "shape": loss.shape, "n": (1, None)}
+    state = {
+        "loss": loss,
+        "view": torch.arange(6).view(2, 3).T,
+        "shape": loss.shape,
+        "n": (1, None),
+    }
     found = torch.load(saved(state), map_location="cpu")
     assert (found["loss"].item(), found["loss"].requires_grad, found["n"]) == (4, True, (1, None))
     same(found["view"], [[0, 3], [1, 4], [2, 5]])

@@ -45,7 +45,12 @@ def test_tensor_types_convert_and_classify():
 
 def test_a_shape_counts_its_elements():
     shape = lz.ones(2, 3, 4).shape
-    assert (shape.numel(), shape[1:].numel(), shape, repr(shape)) == (24, 12, (2, 3, 4), "(2, 3, 4)")
+    assert (shape.numel(), shape[1:].numel(), shape, repr(shape)) == (
+        24,
+        12,
+        (2, 3, 4),
+        "(2, 3, 4)",
+    )
 
 
 def test_the_default_type_reaches_every_new_float():

@@ -1,4 +1,4 @@
-"""What `lazulite run` is held to, checked against PyTorch; and tensors that pass between the two."""
+"""What `lazulite run` is held to, checked against PyTorch; and tensors that cross over."""
 
 import json
 import subprocess
@@ -23,7 +23,11 @@ def test_the_programs_assert_what_pytorch_does():
 
 def test_pytorch_reads_what_a_program_saved(tmp_path):
     x = lz.arange(6).view(2, 3).T
-    state = {"x": x, "w": nn.Parameter(lz.ones(2).bfloat16()), "more": [x.size(), x.dtype, x.device]}
+    state = {
+        "x": x,
+        "w": nn.Parameter(lz.ones(2).bfloat16()),
+        "more": [x.size(), x.dtype, x.device],
+    }
     saving.save(state, tmp_path / "state.pt")
     found = torch.load(tmp_path / "state.pt")
     assert found["x"].tolist() == x.tolist()

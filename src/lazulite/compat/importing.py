@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lazulite.compat import namespaces
+from lazulite.compat import namespaces, tensors
 from lazulite.compat.namespaces import Namespace
 from lazulite.core import strictness
 from lazulite.core.recording.tape import known_calls
@@ -54,6 +54,7 @@ def install() -> None:
     sys.meta_path.insert(0, _importer)
     strictness.set_strict(True)
     known_calls.clear()
+    Tensor.__array_wrap__ = tensors.array_wrap  # type: ignore[attr-defined]
     namespaces.mark_lacking(Tensor, "torch.Tensor")
 
     # A new interpreter has no hook yet. `multiprocessing` hands it this process's `sys.path`, and

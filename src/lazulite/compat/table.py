@@ -143,6 +143,7 @@ SOURCES: dict[str, list[Any]] = {
     "torch.xpu": [{"is_available": always(False), "device_count": always(0)}],
     "torchvision": [{"__version__": inert.Version("0.29.1"), "get_image_backend": always("PIL")}],
     "torchvision.datasets": [_DATA],
+    "torchvision.datasets.folder": ["lazulite.data.folders"],
     "torchvision.datasets.*": [_DATA],
     "torchvision.models": ["lazulite.compat.resnet"],
     "torchvision.models.resnet": ["lazulite.compat.resnet"],

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import lazulite as lz
+from lazulite.ops.creation import adopted
+
+as_tensor = adopted
 
 
 class _AnyTensor(type):
@@ -35,3 +38,8 @@ def fork_rng(devices: Any = None, enabled: bool = True, **options: Any) -> Itera
     finally:
         if enabled:
             lz.set_rng_state(state)
+
+
+def array_wrap(x: lz.Tensor, array: Any, context: Any = None, scalar: bool = False) -> lz.Tensor:
+    """What NumPy's elementwise functions make of their result, if they were given a tensor."""
+    return lz.from_numpy(array.astype("uint8") if array.dtype == bool else array)

@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from lazulite.core import devices
+from lazulite.core.arrays import unwrapped
 from lazulite.core.autodiff.vjp import vjp_of
 from lazulite.core.errors import DTypeError, OtherDevice
 from lazulite.core.ir import dtypes
@@ -135,7 +136,7 @@ def _record_with_views(op: Op, operands: Sequence[Any], static: Static) -> Any:
 def _as_operand(op: Op, x: Any, operands: Sequence[Any]) -> Any:
     if x is None or isinstance(x, Tensor):
         return x
-    if isinstance(x, np.ndarray):
+    if isinstance(x := unwrapped(x), np.ndarray):
         return placement.accepted(x, placement.home(operands))
     if isinstance(x, np.generic):
         x = x.item()

@@ -22,7 +22,7 @@ class Difference(Enum):
     REVERSED_SLICE = "a slice with a negative step"
     NESTED_INDEX = "a list of lists or tensors as a single index"
     STACKED_ELEMENTS = "tensors of one element that keep their dimensions in a list"
-    SAVED_VALUES = "a gradient from values that were since changed through `.data` or NumPy"
+    SAVED_VALUES = "a gradient that ignores later writes through `.data`"
     ZERO_GRADIENTS = "a zero gradient that stays zero where the slope is infinite or NaN"
     MATCHED_SHAPES = "a loss that matches up shapes (N, 1) and (N,)"
     LOOSE_LABELS = "labels that are not int64, or that have an extra dimension"
@@ -38,6 +38,9 @@ class Difference(Enum):
     EMPTY_ATTENTION = "attention weights of zero for a row whose keys are all masked"
     DEFAULT_DEVICE = "tensors that load onto the default device, wherever they were saved"
     FULL_BACKWARD_HOOKS = "`register_backward_hook` that is given the gradients of the inputs"
+    TUPLE_BATCHES = "batches that are tuples, and a tuple of arrays as a data set"
+    WORKER_THREADS = "a loader whose workers are threads"
+    UPRIGHT_PHOTOS = "a folder of photos that are turned upright, and put on white"
     RESTORED_RATES = "a schedule that restores its optimizer's rates"
 
     def holds(self) -> bool:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.core.arrays import unwrapped
 from lazulite.core.errors import ShapeError
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import received
 from lazulite.ops.joining import stack
@@ -20,7 +22,7 @@ def default_collate(samples: Sequence[Any]) -> Any:
     """
     first = samples[0]
     if isinstance(first, (str, bytes)):
-        return list(samples)
+        return list(samples) if Difference.TUPLE_BATCHES.holds() else samples
     if isinstance(first, Mapping):
         return {key: default_collate([sample[key] for sample in samples]) for key in first}
     if isinstance(first, (tuple, list)):
@@ -36,7 +38,7 @@ def default_collate(samples: Sequence[Any]) -> Any:
     _check_alike({np.shape(sample) for sample in samples}, "shape")
     if any(isinstance(sample, Tensor) and sample.requires_grad for sample in samples):
         return stack(samples)
-    return received(np.stack([np.asarray(sample) for sample in samples]))
+    return received(np.stack([np.array(unwrapped(sample)) for sample in samples]))
 
 
 def default_convert(sample: Any) -> Any:
@@ -46,6 +48,7 @@ def default_convert(sample: Any) -> Any:
     if isinstance(sample, (tuple, list)):
         parts = list(map(default_convert, sample))
         return parts if isinstance(sample, list) else _like(sample, parts)
+    sample = unwrapped(sample)
     numeric = isinstance(sample, (np.ndarray, np.generic)) and sample.dtype.kind not in "OSU"
     return received(sample) if numeric or isinstance(sample, Tensor) else sample
 
@@ -64,7 +67,8 @@ def emptied(batch: Any) -> Any:
 
 
 def _like(sample: Any, parts: Any) -> Any:
-    return sample._make(parts) if hasattr(sample, "_make") else tuple(parts)
+    plain = tuple if Difference.TUPLE_BATCHES.holds() else list
+    return getattr(sample, "_make", plain)(parts)
 
 
 def _check_alike(found: set[Any], what: str) -> None:

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazulite.core.arrays import unwrapped
 from lazulite.core.ir.primitives import Gather, Slice
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import received, tensor
 from lazulite.ops.promotion import shaped, spread
+from lazulite.ops.sharing import large_array
 
 COPIED_BYTES = 1 << 30  # a larger array is read where it lies, rather than held twice
 
@@ -24,7 +26,7 @@ def as_column(data: Any) -> Column:
     """A tensor, unless the data is an array that is too large to copy, or is mapped from a file."""
     if isinstance(data, Tensor):
         return data
-    if isinstance(data, np.memmap) or getattr(data, "nbytes", 0) > COPIED_BYTES:
+    if isinstance(data := unwrapped(data), np.memmap) or getattr(data, "nbytes", 0) > COPIED_BYTES:
         return data if isinstance(data, np.ndarray) else np.asarray(data)
     return received(data)
 
@@ -59,7 +61,7 @@ class Columns(NamedTuple):
 
     def batches(self, spans: list[tuple[int, int]]) -> Iterator[Any]:
         """For each (start, stop), those samples as one batch."""
-        if all(isinstance(x, Tensor) for x in self.arrays):
+        if all(isinstance(x, Tensor) and large_array(x) is None for x in self.arrays):
             order = None if self.rows is None else tensor(self.rows, device=self.arrays[0].device)
             return starmap(partial(self._recorded, order), spans)
         return starmap(self._copied, spans)

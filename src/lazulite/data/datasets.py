@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from lazulite.core.arrays import is_pytorch
 from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.columns import Columns, as_column
@@ -152,7 +153,11 @@ class Rows(Dataset[Tensor]):
 
 def is_array(data: Any) -> bool:
     """Whether this is a tensor, a NumPy array, or a data frame or one of its columns."""
-    return isinstance(data, (Tensor, np.ndarray)) or hasattr(type(data), "to_numpy")
+    return (
+        isinstance(data, (Tensor, np.ndarray))
+        or hasattr(type(data), "to_numpy")
+        or is_pytorch(data)
+    )
 
 
 def is_stream(dataset: Any) -> bool:

@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
+from lazulite.core.strictness import Difference
 from lazulite.data.datasets import Dataset
 from lazulite.data.images import IMAGE_SUFFIXES, Transform, entries, files_in, read_image
 
@@ -119,6 +122,8 @@ class ImageFolder(DatasetFolder):
         *,
         classes: Sequence[str] | None = None,
     ) -> None:
+        if loader is read_image and not Difference.UPRIGHT_PHOTOS.holds():
+            loader = default_loader
         extensions = IMAGE_SUFFIXES if is_valid_file is None else None
         choice = (is_valid_file, allow_empty)
         super().__init__(
@@ -129,3 +134,9 @@ class ImageFolder(DatasetFolder):
 
 def numbered(classes: Sequence[str]) -> dict[str, int]:
     return {name: number for number, name in enumerate(classes)}
+
+
+def default_loader(path: str) -> Image.Image:
+    """A photo's pixels in the order that the file has them, as torchvision reads it."""
+    with Image.open(path) as image:
+        return image.convert("RGB")

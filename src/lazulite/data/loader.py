@@ -12,6 +12,7 @@ from typing import Any, Generic, Self
 import numpy as np
 
 from lazulite.core import devices
+from lazulite.core.strictness import Difference
 from lazulite.data.collate import default_collate, default_convert
 from lazulite.data.datasets import (
     IterableDataset,
@@ -106,6 +107,10 @@ class DataLoader(Generic[Sample]):
         self.collate_fn = collate_fn or (default_collate if self._batched else default_convert)
         self.timeout, self.worker_init_fn = timeout, worker_init_fn
         self.persistent_workers = persistent_workers
+        if num_workers and not (multiprocessing_context or Difference.WORKER_THREADS.holds()):
+            from multiprocessing import get_context
+
+            multiprocessing_context = get_context()
         self.multiprocessing_context = multiprocessing_context
         self.generator = generator
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
@@ -142,6 +147,8 @@ class DataLoader(Generic[Sample]):
         return len(self.batch_sampler if self._batched else self.sampler)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.collate_fn is default_collate and not Difference.TUPLE_BATCHES.holds():
+            return map(_listed, self.batches())
         return self.batches()
 
     def in_order(self) -> Self:
@@ -270,6 +277,12 @@ class DataLoader(Generic[Sample]):
                 workers.close()
 
 
+def _listed(batch: Any) -> Any:
+    """A batch that was cut from whole columns, as `default_collate` would have made it."""
+    plain = type(batch) is tuple and not any(isinstance(part, (str, bytes)) for part in batch)
+    return list(map(_listed, batch)) if plain else batch
+
+
 def _tasks(batches: Iterator[list[Any]], key: int, share: Share) -> Iterator[Indexed]:
     seed = key + 1
     for indices in batches:
@@ -285,7 +298,7 @@ def _skipped(items: Iterator[Any], count: int) -> Iterator[Any]:
 
 
 def _as_dataset(data: Any) -> Any:
-    if isinstance(data, tuple):
+    if isinstance(data, tuple) and Difference.TUPLE_BATCHES.holds():
         return TensorDataset(*data)
     if is_array(data):
         return Rows(data)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.core.arrays import is_pytorch
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.datasets import Subset, TensorDataset, common_length, is_array
 from lazulite.ops.generators import Generator, next_key
@@ -91,7 +92,7 @@ def _sortable(labels: Any, size: int) -> np.ndarray:
 def _taken(data: Any, rows: np.ndarray) -> Any:
     if isinstance(data, tuple):
         return tuple(_taken(x if is_array(x) else np.asarray(x), rows) for x in data)
-    if isinstance(data, (Tensor, np.ndarray)):
+    if isinstance(data, (Tensor, np.ndarray)) or is_pytorch(data):
         return data[rows]
     if hasattr(data, "take"):  # a Table, or a data frame
         return data.take(rows)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.core.arrays import unwrapped
 from lazulite.core.devices import Device
 from lazulite.core.errors import DeviceError
 from lazulite.core.ir import dtypes
@@ -38,7 +39,7 @@ class Parts:
             data = data.item()
         if isinstance(data, _SCALARS):
             return data
-        if isinstance(data, Tensor | np.ndarray):
+        if isinstance(data := unwrapped(data), Tensor | np.ndarray):
             while name in self.tensors or name == RESERVED:
                 name += "'"
             self.tensors[name] = data if isinstance(data, Tensor) else tensor(data, device="cpu")

@@ -111,16 +111,16 @@ class Summed(Metric):
         try:
             assign_all(self._op, [self._sums], (output, target), self._static)
         except DeviceError:  # the totals follow the output
-            self._sums = Tensor(value_of(self._sums.numpy(), self._sums.dtype, output.device))
+            self._sums = Tensor(value_of(np.array(self._sums), self._sums.dtype, output.device))
             assign_all(self._op, [self._sums], together(output, target), self._static)
 
     def compute(self) -> Any:
-        if self._sums is None or not (sums := self._sums.numpy()).any():
+        if self._sums is None or not (sums := np.array(self._sums)).any():
             raise self._nothing_seen()
         return self._value(sums)
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self._sums is None else {"sums": self._sums.numpy()}
+        return {} if self._sums is None else {"sums": np.array(self._sums)}
 
     def merge(self, state: Mapping[str, Any]) -> None:
         if state:

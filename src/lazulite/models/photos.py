@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from lazulite.core.arrays import unwrapped
 from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import CenterCrop, Compose, Normalize, Resize, ToTensor, read_image
@@ -48,7 +49,7 @@ class Preprocess:
 
 def is_one(photos: Any) -> bool:
     """Whether this is to be read as one photo, and not as several."""
-    if isinstance(photos, np.ndarray):
+    if isinstance(photos := unwrapped(photos), np.ndarray):
         return photos.ndim != 4 and photos.dtype.kind not in "OU"
     return _is_source(photos) or isinstance(photos, Tensor) or not hasattr(photos, "__iter__")
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self, TypeAlias, Typ
 from numpy import ndarray
 
 from lazulite.core import devices
+from lazulite.core.arrays import is_pytorch, unwrapped
 from lazulite.core.errors import DeviceError, DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
@@ -110,7 +111,7 @@ class Module(Holder):
         def __call__(self, *args, **kwargs):
             # A step comes here once for each layer, so the usual case makes no other call.
             for x in args:
-                if isinstance(x, ndarray):
+                if type(x) is not Tensor and (isinstance(x, ndarray) or is_pytorch(x)):
                     args = tuple(map(self._accept, args, repeat(args)))
                     break
             tape = local.tape
@@ -141,8 +142,8 @@ class Module(Holder):
         NumPy's default float64 gives way to the parameters' type.
         """
         if (
-            not isinstance(x, ndarray)
-            or x.dtype.kind not in "biuf"
+            not isinstance(x := unwrapped(x), ndarray)
+            or (x.dtype.kind not in "biuf" and x.dtype.name != "bfloat16")
             or not Difference.ARRAY_INPUT.holds()
         ):
             return x

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,9 @@ import numpy as np
 from lazulite.core import devices
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType, Kind
+from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor, method
-from lazulite.ops.creation import as_tensor, empty, tensor
+from lazulite.ops.creation import adopted, empty
 from lazulite.ops.limits import set_default_dtype
 from lazulite.ops.protocols import Size
 
@@ -26,7 +29,7 @@ _NAMES = {
 }  # fmt: skip
 
 
-def constructed(given: tuple[Any, ...], dtype: DType | None, device: Any) -> Tensor:
+def constructed(given: Sequence[Any], dtype: DType | None, device: Any) -> Tensor:
     """What `Tensor(*given)` holds: integers are sizes, and anything else is the data."""
     data = given[0] if len(given) == 1 else None
     if isinstance(data, Tensor):
@@ -37,7 +40,18 @@ def constructed(given: tuple[Any, ...], dtype: DType | None, device: Any) -> Ten
         return empty(*given or (0,), dtype=dtype, device=device)
     if isinstance(data, float):
         raise TypeError(f"Tensor: {data} is not a size.\n  fix: write `lz.tensor({data})`.")
-    return (as_tensor if isinstance(data, np.ndarray) else tensor)(data, dtype, device)
+    return adopted(data, dtype, device)
+
+
+def _construct(x: Tensor, given: Sequence[Any], device: Any) -> None:
+    made = constructed(given, None, device)
+    x._spec, x._value, x._origin, x.grad = made._spec, made._value, made._origin, None
+    x._alias = made._alias
+    if isinstance(made._alias, views.Storage):
+        made._alias.bases = [weakref.ref(x)]
+
+
+Tensor._construct = _construct
 
 
 class TensorType(type):

@@ -16,6 +16,7 @@ from lazulite.core.tensors.writes import set_data
 from lazulite.ops.arguments import placed
 from lazulite.ops.moves import is_dense
 from lazulite.ops.promotion import cast
+from lazulite.ops.sharing import expose_data
 
 __all__ = ["channels_last", "clone", "contiguous_format", "detach", "preserve_format"]
 
@@ -70,10 +71,17 @@ def _set_data(x: Tensor, source: Tensor) -> None:
         raise DTypeError(f"data: expected a tensor, not {type(source).__name__}.")
     if x.requires_grad and not source.dtype.is_floating_point:
         raise DTypeError(f"data: a tensor that requires a gradient cannot hold {source.dtype}.")
+    expose_data(x)
     set_data(x, source)
 
 
-Tensor.data = property(detach, _set_data)  # type: ignore[assignment, method-assign]
+def _get_data(x: Tensor) -> Tensor:
+    """A view of `x` that gradients do not flow through."""
+    expose_data(x)
+    return detach(x)
+
+
+Tensor.data = property(_get_data, _set_data)  # type: ignore[assignment, method-assign]
 
 
 @Composite

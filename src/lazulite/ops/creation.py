@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.core import devices
+from lazulite.core.arrays import unwrapped
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.extras import require
 from lazulite.core.ir import dtypes
@@ -24,6 +25,7 @@ from lazulite.ops.elementwise import where
 from lazulite.ops.joining import stack
 from lazulite.ops.limits import get_default_dtype
 from lazulite.ops.promotion import cast, fitted, shaped, strong
+from lazulite.ops.sharing import can_share, shared
 
 __all__ = [
     "arange", "as_tensor", "asarray", "empty", "empty_like", "eye", "from_dlpack", "from_numpy",
@@ -108,13 +110,20 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
     dtype = placed(dtype)
     if isinstance(data, Tensor):
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
-    if hasattr(data, "__cuda_array_interface__"):
+    if hasattr(data := unwrapped(data), "__cuda_array_interface__"):
         return finished(_from_gpu(data, dtype, device), requires_grad)
     array = _as_array(data)
     dtype = dtype or _natural_type(data, array)
     if local.tape.tracing:
         return finished(_spelled_out(array, dtype), requires_grad)
     return finished(from_array(array, dtype, devices.device(device)), requires_grad)
+
+
+def adopted(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    """`as_tensor`, but under `lazulite run` it shares an array's memory wherever PyTorch would."""
+    if can_share(data, placed(dtype), devices.device(device)):
+        return shared(data)
+    return as_tensor(data, dtype, device)
 
 
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
@@ -133,7 +142,7 @@ def asarray(
     requires_grad: bool = False,
 ) -> Tensor:
     """`as_tensor`, or with `copy`, always a new tensor."""
-    x = as_tensor(obj, dtype, device)
+    x = adopted(obj, dtype, device)
     return finished(x.clone() if copy else x, requires_grad)
 
 
@@ -147,18 +156,18 @@ def received(data: Any, device: Any = None) -> Tensor:
     device = devices.device(device)
     if isinstance(data, Tensor):
         return data.to(device, device.nearest(data.dtype))
-    array = _as_array(data)
+    array = _as_array(data := unwrapped(data))
     return from_array(array, device.nearest(_natural_type(data, array)), device)
 
 
 def from_numpy(array: np.ndarray[Any, Any]) -> Tensor:
-    """A copy of an array. Unlike in PyTorch, the two share no memory."""
-    return tensor(array)
+    """A copy of an array. The two share memory only under `lazulite run`."""
+    return adopted(array)
 
 
 def from_dlpack(data: Any) -> Tensor:
     """A copy of another library's array, which must be in main memory."""
-    return tensor(np.from_dlpack(data))
+    return adopted(np.from_dlpack(data))
 
 
 @method()

@@ -28,6 +28,7 @@ from lazulite.ops.creation import as_tensor, tensor
 from lazulite.ops.elementwise import where
 from lazulite.ops.moves import Region, Sliced
 from lazulite.ops.promotion import cast, common_shape, fitted, shaped, spread
+from lazulite.ops.sharing import large_array, shared
 
 __all__ = ["argwhere", "nonzero"]
 
@@ -235,8 +236,29 @@ def _mask_put(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
     return where(shaped(mask, mask.shape + (1,) * (x.ndim - mask.ndim)), cast(value, x.dtype), x)
 
 
+def _in_numpy(x: Tensor, index: Any) -> tuple[Any, Any] | None:
+    """The array that holds a large shared tensor, and the index for it, if NumPy reads it alike."""
+    array = None if x._value is not None else large_array(x)
+    if array is None:
+        return None
+    first, *rest = (index or (...,)) if isinstance(index, tuple) else (index,)
+    if not _BASIC.issuperset(map(type, rest)) or (type(first) is list and _stands_for_tuple(first)):
+        return None
+    first = _item(first, x.device)
+    if isinstance(first, Tensor):
+        return None if int in map(type, rest) else (array, (np.array(first), *rest))
+    return array, (first, *rest) if ... in (first, *rest) else (first, *rest, ...)
+
+
 @method()
 def __getitem__(x: Tensor, index: Any) -> Tensor:
+    if found := _in_numpy(x, index):
+        array, index = found
+        return (
+            tensor(array[index], device=x.device)
+            if type(index[0]) is np.ndarray
+            else shared(array[index], True)
+        )
     move, picks = _parse(x, index)
     if not picks:
         return views.view(x, move)
@@ -261,7 +283,11 @@ def put(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
 
 @method()
 def __setitem__(x: Tensor, index: Any, value: Any) -> None:
-    assign(x, put(x, index, value))
+    found = _in_numpy(x, index)
+    if found and not getattr(value, "requires_grad", False):
+        found[0][found[1]] = np.array(value)
+    else:
+        assign(x, put(x, index, value))
 
 
 @overload

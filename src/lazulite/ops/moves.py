@@ -14,7 +14,7 @@ from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Permute, Slice, Write
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.core.tensors.views import moves_of
+from lazulite.core.tensors.views import mirror_of, moves_of
 from lazulite.ops.promotion import fitted, shaped, spread
 
 Strides = tuple[int, ...]
@@ -173,16 +173,24 @@ class Sliced:
 
 
 @lru_cache(4096)
-def _strides_in(new: Shape, shape: Shape, moves: tuple[Any, ...]) -> Strides | None:
-    strides = dense_strides(shape)
+def _strides_in(new: Shape, shape: Shape, moves: tuple[Any, ...], strides: Any) -> Strides | None:
+    strides = strides or dense_strides(shape)
     for move in moves:
         shape, strides = move.shape, move.strides(shape, strides)
     return restrided(shape, strides, new)
 
 
+def base_strides(x: Tensor) -> Strides | None:
+    """The strides of a tensor's base, if that is in the memory of an array that is not dense."""
+    mirror = mirror_of(x)
+    if mirror is None or mirror.array.flags.c_contiguous:
+        return None
+    return tuple(step // mirror.array.itemsize for step in mirror.array.strides)
+
+
 def _strides_of(x: Tensor, new: Shape) -> Strides | None:
     path: Any = moves_of(x)
-    return _strides_in(new, *path)
+    return _strides_in(new, *path, base_strides(x))
 
 
 def can_view(x: Tensor, shape: Shape) -> bool:

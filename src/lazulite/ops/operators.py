@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lazulite.core.arrays import is_pytorch
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops import elementwise, products
@@ -28,7 +29,12 @@ def _reflected(operator: Operator) -> Operator:
 def _equality(op: Composite) -> Operator:
     """A tensor is simply unequal to what is not a number or an array, such as None."""
     numeric = (Tensor, int, float, np.ndarray, np.generic)
-    return lambda x, other: record(op, (x, other)) if isinstance(other, numeric) else NotImplemented
+
+    def compare(x: Tensor, other: Any) -> Any:
+        comparable = isinstance(other, numeric) or is_pytorch(other)
+        return record(op, (x, other)) if comparable else NotImplemented
+
+    return compare
 
 
 _ARITHMETIC: dict[str, Operator] = {

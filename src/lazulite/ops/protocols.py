@@ -1,36 +1,20 @@
-"""A tensor as a Python object: its size, its numbers, iteration, NumPy, copying and pickling."""
+"""A tensor as a Python object: its size, its numbers, iteration, copying and pickling."""
 
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Iterator
 from typing import Any, overload
-
-import numpy as np
 
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.tensors.history import RELEASED, behind, released
-from lazulite.core.tensors.tensor import Tensor, attribute, from_array, method
+from lazulite.core.tensors.size import Size
+from lazulite.core.tensors.tensor import Tensor, attribute, contents, from_array, method
 from lazulite.ops.arguments import axis
 
 __all__ = ["Size", "is_floating_point", "is_tensor", "numel"]
-
-
-class Size(tuple[int, ...]):
-    """A shape: a tuple that can also count its elements."""
-
-    __slots__ = ()
-
-    def __getitem__(self, item: Any) -> Any:
-        found = tuple.__getitem__(self, item)
-        return Size(found) if isinstance(item, slice) else found
-
-    def numel(self) -> int:
-        """The product of the sizes."""
-        return math.prod(self)
 
 
 def is_tensor(x: Any) -> bool:
@@ -57,7 +41,7 @@ def size(x: Tensor, dim: int) -> int: ...
 @method()
 def size(x: Tensor, dim: int | None = None) -> Any:
     """The shape, or the size of one dimension."""
-    return Size(x.shape) if dim is None else x.shape[axis("size", dim, x.shape)]
+    return x.shape if dim is None else x._spec.shape[axis("size", dim, x._spec.shape)]
 
 
 @method("ndimension")
@@ -85,14 +69,7 @@ attribute("nbytes", lambda x: x._spec.nbytes, "The bytes in all the elements.")
 @method()
 def tolist(x: Tensor) -> Any:
     """The contents as nested lists of Python numbers; for a 0-d tensor, the number."""
-    return np.array(x).tolist()
-
-
-@method()
-def __array__(x: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-    if copy is False:
-        raise ValueError("a tensor shares no memory with NumPy, so `copy=False` cannot be met.")
-    return np.asarray(x.numpy(), dtype)
+    return contents(x).tolist()
 
 
 @method("__cupy_get_ndarray__")
@@ -100,20 +77,6 @@ def cupy(x: Tensor) -> Any:
     """The contents as a new CuPy array, which `cupy.asarray(x)` gives too."""
     value = (x if x.is_cuda else x.detach().cuda())._current()
     return value.stored().cupy()
-
-
-@method()
-def __dlpack__(x: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
-    if copy is False:
-        raise BufferError("a tensor shares no memory, so `copy=False` cannot be met.")
-    if x.dtype is dtypes.bfloat16:
-        raise BufferError("bfloat16 cannot be exported by DLPack.\n  fix: use `.float()` first.")
-    return x.numpy().__dlpack__(**options)
-
-
-@method()
-def __dlpack_device__(x: Tensor) -> tuple[int, int]:
-    return np.empty(0).__dlpack_device__()  # what is exported is a copy in main memory
 
 
 @method()
@@ -145,9 +108,9 @@ def __index__(x: Tensor) -> int:
 
 @method()
 def __len__(x: Tensor) -> int:
-    if not x.shape:
+    if not x.ndim:
         raise TypeError("a 0-d tensor has no length, and cannot be iterated over.")
-    return x.shape[0]
+    return x._spec.shape[0]
 
 
 @method()
@@ -181,4 +144,4 @@ def _unpickled(cls: type[Tensor], array: Any, device: Device, requires_grad: boo
 
 @method()
 def __reduce__(x: Tensor) -> tuple[Any, ...]:
-    return _unpickled, (type(x), x.numpy(), x.device, x.requires_grad), vars(x) or None
+    return _unpickled, (type(x), contents(x), x.device, x.requires_grad), vars(x) or None

@@ -38,7 +38,7 @@ _LANES = 128  # NumPy's maximum is several times slower on what is left after a 
 
 def _array(x: Tensor) -> Array:
     """The elements, in a type that NumPy sorts quickly."""
-    return x.numpy().astype(dtypes.accumulator(x.dtype).numpy, copy=False)
+    return np.array(x).astype(dtypes.accumulator(x.dtype).numpy, copy=False)
 
 
 def _rows(x: Tensor, dim: int) -> Array:

@@ -10,7 +10,7 @@ from lazulite.core.ir.primitives import Gather, Iota, Scatter
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.views import View, moves_of
-from lazulite.ops.moves import Reshaped, Sliced, Strides, dense_strides, restrided
+from lazulite.ops.moves import Reshaped, Sliced, Strides, base_strides, dense_strides, restrided
 from lazulite.ops.promotion import shaped, spread
 
 
@@ -60,9 +60,13 @@ class Strided(NamedTuple):
         return self.in_storage[0]
 
 
-def _followed(shape: Shape, moves: Sequence[Any], whole: bool) -> tuple[Strides, int] | None:
+def _followed(
+    shape: Shape, moves: Sequence[Any], whole: bool, steps: Strides | None = None
+) -> tuple[Strides, int] | None:
     """The steps and offset that moves add up to, if any. They are `whole` from the storage on."""
-    steps, offset = dense_strides(shape), 0
+    if steps is not None and any(isinstance(move, Strided) for move in moves):
+        return None  # it counts on a dense base
+    steps, offset = steps or dense_strides(shape), 0
     for move in moves:
         if isinstance(move, Strided):  # it is the first, or else the chain is whole
             steps, offset = move.in_storage if whole else (move.steps, move.offset)
@@ -80,7 +84,7 @@ def _followed(shape: Shape, moves: Sequence[Any], whole: bool) -> tuple[Strides,
 
 def placement_of(x: Tensor) -> tuple[Strides, int] | None:
     """The strides and offset of a tensor in its storage, unless no strides describe it."""
-    return _followed(*moves_of(x), whole=True)
+    return _followed(*moves_of(x), whole=True, steps=base_strides(x))
 
 
 def merged(shape: Shape, moves: Sequence[Any], start: int) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.core import devices
+from lazulite.core.arrays import is_pytorch
 from lazulite.core.devices import Device
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import DataLoader, Dataset, IterableDataset
@@ -61,7 +62,7 @@ def on_device(batches: Iterable[Any], device: Device) -> Iterator[Batch]:
 
 
 def _moved(x: Any, device: Device) -> Any:
-    if isinstance(x, Tensor | np.ndarray):
+    if isinstance(x, Tensor | np.ndarray) or is_pytorch(x):
         return received(x, device)
     if type(x) in (tuple, list):
         return type(x)(_moved(item, device) for item in x)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.files import FormatError
 from lazulite.nn.module import Module
@@ -83,7 +85,7 @@ class EarlyStopping(Callback):
         value = self._sign * run.history[self._name][-1]
         if value < self._best - self.min_delta:
             # Arrays, as the next step could not update in place the tensors that were held here.
-            weights = {key: x.numpy() for key, x in weights_of(run.model).items()}
+            weights = {key: np.array(x) for key, x in weights_of(run.model).items()}
             self._keep(value, run.epoch, weights)
         elif run.epoch - self.best_epoch >= self.patience:
             run.stop()
@@ -97,7 +99,7 @@ class EarlyStopping(Callback):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         saved = state["weights"]
-        weights = None if saved is None else {key: x.numpy() for key, x in saved.items()}
+        weights = None if saved is None else {key: np.array(x) for key, x in saved.items()}
         self._keep(float(state["best"]), int(state["epoch"]), weights)
         self._loaded = True
 

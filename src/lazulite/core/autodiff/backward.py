@@ -15,6 +15,7 @@ from lazulite.core.ir.primitives import filled
 from lazulite.core.recording.grad_mode import in_grad_mode
 from lazulite.core.recording.tape import local, record_values
 from lazulite.core.recording.values import Failed, Value
+from lazulite.core.tensors import mirrors
 from lazulite.core.tensors.history import RELEASED, Custom, GradNode, Hooked, Leaf, output_of
 from lazulite.core.tensors.tensor import Tensor
 
@@ -32,6 +33,8 @@ def gradients(
 
     A seed is the gradient of its output, or None for that of a scalar with respect to itself.
     """
+    if mirrors.exposed:
+        mirrors.refresh_saved(output._history() for output in outputs)
     key: list[Any] = []
     nodes: list[GradNode] = []
     found: dict[GradNode, int] = {}

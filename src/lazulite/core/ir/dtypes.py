@@ -80,6 +80,7 @@ weak_float = DType(np.float64, Kind.FLOAT, weak=True)
 ALL = (bool_, uint8, int8, int16, int32, int64, uint32, float16, bfloat16, float32, float64)
 DEFAULTS = {Kind.BOOL: bool_, Kind.INTEGER: int64, Kind.FLOAT: float32}
 _FROM_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
+from_numpy = _FROM_NUMPY.get  # the type with the very same bytes, or None
 
 
 def as_dtype(dtype: Any) -> DType:

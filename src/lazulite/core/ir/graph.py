@@ -27,12 +27,13 @@ _specs: InternTable[tuple[Shape, DType], Spec] = InternTable()
 class Spec:
     """A shape and an element type. Equal specs are one object, so they hash by identity."""
 
-    __slots__ = ("__weakref__", "dtype", "nbytes", "shape", "size")
+    __slots__ = ("__weakref__", "dtype", "nbytes", "shape", "shown", "size")
 
     shape: Shape
     dtype: DType
     size: int
     nbytes: int
+    shown: Any  # the shape as a `Size`, once a tensor has been asked for it
 
     def __new__(cls, shape: Shape, dtype: DType) -> Spec:
         spec = _specs.get((shape, dtype), missing)()

@@ -15,11 +15,12 @@ from lazulite.core import devices
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir.dtypes import DType
-from lazulite.core.ir.graph import Call, Shape, Spec
+from lazulite.core.ir.graph import Call, Spec
 from lazulite.core.job import INPUT
 from lazulite.core.recording.tape import HARD_BYTES, local, wait
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import GradNode, Leaf
+from lazulite.core.tensors.size import Size
 
 if TYPE_CHECKING:
     from lazulite.ops.tensor_methods import TensorMethods  # a generated stub
@@ -51,7 +52,10 @@ class Alias:
 
 
 class Tensor(TensorMethods):
-    """An n-dimensional array that can track gradients. Make one with `lz.tensor`."""
+    """An n-dimensional array that can track gradients. Make one with `lz.tensor`.
+
+    As in PyTorch, `Tensor([1, 2])` has that data, as floats, and `Tensor(2, 3)` has that shape.
+    """
 
     __slots__ = ("__dict__", "__weakref__", "_alias", "_origin", "_spec", "_value", "grad")
     __array_priority__ = 1000  # so that `array + tensor` is a tensor
@@ -63,11 +67,15 @@ class Tensor(TensorMethods):
     _alias: Alias | None  # a `Storage` if it has had a view
     grad: Tensor | None
 
-    def __init__(self, value: Value, origin: GradNode | None = None) -> None:
-        try:
-            self._spec = value.spec
-        except AttributeError:
-            raise TypeError("make a tensor with `lz.tensor(data)` or `lz.empty(shape)`.") from None
+    _construct: Callable[..., None]  # what `Tensor(2, 3)` does: see ops/constructors.py
+
+    def __init__(
+        self, value: Any = None, origin: Any = None, *sizes: int, device: Any = None
+    ) -> None:
+        if type(value) is not Value:
+            self._construct([x for x in (value, origin, *sizes) if x is not None], device)
+            return
+        self._spec = value.spec
         self._value = value
         self._origin = origin
         self._alias = None
@@ -86,9 +94,14 @@ class Tensor(TensorMethods):
         return self._origin
 
     @property
-    def shape(self) -> Shape:
-        """The size of each dimension, as a tuple."""
-        return self._spec.shape
+    def shape(self) -> Size:
+        """The size of each dimension, as a tuple that also has `numel()`."""
+        spec = self._spec
+        try:
+            return spec.shown
+        except AttributeError:
+            spec.shown = Size(spec.shape)
+            return spec.shown
 
     @property
     def dtype(self) -> DType:
@@ -132,12 +145,6 @@ class Tensor(TensorMethods):
         """Whether this tensor was made by the user rather than computed with history."""
         origin = self._history()
         return origin is None or isinstance(origin, Leaf)
-
-    def numpy(self) -> np.ndarray[Any, Any]:
-        """The contents, as a new array that the caller owns."""
-        value = self._current()  # held while reading, so that no flush reuses its buffer
-        buffer = value.stored()
-        return np.array(buffer.read(), self._spec.dtype.numpy, order="C")
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -187,6 +194,12 @@ def producer(x: Tensor) -> Call | None:
     """The call that computed the value of a tensor, or of its base if it is a view."""
     storage = x._alias and x._alias.storage
     return getattr(storage.value if storage else x._value, "call", None)
+
+
+def contents(x: Tensor) -> np.ndarray[Any, Any]:
+    """A tensor's elements, as a new array that the caller owns."""
+    value = x._current()  # held while reading, so that no flush reuses its buffer
+    return np.array(value.stored().read(), x._spec.dtype.numpy, order="C")
 
 
 def from_array(array: Any, dtype: DType, device: Device | None = None) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, ClassVar, Protocol
@@ -17,6 +18,7 @@ from lazulite.core.recording.grad_mode import in_grad_mode
 from lazulite.core.recording.tape import local
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import GradNode, Leaf
+from lazulite.core.tensors.mirrors import Mirror
 from lazulite.core.tensors.tensor import Alias, Tensor
 
 _MOST_MOVES = 8  # a longer chain, as from `x = x[1:]` in a loop, is merged into one move
@@ -35,12 +37,17 @@ class Move(Protocol):
 class Storage(Alias):
     """The value that tensors share. It has no history, so `detach()` frees that."""
 
-    __slots__ = ("bases", "value", "version")
+    __slots__ = ("bases", "mirror", "value", "version")
 
     def __init__(self, base: Tensor) -> None:
         self.bases = [weakref.ref(base)]  # the tensors that hold all of the value, and are no views
         self.value = base._current()
         self.version = 0
+        self.mirror: Mirror | None = None  # with one, the bases hold no value: each read comes here
+
+    @property
+    def device(self) -> Device:
+        return self.value.device
 
     @property
     def storage(self) -> Storage:
@@ -51,11 +58,30 @@ class Storage(Alias):
 
     def changes(self, value: Value) -> list[tuple[Any, str, Any]]:
         """The attributes to set, for this to hold another value."""
-        bases = zip(self.holders(), repeat("_value"), repeat(value))
+        holders = self.holders() if self.mirror is None else [self.mirror]
+        bases = zip(holders, repeat("_value"), repeat(value))
         return [(self, "value", value), (self, "version", self.version + 1), *bases]
 
     def current(self, base: Tensor) -> Value:
+        if self.mirror is not None:
+            self.refresh(self.mirror)
         return self.value
+
+    def attach(self, mirror: Mirror | None) -> None:
+        """Start or stop sharing memory with an array."""
+        self.mirror = mirror
+        for x in self.holders():
+            x._value = self.value if mirror is None else None
+
+    def refresh(self, mirror: Mirror) -> None:
+        """Take up whatever has been written to the array."""
+        reachable = mirror.is_reachable()
+        if (value := mirror.latest(self.value)) is not self.value:
+            self.value, self.version = value, self.version + 1
+        if reachable:
+            mirror.expose(value, value, lambda whole: whole)
+        else:
+            self.attach(None)
 
 
 class View(Alias):
@@ -87,17 +113,21 @@ class View(Alias):
         return self.storage.value.device
 
     def current(self, view: Tensor) -> Value:
+        if (mirror := self.storage.mirror) is not None:
+            self.storage.refresh(mirror)
         if self.version != self.storage.version:
             self.follow(view)
         if not self.moves:
             return self.storage.value
         value = self.cached()
         if value not in local.tape.slots:
-            value = read_through(Tensor(self.storage.value), self.moves)[-1]._current()
+            value = _read(self.moves, self.storage.value)
             self.cached = weakref.ref(value)
-        if view._role is WEIGHT and self.root is None and not self.is_shared():
-            view._value, view._alias = value, None  # as for `Parameter(lz.randn(3, 4).T)`
         assert value is not None
+        if mirror is not None:
+            mirror.expose(value, self.storage.value, partial(_read, self.moves))
+        elif view._role is WEIGHT and self.root is None and not self.is_shared():
+            view._value, view._alias = value, None  # as for `Parameter(lz.randn(3, 4).T)`
         return value
 
     def follow(self, view: Tensor) -> None:
@@ -146,6 +176,24 @@ def read_through(base: Tensor, moves: Sequence[Move]) -> list[Tensor]:
     for move in moves:
         stages.append(move.read(stages[-1]))
     return stages
+
+
+def _read(moves: Sequence[Move], whole: Value) -> Value:
+    return read_through(Tensor(whole), moves)[-1]._current()
+
+
+def storage_of(x: Tensor) -> Storage:
+    """What a tensor shares with its views. It is made now, if there have been none."""
+    if x._alias is None or x._alias.storage is None:
+        x._alias = Storage(x)
+    storage: Storage = x._alias.storage
+    return storage
+
+
+def mirror_of(x: Tensor) -> Mirror | None:
+    """The array that a tensor's storage shares its memory with, if any."""
+    storage = x._alias and x._alias.storage
+    return storage.mirror if storage else None
 
 
 def moves_of(x: Tensor) -> tuple[tuple[int, ...], tuple[Move, ...]]:
@@ -217,6 +265,7 @@ def share(target: Tensor, source: Tensor) -> None:
     if target._alias is not storage:
         storage.bases = [*map(weakref.ref, storage.holders()), weakref.ref(target)]
         target._spec, target._value, target._alias = value.spec, value, storage
+        storage.attach(storage.mirror)
 
 
 def apart(tensors: list[Tensor]) -> list[list[Tensor]]:

@@ -16,7 +16,7 @@ from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import Leaf
 from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.core.tensors.views import Move, View, plain, read_through, share
+from lazulite.core.tensors.views import Move, View, mirror_of, plain, read_through, share
 
 _spec_of = attrgetter("spec")
 
@@ -49,6 +49,11 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
             origin = new._origin
         rest = alias.moves if owner is target else alias.moves[: alias.skip]
         value = _written(Tensor(old), rest, Tensor(new._current()))._current()
+    if origin is not None and (mirror := mirror_of(target)) is not None and mirror.partial:
+        raise RuntimeError(
+            "lazulite lacks gradients through a write to an indexed part of a large NumPy array.\n"
+            "  fix: write `x[i] = y`, or `clone()` the tensor first."
+        )
     if not tape.tracing:
         _register(tape, target, value, old)
     store(target, value)

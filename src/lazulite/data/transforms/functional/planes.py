@@ -74,7 +74,7 @@ def on_planes(img: Any, formula: Callable[[Planes], Planes], *, recordable: bool
         raise RuntimeError("this transform has no gradient.\n  fix: `detach()` the tensor first.")
     if recordable and (has_gradient or img.device is not devices.CPU):
         return formula(img)
-    return tensor(formula(img.numpy()), img.dtype, img.device)
+    return tensor(formula(np.array(img)), img.dtype, img.device)
 
 
 def is_floating(x: Planes) -> bool:
