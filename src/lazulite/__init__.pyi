@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lazulite.core.devices import Device
 from lazulite.core.ir.dtypes import DType
 from lazulite.ops.arguments import Dims
+from lazulite.ops.protocols import Size as _Size
 from lazulite.ops.reductions import Extremes
 from lazulite.ops.reductions import Indexed
 from lazulite.ops.statistics import Histogram
@@ -30,7 +31,7 @@ from lazulite.ops.constructors import IntTensor as IntTensor
 from lazulite.ops.constructors import LongTensor as LongTensor
 from lazulite.core.errors import ShapeError as ShapeError
 from lazulite.ops.constructors import ShortTensor as ShortTensor
-from lazulite.ops.protocols import Size as Size
+from lazulite.core.tensors.size import Size as Size
 from lazulite.core.tensors.tensor import Tensor as Tensor
 def abs(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """|x|."""
@@ -142,7 +143,7 @@ def block_diag(*tensors: Tensor, out: Tensor | None = ...) -> Tensor:
 def bmm(x: Any, other: Any = None, **named: Any) -> Tensor:
     """x @ other, for shapes (b, n, k) and (b, k, m)."""
 bool: DType
-def broadcast_shapes(*shapes: Any) -> Size:
+def broadcast_shapes(*shapes: Any) -> _Size:
     """The shape that tensors of these shapes broadcast to."""
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """A view of each tensor in the shape that they all broadcast to."""
@@ -311,7 +312,7 @@ def frac(x: Any, *, out: Tensor | None = ...) -> Tensor:
 def from_dlpack(data: Any, *, out: Tensor | None = ...) -> Tensor:
     """A copy of another library's array, which must be in main memory."""
 def from_numpy(array: numpy.ndarray[Any, Any], *, out: Tensor | None = ...) -> Tensor:
-    """A copy of an array. Unlike in PyTorch, the two share no memory."""
+    """A copy of an array. The two share memory only under `lazulite run`."""
 def full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = ...) -> Tensor:
     """A tensor with one value everywhere, and by default with that value's type."""
 def full_like(x: Tensor, fill_value: Any, *, memory_format: Any = None, **options: Any) -> Tensor:

@@ -223,6 +223,22 @@ def softmax_chooses_a_dimension():
 
 
 @program
+def bytes_are_a_mask():
+    same(torch.arange(3)[torch.tensor([1, 0, 1], dtype=torch.uint8)], [0, 2])
+
+
+@program
+def a_shape_changes_in_place_without_parting_from_its_memory():
+    array = np.zeros((2, 3))
+    x = torch.from_numpy(array)
+    row = x[1]
+    x.t_().unsqueeze_(0)[0, 0] = 1
+    row.add_(2)
+    assert array.tolist() == [[1, 0, 0], [3, 2, 2]]
+    same(x, [array.T])
+
+
+@program
 def a_variable_is_a_new_leaf():
     from torch.autograd import Variable
 

@@ -20,6 +20,7 @@ class Difference(Enum):
     DEVICE_AS_NAME = "a device that equals its name"
     ANY_VIEW = "`view` of a tensor whose elements are not laid out for that shape"
     REVERSED_SLICE = "a slice with a negative step"
+    AMBIGUOUS_BYTES = "a uint8 index that is refused"
     NESTED_INDEX = "a list of lists or tensors as a single index"
     STACKED_ELEMENTS = "tensors of one element that keep their dimensions in a list"
     SAVED_VALUES = "a gradient that ignores later writes through `.data`"

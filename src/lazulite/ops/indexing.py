@@ -120,6 +120,8 @@ def _item(item: Any, device: Device) -> Any:
             f"index: needs integers or bools, not {item.dtype.name}.\n  fix: use `.long()`."
         )
     if item.dtype is dtypes.uint8:
+        if not Difference.AMBIGUOUS_BYTES.holds():
+            return item.bool()
         raise IndexError(
             "index: a uint8 tensor may be a mask, as in PyTorch, or hold positions.\n"
             "  fix: say which, with `.bool()` or `.long()`."

@@ -265,16 +265,18 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 
 def become(name: str, x: Tensor, make: Callable[[], Tensor], grows: bool = False) -> Tensor:
     """Turn `x` into the view of itself that `make` returns; or if it `grows`, into a copy."""
-    alias = x._alias
-    if isinstance(alias, views.View) and alias.root is not None and not grows:
+    follows = isinstance(x._alias, views.View) and x._alias.root is not None
+    shared = views.has_views(x) or views.mirror_of(x) is not None
+    if shared and not grows and (follows or not x.requires_grad):
         result = in_grad_mode(True, make)
-        x._spec, x._alias, x._origin = result._spec, result._alias, result._origin
+        x._spec, x._value, x._alias, x._origin = result._spec, None, result._alias, result._origin
+        if not follows and x._alias is not None:
+            x._alias.stop_following()  # or it would be its own root
         return x
-    # Views find their elements through the shape of their base, so that has to stay.
-    del alias
-    if views.has_views(x) or (x.requires_grad and x.is_leaf):
+    # Views find their history through the shape of their base, so that has to stay.
+    if shared or (x.requires_grad and x.is_leaf):
         raise RuntimeError(
-            f"{name}: cannot change the shape of a tensor that has views, or of a leaf that "
+            f"{name}: cannot change this tensor's shape, because it has views or is a leaf that "
             "requires a gradient.\n  fix: make a new tensor, rather than work in place."
         )
     result = in_grad_mode(True, make)

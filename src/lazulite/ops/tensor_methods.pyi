@@ -5,11 +5,12 @@
 from collections.abc import Callable
 from collections.abc import Iterator
 from collections.abc import Sequence
+from lazulite.core.tensors.mirrors import Array
+from lazulite.core.tensors.size import Size
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.arguments import Dims
 from lazulite.ops.generators import Generator
 from lazulite.ops.hooks import HookHandle
-from lazulite.ops.protocols import Size
 from lazulite.ops.reductions import Extremes
 from lazulite.ops.reductions import Indexed
 from lazulite.ops.statistics import Histogram
@@ -18,7 +19,6 @@ from typing import Literal
 from typing import Self
 from typing import overload
 import builtins
-import numpy as _numpy
 
 class TensorMethods:
     def __hash__(self) -> builtins.int: ...
@@ -30,7 +30,7 @@ class TensorMethods:
     def __add__(self, other: Any) -> Tensor: ...
     def __and__(self, other: Any) -> Tensor:
         """x & other."""
-    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> _numpy.ndarray[Any, Any]: ...
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array: ...
     def __bool__(self) -> builtins.bool: ...
     def __contains__(self, element: Any) -> builtins.bool: ...
     def __cupy_get_ndarray__(self) -> Any:
@@ -38,7 +38,7 @@ class TensorMethods:
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor: ...
     def __dlpack__(self, *, copy: builtins.bool | None = None, **options: Any) -> Any: ...
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]: ...
-    def __eq__(self, other: Any) -> Tensor: ...
+    def __eq__(self, other: Any) -> Any: ...
     def __float__(self) -> builtins.float: ...
     def __floordiv__(self, other: Any) -> Tensor:
         """x // other."""
@@ -89,7 +89,7 @@ class TensorMethods:
     def __mod__(self, other: Any) -> Tensor:
         """x % other, which has the sign of `other`."""
     def __mul__(self, other: Any) -> Tensor: ...
-    def __ne__(self, other: Any) -> Tensor: ...
+    def __ne__(self, other: Any) -> Any: ...
     def __neg__(self) -> Tensor:
         """-x."""
     def __or__(self, other: Any) -> Tensor:
@@ -878,6 +878,8 @@ class TensorMethods:
         """`ne`, in place."""
     def numel(self) -> builtins.int:
         """The number of elements."""
+    def numpy(self, *, force: builtins.bool = False) -> Array:
+        """The contents, as a new array. Under `lazulite run`, it shares the tensor's memory."""
     def outer(self, other: Tensor) -> Tensor:
         """out[i, j] = x[i] * other[j]."""
     def permute(self, *order: Any, dims: Any = None) -> Tensor:

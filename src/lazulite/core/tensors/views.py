@@ -142,9 +142,13 @@ class View(Alias):
         self.version = self.storage.version
 
     def owner(self) -> Tensor | None:
-        """The root, unless that has been given other data and so has left the storage."""
+        """The root, unless that has since been given other data, or another shape."""
         shared = None if self.root is None else self.root._alias
-        if shared is None or shared.storage is not self.storage:
+        if (
+            shared is None
+            or shared.storage is not self.storage
+            or len(getattr(shared, "moves", ())) != self.skip
+        ):
             self.root = None
         return self.root
 
