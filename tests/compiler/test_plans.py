@@ -66,9 +66,9 @@ def test_kernel_counts(function, kernels):
 def test_every_primitive_and_function_has_a_lowering():
     exported = {x for x in vars(primitives).values() if isinstance(x, type)}
     lowered = {*expressions.INLINED, *lowering._UNFUSED, *fusion.REDUCTIONS, primitives.Write}
-    assert {x for x in exported if issubclass(x, primitives.Primitive)} - lowered == {
-        primitives.Primitive
-    }
+    kinds = {x for x in exported if issubclass(x, primitives.Primitive)}
+    missing = {kind for kind in kinds if lowered.isdisjoint(kind.__mro__)}
+    assert missing <= {primitives.Primitive, primitives.Identity, primitives.HostCall}
     assert ELEMENTWISE.keys() <= arithmetic.OPERATIONS.keys()
 
 

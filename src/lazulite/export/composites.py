@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.lowerings import Operator
 from lazulite.core.ir.primitives import Windows
 from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
 from lazulite.nn.functional.convolution import padding_pairs
@@ -126,24 +127,24 @@ def _stack(add: OnnxBuilder, out: Spec, *parts: Symbol, dim: int) -> OnnxNode:
     return add("Concat", *(add("Unsqueeze", x, [dim]) for x in parts), axis=dim)
 
 
-COMPOSITES: dict[str, Callable[..., OnnxNode | None]] = {
-    "linear": _linear,
-    "matmul": _plain("MatMul"),
-    "conv": _conv,
-    "convolution_input_gradient": _conv_transpose,
-    "window_maximum": _max_pool,
-    "avg_pool": _avg_pool,
-    "block_means": _block_means,
-    "fixed_norm": _batch_norm,
-    "layer_norm": _layer_norm,
-    "softmax": _along("Softmax"),
-    "log_softmax": _along("LogSoftmax"),
-    "relu": _plain("Relu"),
-    "sigmoid": _plain("Sigmoid"),
-    "gelu": _plain("Gelu"),
-    "tanh_gelu": _plain("Gelu", approximate="tanh"),
-    "hardswish": _plain("HardSwish"),
-    "hardtanh": _hardtanh,
-    "cat": _cat,
-    "stack": _stack,
+COMPOSITES: dict[Operator | None, Callable[..., OnnxNode | None]] = {
+    Operator.LINEAR: _linear,
+    Operator.MATMUL: _plain("MatMul"),
+    Operator.CONVOLUTION_LAYER: _conv,
+    Operator.CONVOLUTION_INPUT_GRADIENT: _conv_transpose,
+    Operator.MAX_POOL: _max_pool,
+    Operator.AVG_POOL: _avg_pool,
+    Operator.BLOCK_MEANS: _block_means,
+    Operator.BATCH_NORM: _batch_norm,
+    Operator.LAYER_NORM: _layer_norm,
+    Operator.SOFTMAX: _along("Softmax"),
+    Operator.LOG_SOFTMAX: _along("LogSoftmax"),
+    Operator.RELU: _plain("Relu"),
+    Operator.SIGMOID: _plain("Sigmoid"),
+    Operator.GELU: _plain("Gelu"),
+    Operator.TANH_GELU: _plain("Gelu", approximate="tanh"),
+    Operator.HARDSWISH: _plain("HardSwish"),
+    Operator.HARDTANH: _hardtanh,
+    Operator.CAT: _cat,
+    Operator.STACK: _stack,
 }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Call, Graph, Spec
+from lazulite.core.ir.lowerings import operator_of
 from lazulite.core.recording.tape import call_for
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.tensor import Tensor
@@ -86,10 +87,11 @@ class _Translator(OnnxBuilder):
             self.checks += [symbol.node] if call.checks else []
             return [symbol]
         results = self.walk(call.body, inputs)
-        if _has_rule(call):
+        rule = COMPOSITES.get(operator_of.get(call.op))
+        if rule and _is_float32(call):
             present = iter(inputs)
             operands = [spec and next(present) for spec in call.operands]
-            if node := COMPOSITES[name](self, out, *operands, **call.static):
+            if node := rule(self, out, *operands, **call.static):
                 results[0] = Symbol.of(node, out)
         return results
 
@@ -108,12 +110,6 @@ class _Translator(OnnxBuilder):
         return Symbol.of(node, x.spec)
 
 
-def _has_rule(call: Call) -> bool:
-    """Users' composites may have any name, so only the library's are known by theirs."""
-    op: Any = call.op
-    types = {spec.dtype for spec in (*call.inputs, call.outputs[0]) if not spec.dtype.weak}
-    return (
-        op.name in COMPOSITES
-        and op.function.__module__.startswith("lazulite.")
-        and types == {dtypes.float32}
-    )
+def _is_float32(call: Call) -> bool:
+    specs = (*call.inputs, call.outputs[0])
+    return {spec.dtype for spec in specs if not spec.dtype.weak} == {dtypes.float32}

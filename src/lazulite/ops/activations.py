@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.record import Composite, record
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor, method
@@ -17,6 +18,7 @@ from lazulite.ops.writes import in_place
 __all__ = ["log_softmax", "relu", "sigmoid", "softmax"]
 
 
+@implements(Operator.RELU)
 @Composite
 def _relu(x: Tensor) -> Tensor:
     return maximum(x, 0)
@@ -32,6 +34,7 @@ def relu(x: Any) -> Tensor:
     return record(_relu, (x,))
 
 
+@implements(Operator.SIGMOID)
 @Composite
 def _sigmoid(x: Tensor) -> Tensor:
     dtype = floating(x.dtype)
@@ -64,6 +67,7 @@ def _below_peak(name: str, x: Tensor, dim: int, dtype: DType) -> tuple[Tensor, A
     return x - reduced("maximum", x, dims) if x._spec.size else x, dims
 
 
+@implements(Operator.SOFTMAX)
 @Composite
 def _softmax(x: Tensor, *, dim: int, dtype: DType | None) -> Tensor:
     shifted, dims = _below_peak("softmax", x, dim, dtype or x.dtype)
@@ -87,6 +91,7 @@ def softmax(x: Any, dim: int | None = None, dtype: Any = None) -> Tensor:
     return record(_softmax, (x,), static)
 
 
+@implements(Operator.LOG_SOFTMAX)
 @Composite
 def _log_softmax(x: Tensor, *, dim: int, dtype: DType | None) -> Tensor:
     shifted, dims = _below_peak("log_softmax", x, dim, dtype or x.dtype)

@@ -11,6 +11,7 @@ from typing import Any
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Slice, Write, filled
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor
@@ -75,8 +76,8 @@ def _joining(name: str, layout: Any) -> Composite:
     return op
 
 
-_cat = _joining("cat", _cat_layout)
-_stack = _joining("stack", _stack_layout)
+_cat = implements(Operator.CAT)(_joining("cat", _cat_layout))
+_stack = implements(Operator.STACK)(_joining("stack", _stack_layout))
 
 
 @numpy_names

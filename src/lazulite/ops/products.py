@@ -8,6 +8,7 @@ from typing import Any
 
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir.dtypes import Kind
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Contract
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor, method
@@ -32,6 +33,7 @@ def _lettered(x: Tensor, batch: dict[str, int], own: str) -> tuple[Tensor, str]:
     return shaped(x, shape), "".join(kept) + own
 
 
+@implements(Operator.MATMUL)
 @Composite
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if not (a.ndim and b.ndim):

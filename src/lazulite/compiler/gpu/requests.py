@@ -39,7 +39,7 @@ class Operand(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A "matmul" of (batch, rows, columns), or the work of the composite with this name.
+    """A "matmul" of (batch, rows, columns), or the `Operator` with this name, in lower case.
 
     "attention_gradient" takes query, key, value, result, the result's gradient and log-sum-exp.
     """

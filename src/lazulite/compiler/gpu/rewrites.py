@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lazulite.compiler.gpu.requests import Libraries, Operand, Request
 from lazulite.compiler.lower.fusion import Foreign
@@ -12,6 +12,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.expand import Builder, Node
 from lazulite.core.ir.graph import Call, Shape, Spec
+from lazulite.core.ir.lowerings import Operator, operator_of
 from lazulite.core.ir.primitives import (
     Broadcast,
     Cast,
@@ -76,9 +77,7 @@ class GpuRewriter(Simplifier):
         return super().make(primitive, *inputs, spec=spec)
 
     def inline(self, call: Call, inputs: Sequence[Node]) -> Sequence[Node]:
-        # A user's composite may have the same name as one of these.
-        ours = getattr(getattr(call.op, "function", None), "__module__", "").startswith("lazulite.")
-        rule = _RULES.get(call.op.name) if ours else None
+        rule = RULES.get(operator_of.get(call.op))
         return (rule and rule(self, call, inputs)) or super().inline(call, inputs)
 
     def _rounding(self, dtype: DType) -> tuple[DType, bool]:
@@ -113,15 +112,16 @@ class GpuRewriter(Simplifier):
         ]
 
     def _convolution(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
-        name, specs = call.op.name, [*call.inputs, *call.outputs]
-        weight, y = (specs[slot] for slot in _WEIGHT_AND_Y[name])
+        operator, specs = operator_of[call.op], [*call.inputs, *call.outputs]
+        weight, y = (specs[slot] for slot in _WEIGHT_AND_Y[operator])
         if not _is_large(y.size * math.prod(weight.shape[1:]), *specs):
             return []
         dtype, tf32 = self._rounding(y.dtype)
         channels_last = (0, *range(2, len(y.shape)), 1)
         a, b, out = (Operand.dense(spec.shape, channels_last, dtype) for spec in specs)
         settings = (call.static[key] for key in ("stride", "padding", "dilation"))
-        return self._ask(Request(name, (a, b), (out,), tf32, *settings), inputs, call.outputs)
+        request = Request(operator.name.lower(), (a, b), (out,), tf32, *settings)
+        return self._ask(request, inputs, call.outputs)
 
     def _attention(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         """Fused kernels exist for half precision, and are used without mask, scale or dropout."""
@@ -135,8 +135,9 @@ class GpuRewriter(Simplifier):
         shapes = (q.shape, k.shape, v.shape, (*q.shape[:3], v.shape[3]))
         *given, out = (Operand.dense(shape, _BY_POSITION, dtype) for shape in shapes)
         totals = Operand.dense((*q.shape[:3], 1), range(4), dtypes.float32)
-        request = Request(call.op.name, (*given,), (out, totals), causal=call.static["causal"])
-        if call.op.name == "attention_gradient":
+        name = operator_of[call.op].name.lower()
+        request = Request(name, (*given,), (out, totals), causal=call.static["causal"])
+        if operator_of[call.op] is Operator.ATTENTION_GRADIENT:
             grad, by_totals, result, logs, *inputs = inputs
             if constant_of(by_totals) != 0:  # as at second order
                 return []
@@ -176,11 +177,12 @@ def _is_large(products: int, *specs: Spec) -> bool:
 
 # Among a call's operands and its result: the weight, and the convolution's output.
 _WEIGHT_AND_Y = {
-    "convolution": (1, 2),
-    "convolution_input_gradient": (1, 0),
-    "convolution_weight_gradient": (2, 1),
+    Operator.CONVOLUTION: (1, 2),
+    Operator.CONVOLUTION_INPUT_GRADIENT: (1, 0),
+    Operator.CONVOLUTION_WEIGHT_GRADIENT: (2, 1),
 }
-_RULES = dict.fromkeys(_WEIGHT_AND_Y, GpuRewriter._convolution) | {
-    "attention": GpuRewriter._attention,
-    "attention_gradient": GpuRewriter._attention,
+RULES: dict[Operator | None, Callable[..., list[Node]]] = {
+    **dict.fromkeys(_WEIGHT_AND_Y, GpuRewriter._convolution),
+    Operator.ATTENTION: GpuRewriter._attention,
+    Operator.ATTENTION_GRADIENT: GpuRewriter._attention,
 }

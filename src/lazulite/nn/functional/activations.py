@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from lazulite.core.errors import ShapeError
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.record import Composite, composite, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.writes import assign
@@ -65,7 +66,7 @@ def _tanh_gelu(x: Tensor) -> Tensor:
     return x * (x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * x * x))).sigmoid()
 
 
-_hardtanh = Composite(_between, "hardtanh")
+_hardtanh = implements(Operator.HARDTANH)(Composite(_between, "hardtanh"))
 _threshold = Composite(lambda x, at, value: cast(where(x <= at, value, x), x.dtype), "threshold")
 _leaky_relu = _formula(lambda x, slope: where(x > 0, x, x * slope), "leaky_relu")
 _elu = _formula(_exponential, "elu")
@@ -75,11 +76,14 @@ _gelu = {
     "none": _formula(lambda x: x * (0.5 + 0.5 * (x * math.sqrt(0.5)).erf()), "gelu"),
     "tanh": _formula(_tanh_gelu),
 }
+implements(Operator.GELU)(_gelu["none"])
+implements(Operator.TANH_GELU)(_gelu["tanh"])
 _silu = _formula(lambda x: x * x.sigmoid(), "silu")
 _mish = _formula(lambda x: x * _soft(x, threshold=40).tanh(), "mish")
 _softplus = _formula(_soft, "softplus")
 _hardsigmoid = _formula(lambda x: (_between(x, -3, 3) + 3) / 6, "hardsigmoid")
 _hardswish = _formula(lambda x: x * (_between(x, -3, 3) + 3) / 6, "hardswish")
+implements(Operator.HARDSWISH)(_hardswish)
 _softsign = _formula(lambda x: x / (1 + x.abs()), "softsign")
 _tanhshrink = _formula(lambda x: x - x.tanh(), "tanhshrink")
 _hardshrink = _formula(lambda x, at: where(x.abs() <= at, 0, x), "hardshrink")

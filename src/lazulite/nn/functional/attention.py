@@ -14,6 +14,7 @@ from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Contract, Iota, Reduce, StopGradient, filled
 from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.tensors.tensor import Tensor
@@ -70,6 +71,7 @@ def _in_one_batch(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> l
     return [x if x.shape[:-own] == batch else x.expand(*batch, *x.shape[-own:]) for x in parts]
 
 
+@implements(Operator.ATTENTION)
 @composite
 def attention(
     q: Tensor,
@@ -95,6 +97,7 @@ def _of_attention(grads: Any, outs: Any, *operands: Any, causal: bool) -> Any:
     return attention_gradient(*grads, *outs, *operands, causal=causal)
 
 
+@implements(Operator.ATTENTION_GRADIENT)
 @composite
 def attention_gradient(
     grad: Tensor,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Contract, Reshape, Slice, Windows, Write, filled
 from lazulite.core.record import Composite, composite, gradient_of, record
 from lazulite.core.tensors.tensor import Tensor
@@ -114,6 +115,7 @@ def _layer(x: Tensor, weight: Tensor, bias: Tensor | None, *, settings: tuple[An
 
 
 _CONV, _CONV_TRANSPOSE = Composite(_layer, "conv"), Composite(_layer, "conv_transpose")
+implements(Operator.CONVOLUTION_LAYER)(_CONV)
 
 
 def check_channels(name: str, x: Tensor, axes: int) -> int:
@@ -214,6 +216,7 @@ def _merge(x: Tensor, dim: int, groups: int) -> Tensor:
     return Reshape(shape)(x) if groups > 1 else x
 
 
+@implements(Operator.CONVOLUTION)
 @composite
 def convolution(
     x: Tensor, weight: Tensor, *, stride: Shape, padding: Padding, dilation: Shape, groups: int
@@ -224,6 +227,7 @@ def convolution(
     return _merge(product(windows, _split(weight, 0, groups)), 1, groups)
 
 
+@implements(Operator.CONVOLUTION_WEIGHT_GRADIENT)
 @composite
 def convolution_weight_gradient(
     x: Tensor,
@@ -267,6 +271,7 @@ def _phases(
             yield _Phase(start, taps[-1], -stride // shared, len(taps), dilation // shared, pad)
 
 
+@implements(Operator.CONVOLUTION_INPUT_GRADIENT)
 @composite
 def convolution_input_gradient(
     grad: Tensor,

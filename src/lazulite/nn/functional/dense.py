@@ -7,6 +7,7 @@ import string
 
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Contract
 from lazulite.core.record import Composite, record
 from lazulite.core.strictness import Difference
@@ -21,6 +22,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return record(_linear, (input, weight, bias))
 
 
+@implements(Operator.LINEAR)
 @Composite
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     features = check_features(x)

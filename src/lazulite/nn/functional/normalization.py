@@ -9,6 +9,7 @@ from typing import Any
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Reduce, filled
 from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.strictness import Difference
@@ -144,6 +145,7 @@ def _channel_norm(
     return normalized(_typed(x, weight), weight, bias, dims=dims, eps=eps, centres=True)
 
 
+@implements(Operator.BATCH_NORM)
 @composite
 def _fixed_norm(
     x: Tensor,
@@ -205,6 +207,7 @@ def check_groups(groups: int, channels: int) -> None:
         raise ShapeError(f"group_norm: {channels} channels do not divide into {groups} groups.")
 
 
+@implements(Operator.LAYER_NORM)
 @composite
 def _layer_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, settings: tuple[Shape, float]

@@ -11,6 +11,7 @@ import numpy as np
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Cast, Iota, Reduce, Reshape, Windows, filled
 from lazulite.core.record import Composite, composite, gradient_of, record
 from lazulite.core.tensors.tensor import Tensor
@@ -169,6 +170,7 @@ def _mean(x: Tensor, *, settings: tuple[Any, ...]) -> Tensor:
 
 
 _MAX_POOL, _AVG_POOL = Composite(_largest, "max_pool"), Composite(_mean, "avg_pool")
+implements(Operator.AVG_POOL)(_AVG_POOL)
 _ADAPTIVE_MAX_POOL = Composite(_adaptive_largest, "adaptive_max_pool")
 
 
@@ -239,6 +241,7 @@ def _taps(x: Tensor, windows: Windows) -> Shape:
     return tuple(range(x.ndim, x.ndim + len(windows.sizes)))
 
 
+@implements(Operator.MAX_POOL)
 @composite
 def window_maximum(x: Tensor, *, windows: Windows, padding: Padding) -> Tensor:
     largest = Reduce("maximum", _taps(x, windows))(windows(padded(x, padding, _lowest(x))))

@@ -13,6 +13,7 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Gather, Reduce
 from lazulite.core.record import composite, gradient_of
 from lazulite.core.strictness import Difference
@@ -108,6 +109,7 @@ def _paired(x: Tensor, size: Shape, second: Sequence[int]) -> Shape:
     return (*x.shape[: -len(size)], *(n for pair in zip(size, second, strict=True) for n in pair))
 
 
+@implements(Operator.BLOCK_MEANS)
 @composite
 def _block_means(x: Tensor, *, size: Shape) -> Tensor:
     lead = x.shape[: -len(size)]
