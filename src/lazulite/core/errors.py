@@ -1,5 +1,7 @@
 """The errors that recording and running tensor operations raise."""
 
+from typing import Any
+
 
 class ShapeError(RuntimeError, ValueError):
     """Operands whose shapes do not fit an operation."""
@@ -15,6 +17,15 @@ class DeviceError(RuntimeError, ValueError):
 
 class OtherDevice(Exception):
     """A tape was handed a value from a device other than its own. The recorder deals with it."""
+
+
+class Diverted(RuntimeError):
+    """An operand has no ordinary value: it is complex, or traced by `vmap`.
+
+    Recording hands the operation to `handler`. Any other use shows the user the message.
+    """
+
+    handler: Any
 
 
 class CheckFailed(Exception):

@@ -14,7 +14,7 @@ import numpy as np
 from lazulite.core import devices
 from lazulite.core.arrays import unwrapped
 from lazulite.core.autodiff.vjp import vjp_of
-from lazulite.core.errors import DTypeError, OtherDevice
+from lazulite.core.errors import Diverted, DTypeError, OtherDevice
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.composite import Composite, composite, gradient_of
 from lazulite.core.ir.graph import NO_STATIC, SCALAR_SPECS, Op, Recorder, Static
@@ -24,7 +24,7 @@ from lazulite.core.recording.tape import call_for, local
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors import placement
 from lazulite.core.tensors.history import GradNode, output_of, released, releases
-from lazulite.core.tensors.tensor import Tensor, from_array
+from lazulite.core.tensors.tensor import Alias, Tensor, from_array
 from lazulite.core.tensors.tracing import trace
 
 __all__ = ["Composite", "composite", "gradient_of", "record", "record_on", "trace"]
@@ -55,6 +55,8 @@ def record(op: Op, operands: Sequence[Any], static: Static = NO_STATIC) -> Any:
                 read.append(slots[value] if value in slots else tape.admit(value, x._role))
             except OtherDevice:
                 return record(op, placement.gathered(op.name, operands), static)
+            except Diverted as diverted:
+                return diverted.handler.record(op, operands, static)
             key.append(value.spec)
             if x._origin is not None:
                 needs |= 1 << len(inputs)
@@ -114,6 +116,8 @@ def _several(outputs: list[Value], node: GradNode | None) -> tuple[Tensor, ...]:
 
 def record_on(device: Any, op: Op, operands: Sequence[Any], static: Static) -> Tensor:
     """`record` for an operation that may have no tensor to follow. None is the default device."""
+    if getattr(static.get("dtype"), "is_complex", False):
+        return Alias.complex.create(device, op, operands, static)
     if local.tape.tracing:
         return record(op, operands, static)
     device = devices.device(device)
@@ -126,17 +130,22 @@ def record_on(device: Any, op: Op, operands: Sequence[Any], static: Static) -> T
 
 def _record_with_views(op: Op, operands: Sequence[Any], static: Static) -> Any:
     """Views record their own moves, and that may flush: so resolve them before taking slots."""
-    resolved = [
-        Tensor(x._current(), x._origin) if isinstance(x, Tensor) and x._value is None else x
-        for x in operands
-    ]
+    try:
+        resolved = [
+            Tensor(x._current(), x._origin) if isinstance(x, Tensor) and x._value is None else x
+            for x in operands
+        ]
+    except Diverted as diverted:
+        return diverted.handler.record(op, operands, static)
     return record(op, resolved, static)
 
 
 def _as_operand(op: Op, x: Any, operands: Sequence[Any]) -> Any:
     if x is None or isinstance(x, Tensor):
         return x
-    if isinstance(x := unwrapped(x), np.ndarray):
+    if isinstance(x := unwrapped(x), complex | np.ndarray | np.generic) and np.iscomplexobj(x):
+        return Alias.complex.operand(x, placement.home(operands))
+    if isinstance(x, np.ndarray):
         return placement.accepted(x, placement.home(operands))
     if isinstance(x, np.generic):
         x = x.item()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import index
 from typing import Any, Self
@@ -82,13 +82,21 @@ default_generator.seed()
 
 class _Chosen(threading.local):
     generator = default_generator
+    remaps: tuple[Callable[[Any], Any], ...] = ()  # what each enclosing `vmap` makes of a key
 
 
 _chosen = _Chosen()
 
 
-def next_key(generator: Generator | None = None) -> int:
+def next_key(generator: Generator | None = None) -> Any:
     """The next key of a generator, or of the default one. It has 63 bits, so it fits an int64."""
+    key = _advanced(generator)
+    for remap in _chosen.remaps:
+        key = remap(key)
+    return key
+
+
+def _advanced(generator: Generator | None) -> int:
     if local.tape.tracing:
         raise RuntimeError("a composite is pure: pass it a key from `next_key()` as an operand.")
     generator = generator or _chosen.generator
@@ -99,17 +107,29 @@ def next_key(generator: Generator | None = None) -> int:
 
 def reserve(generator: Generator | None = None) -> Generator:
     """An independent stream, fixed now, for numbers that are drawn later."""
-    return Generator().manual_seed(next_key(generator))
+    return Generator().manual_seed(_advanced(generator))
 
 
 @contextmanager
 def drawing_from(generator: Generator) -> Iterator[None]:
     """Make `generator` the default for this block, in this thread."""
-    before, _chosen.generator = _chosen.generator, generator
+    before = _chosen.generator, _chosen.remaps
     try:
+        _chosen.generator, _chosen.remaps = generator, ()
         yield
     finally:
-        _chosen.generator = before
+        _chosen.generator, _chosen.remaps = before
+
+
+@contextmanager
+def remapping_keys(remap: Callable[[Any], Any]) -> Iterator[None]:
+    """Pass each key through a function for this block, which may make a tensor of it."""
+    before = _chosen.remaps
+    try:
+        _chosen.remaps = (*before, remap)
+        yield
+    finally:
+        _chosen.remaps = before
 
 
 def manual_seed(seed: int) -> Generator:

@@ -17,6 +17,7 @@ class Kind(IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
+    COMPLEX = 3  # only of tensors: their values are real. See ops/complex_tensor.py
 
 
 class DType:
@@ -26,6 +27,7 @@ class DType:
     """
 
     __slots__ = ("is_floating_point", "itemsize", "kind", "name", "numpy", "weak")
+    is_complex = False
 
     def __init__(self, numpy: Any, kind: Kind, weak: bool = False) -> None:
         self.numpy: np.dtype[Any] = np.dtype(numpy)

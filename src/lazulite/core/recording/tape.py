@@ -17,7 +17,7 @@ from typing import Any
 from lazulite.core import devices, programs
 from lazulite.core.cache import Cache
 from lazulite.core.devices import CPU, Device
-from lazulite.core.errors import DeviceError, OtherDevice
+from lazulite.core.errors import DeviceError, Diverted, OtherDevice
 from lazulite.core.ir.graph import Call, Op, Spec, Static, Subgraph
 from lazulite.core.job import (
     INPUT,
@@ -64,6 +64,8 @@ class Tape:
         *("replaced", "runner", "scalars", "sites", "slots", "started", "thread", "tracing"),
         *("transaction", "watcher"),
     )
+
+    diverts = False  # whether it takes over the operations on its values. See ops/tracer.py
 
     def __init__(self, tracing: bool = False) -> None:
         self.tracing = tracing  # whether it records the body of a composite, and never runs
@@ -271,6 +273,8 @@ def record_values(call: Call, operands: Sequence[Any]) -> list[Value]:
             except OtherDevice:
                 switch_to(call.op.name, [(x.spec, x.device) for x in operands if type(x) is Value])
                 return record_values(call, operands)
+            except Diverted as diverted:
+                return diverted.handler.record_values(call, operands)
         else:
             inputs.append(SCALAR)
             scalars.append(x)

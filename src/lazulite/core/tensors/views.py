@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol
 
 from lazulite.core import refcounts
 from lazulite.core.devices import Device
+from lazulite.core.errors import Diverted
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import StopGradient
 from lazulite.core.job import WEIGHT
@@ -233,7 +234,10 @@ def as_view(result: Tensor, x: Tensor, moves: tuple[Move, ...], follows: bool = 
 
 def view(x: Tensor, move: Move) -> Tensor:
     """The view of `x` through an index map."""
-    return as_view(move.read(x), x, (move,))
+    try:
+        return as_view(move.read(x), x, (move,))
+    except Diverted as diverted:
+        return diverted.handler.view(x, move)
 
 
 def detached(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
+from lazulite.core.errors import Diverted
 from lazulite.core.ir.graph import SCALAR_SPECS, Op, Static
 from lazulite.core.job import BUFFER, INPUT, PENDING, WEIGHT
 from lazulite.core.recording.grad_mode import in_grad_mode
@@ -29,7 +30,10 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
     """
     assert result._spec is target._spec
     tape = local.tape
-    new, old = plain(result), target._current()
+    try:
+        new, old = plain(result), target._current()
+    except Diverted as diverted:
+        return diverted.handler.assign(target, result)
     alias = target._alias
     if old not in tape.slots or new._value not in tape.slots:
         new = moved(new, old.device)
@@ -54,7 +58,9 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
             "lazulite lacks gradients through a write to an indexed part of a large NumPy array.\n"
             "  fix: write `x[i] = y`, or `clone()` the tensor first."
         )
-    if not tape.tracing:
+    if value.tape.diverts:
+        value.tape.note_write(target, owner, old)  # type: ignore[attr-defined]
+    elif not tape.tracing:
         _register(tape, target, value, old)
     store(target, value)
     if tape.grad_enabled:
@@ -160,7 +166,7 @@ def _write_all(
     slots, replaced, step = tape.slots, tape.replaced, tape.transaction
     changes: list[tuple[Any, str, Any]] = []
     for target, old, new in zip(targets, olds, news):  # noqa: B905 (a slow keyword)
-        if target._value is not old:
+        if target._value is not old or new.tape.diverts:
             if target._value is not new:
                 in_grad_mode(False, assign, target, Tensor(new))
             continue

@@ -28,6 +28,7 @@ class Primitive(Op):
 
     checks: ClassVar[bool] = False  # whether it may raise, so that it runs even if it is unused
     opaque: ClassVar[bool] = False  # whether it runs on its own, between compiled programs
+    stacked: ClassVar[int | None] = None  # how many operands `batched` needs a batch of, or all
     _fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
@@ -69,9 +70,20 @@ class Primitive(Op):
         """From `(grad, out, *operands)` to a gradient or None for each leading operand."""
         return ()
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        """This primitive for a batch, along a new first axis of the operands that are `mapped`."""
+        raise NotImplementedError(f"vmap: {self.name} has no batching rule.")
+
     def cost(self, out: Spec, *operands: Spec) -> float:
         """Roughly how many elements the interpreter has to touch."""
         return max(spec.size for spec in (out, *operands))
+
+
+class RankFree(Primitive):
+    """A primitive that needs no change for more axes in front."""
+
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return self
 
 
 class Constant(Primitive):
@@ -105,7 +117,7 @@ class Iota(Primitive):
         return np.arange(self.size, dtype=np.int64)
 
 
-class Identity(Primitive):
+class Identity(RankFree):
     """A primitive whose result is its operand."""
 
     def infer(self, x: Spec) -> Spec:
@@ -132,7 +144,7 @@ class Barrier(Identity):
         return (grad,)
 
 
-class Check(Primitive):
+class Check(RankFree):
     """Raise `error` unless `valid` is true everywhere, with the first bad one of `values` at `{}`.
 
     The flush runs it whether or not its result is used.

@@ -12,14 +12,14 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.composite import composite, gradient_of
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Spec
-from lazulite.core.ir.primitives.base import Array, Gradients, Primitive
+from lazulite.core.ir.primitives.base import Array, Gradients, RankFree
 from lazulite.core.ir.primitives.movement import filled
 
 if TYPE_CHECKING:
     from lazulite.core.tensors.tensor import Tensor
 
 
-class Elementwise(Primitive):
+class Elementwise(RankFree):
     """A function from `ELEMENTWISE`, on operands of one shape and type (but for a condition)."""
 
     function: str
@@ -46,7 +46,7 @@ class Elementwise(Primitive):
         return out.size * (100 if self.function == "erf" else 1)
 
 
-class Cast(Primitive):
+class Cast(RankFree):
     dtype: DType
 
     def infer(self, x: Spec) -> Spec:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from lazulite.core.errors import CheckFailed
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives.base import Array, Primitive
@@ -36,8 +38,20 @@ class HostCall(Primitive):
             raise CheckFailed(error) from None
         return results if isinstance(results, tuple | list) else (results,)
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        """A function whose `takes_stacks` is true gets the whole batch. Others are looped over."""
+        specs = tuple(Spec((size, *spec.shape), spec.dtype) for spec in self.specs)
+        if getattr(self.function, "takes_stacks", False):
+            return HostCall(self.function, specs, self.settings)
+        return HostCall(_each, specs, (("function", self.function), ("settings", self.settings)))
+
     def gradient(self, *args: Any) -> Any:
         raise NotImplementedError(f"{self.name}: it has no gradient.")
+
+
+def _each(*stacks: Array, function: Any, settings: Any) -> list[Array]:
+    results = [HostCall(function, (), settings).evaluate(*x) for x in zip(*stacks, strict=True)]
+    return list(map(np.stack, zip(*results, strict=True)))
 
 
 def host_call(

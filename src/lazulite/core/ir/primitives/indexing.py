@@ -5,6 +5,7 @@ Indices are clamped, so no kernel can leave its buffer. Callers report bad ones 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,6 +46,9 @@ class Gather(Primitive):
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[_positions(x, index, self.dim)]
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Gather(self.dim + 1)
+
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> Gradients:
         return (Scatter(self.dim, True)(filled(x, 0), index, grad),)
 
@@ -71,6 +75,9 @@ class Scatter(Primitive):
         else:
             out[_positions(base, index, self.dim)] = source
         return out
+
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Scatter(self.dim + 1, self.adds)
 
     def gradient(
         self, grad: Tensor, out: Tensor, base: Tensor, index: Tensor, source: Tensor

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lazulite.core.ir.graph import Shape, Spec
-from lazulite.core.ir.primitives.base import Array, Constant, Gradients, Primitive
+from lazulite.core.ir.primitives.base import Array, Constant, Gradients, Primitive, RankFree
 
 if TYPE_CHECKING:
     from lazulite.core.tensors.tensor import Tensor
@@ -33,6 +33,9 @@ class Reshape(Movement):
     def evaluate(self, x: Array) -> Array:
         return x.reshape(self.shape)
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Reshape((size, *self.shape))
+
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         return (Reshape(x.shape)(grad),)
 
@@ -49,6 +52,9 @@ class Permute(Movement):
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.dims)
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Permute((0, *(d + 1 for d in self.dims)))
+
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         return (Permute(tuple(self.dims.index(d) for d in range(x.ndim)))(grad),)
 
@@ -64,6 +70,9 @@ class Broadcast(Movement):
 
     def evaluate(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)
+
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Broadcast((size, *self.shape))
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         dims = tuple(d for d, n in enumerate(x.shape) if n != self.shape[d])
@@ -108,12 +117,17 @@ class Slice(Movement):
     steps: tuple[int, ...]
     shape: Shape
 
+    stacked = 1
+
     def infer(self, x: Spec, *offsets: Spec) -> Spec:
         _assert_inside(x.shape, self.starts, self.steps, self.shape)
         return Spec(self.shape, x.dtype)
 
     def evaluate(self, x: Array, *offsets: Array) -> Array:
         return x[region(self.starts, self.steps, self.shape, offsets)]
+
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Slice((0, *self.starts), (1, *self.steps), (size, *self.shape))
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor, *offsets: Tensor) -> Gradients:
         return (Write(self.starts, self.steps)(filled(x, 0), grad, *offsets),)
@@ -125,6 +139,8 @@ class Write(Primitive):
     starts: tuple[int | None, ...]
     steps: tuple[int, ...]
 
+    stacked = 2
+
     def infer(self, base: Spec, part: Spec, *offsets: Spec) -> Spec:
         assert base.dtype is part.dtype, (base, part)
         _assert_inside(base.shape, self.starts, self.steps, part.shape)
@@ -135,6 +151,9 @@ class Write(Primitive):
         out[region(self.starts, self.steps, part.shape, offsets)] = part
         return out
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Write((0, *self.starts), (1, *self.steps))
+
     def gradient(
         self, grad: Tensor, out: Tensor, base: Tensor, part: Tensor, *offsets: Tensor
     ) -> Gradients:
@@ -144,7 +163,7 @@ class Write(Primitive):
         )
 
 
-class Windows(Movement):
+class Windows(Movement, RankFree):
     """Sliding windows over the last axes: out[..., p, k] = x[..., p * strides + k * dilations].
 
     The axes of the positions p replace those of `x`, and the axes within a window follow them.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+import string
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +41,9 @@ class Reduce(Primitive):
         ufunc: Any = ELEMENTWISE[self.function].evaluate
         return ufunc.reduce(x, self.dims, wide, keepdims=True)
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Reduce(self.function, tuple(d + 1 for d in self.dims))
+
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         spread, where = Broadcast(x.shape), Elementwise("where")
         total = Reduce("add", self.dims)
@@ -69,6 +73,9 @@ class Scan(Primitive):
     def evaluate(self, x: Array) -> Array:
         return np.cumsum(x, self.dim, np.float64 if _wide(x) == np.float32 else x.dtype)
 
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return Scan(self.dim + 1)
+
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         starts = tuple(n - 1 if d == self.dim else 0 for d, n in enumerate(x.shape))
         flip = Slice(starts, tuple(-1 if d == self.dim else 1 for d in range(x.ndim)), x.shape)
@@ -85,6 +92,8 @@ class Contract(Primitive):
     left: str
     right: str
     out: str
+
+    stacked = 0
 
     def sizes(self, a: Any, b: Any) -> dict[str, int]:
         """The size for each letter, from the operands or their specs."""
@@ -120,6 +129,10 @@ class Contract(Primitive):
         return product.reshape([sizes[c] for c in order]).transpose(
             list(map(order.index, self.out))
         )
+
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        new = next(c for c in string.ascii_letters[::-1] if c not in self.left + self.right)
+        return Contract(new * mapped[0] + self.left, new * mapped[1] + self.right, new + self.out)
 
     def gradient(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> Gradients:
         return (
