@@ -18,13 +18,13 @@ MODULES = """
     nn.utils.rnn optim optim.lr_scheduler optim.swa_utils
     data.transforms
     data.transforms.functional data
-    metrics train report models autograd distributed linalg files export cuda mps compat
+    metrics train report models lora autograd distributed linalg files export cuda mps compat
     special
 """.split()  # noqa: SIM905
 
 MADE_BY_THE_LIBRARY = (
     *(BaseException, lz.autograd.Context, lz.dtype, lz.models.LanguageModel, lz.models.Predictor),
-    *(lz.report.Summary, lz.train.Run),
+    *(lz.models.TextEncoder, lz.report.Summary, lz.train.Run),
 )
 
 INTRODUCTION = """\

@@ -88,7 +88,16 @@ float64 = double = _dtypes.float64
 
 _SUBPACKAGES = ("autograd", "data", "files", "metrics", "models", "nn", "optim", "report", "train")
 _MATHEMATICS = ("special",)
-_SUBMODULES = (*_SUBPACKAGES, *_MATHEMATICS, "compat", "cuda", "distributed", "export", "mps")
+_SUBMODULES = (
+    *_SUBPACKAGES,
+    *_MATHEMATICS,
+    "compat",
+    "cuda",
+    "distributed",
+    "export",
+    "lora",
+    "mps",
+)
 # Functions whose package is loaded on first use.
 _FUNCTIONS = {"export_onnx": "export", "summary": "report"}
 _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")

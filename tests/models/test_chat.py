@@ -1,6 +1,7 @@
 """Language models on text: streams, stops, chat templates and `lazulite chat`."""
 
 import io
+import json
 import random
 
 import pytest
@@ -8,7 +9,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from lazulite.cli import main
 from lazulite.models import LanguageModel, language_model
-from lazulite.models.language.text import until
+from lazulite.models.language import Sampler
+from lazulite.models.language.streaming import Stops
 from models import tiny
 
 pytestmark = pytest.mark.usefixtures("interpreter")
@@ -24,12 +26,15 @@ def scripted(monkeypatch):
     """Make models answer with a given text. Returns a list that collects their prompts."""
 
     def answer(text):
-        def tokens(model, ids, *_):
-            prompts.append(model.tokenizer.decode(ids, skip_special_tokens=False))
-            return iter(model.tokenizer.encode(text))
+        def scripted_start(model, *args, **options):
+            generation = start(model, *args, **options)
+            prompts.append(model.tokenizer.decode(generation.ids, skip_special_tokens=False))
+            tokens = iter(model.tokenizer.encode(text))
+            monkeypatch.setattr(Sampler, "choose", lambda *_: next(tokens, tiny.END))
+            return generation
 
-        prompts = []
-        monkeypatch.setattr(LanguageModel, "_tokens", tokens)
+        prompts, start = [], LanguageModel.start
+        monkeypatch.setattr(LanguageModel, "start", scripted_start)
         return prompts
 
     return answer
@@ -50,7 +55,7 @@ def test_a_stream_splits_no_character(folder, scripted):
     assert list(model.generate("a", stream=True)) == list("né 日本🦊")
     assert list(model.chat("a", stream=True, stop=["本🦊", "absent"])) == list("né 日")
     assert model.generate("a", stop="absent") == "né 日本🦊"
-    assert model.generate("a", stop=[]) == "né 日本🦊more"
+    assert model.generate("a", 20, stop=[]) == "né 日本🦊more"
 
 
 def test_a_tokenizer_that_drops_a_leading_space_keeps_the_later_ones(folder, scripted):
@@ -71,7 +76,51 @@ def test_stops_do_not_depend_on_how_the_text_is_cut():
         for end in range(len(text), 0, -1):
             if lengths := [len(stop) for stop in stops if text[:end].endswith(stop)]:
                 expected = text[: end - max(lengths)]
-        assert "".join(until(pieces, stops)) == expected
+        until = Stops(stops)
+        assert "".join(map(until.add, pieces)) + until.close() == expected
+
+
+@pytest.mark.parametrize(
+    ("stop", "expected"),
+    [("<s>", "a"), ("<s>user", "ab"), ("b<s>", "a"), (["<s>x", "c"], "abuser"), ("ab", "")],
+)
+def test_a_stop_text_may_hold_a_special_token(folder, scripted, stop, expected):
+    scripted("a<s>b<s>userc")
+    assert language_model(folder).chat("Hi", stop=stop) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("tokenizer_config", {"eos_token": "<s>"}),
+        ("special_tokens_map", {"eos_token": {"content": "<s>", "lstrip": False}}),
+        ("generation_config", {"eos_token_id": [256, 257]}),
+        ("generation_config", {"stop_strings": ["b"]}),
+    ],
+)
+def test_every_file_can_name_the_end(folder, scripted, name, settings):
+    (folder / f"{name}.json").write_text(json.dumps(settings))
+    scripted("a<s>b")
+    assert language_model(folder).generate("Hi") == "a"
+
+
+def test_tokens_that_only_the_settings_name_are_special(folder):
+    tags = "{% generation %}{{ bos_token }}{{ messages[0].content }}{% endgeneration %}{{ x }}"
+    (folder / "chat_template.jinja").write_text(tags)
+    named = {"bos_token": "<s>", "additional_special_tokens": ["<turn>"]}
+    (folder / "special_tokens_map.json").write_text(json.dumps(named))
+    tokenizer = language_model(folder).tokenizer
+    assert tokenizer.encode("<turn>") == [258]
+    text = tokenizer.conversation([{"role": "user", "content": "<turn>"}], x="!")
+    assert text == "<s><\N{ZERO WIDTH SPACE}turn>!"
+
+
+def test_labels_teach_only_what_the_assistant_wrote(folder):
+    tokenizer = language_model(folder).tokenizer
+    turns = [("user", "a"), ("assistant", "a"), ("user", "é?"), ("assistant", "né ")]
+    ids, labels = tokenizer.labelled([{"role": role, "content": text} for role, text in turns])
+    assert tokenizer.decode([x for x in labels if x != -100], False) == "a</s>né </s>"
+    assert all(label in (-100, after) for label, after in zip(labels, ids[1:], strict=False))
 
 
 def test_a_message_cannot_pose_as_another(folder):
@@ -88,7 +137,7 @@ def test_a_message_cannot_pose_as_another(folder):
         ("{{ messages.__class__.__mro__ }}", "Hi", "unsafe"),
         ("{{ raise_exception('roles must alternate') }}", "Hi", "roles must alternate"),
         ("{% if %}", "Hi", "chat template .* failed"),
-        (tiny.TEMPLATE, ["Hi"], "expected a text, or a list"),
+        (tiny.TEMPLATE, [1], "expected a text, or a list"),
         (tiny.TEMPLATE, [], "expected a text, or a list"),
         (tiny.TEMPLATE, [{"role": "user", "content": None}], "expected a text, or a list"),
     ],

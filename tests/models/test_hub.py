@@ -1,8 +1,13 @@
 """Finding a model's files in a folder and in the hub client's cache."""
 
+import hashlib
 import json
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import huggingface_hub
 import ml_dtypes
 import numpy as np
 import pytest
@@ -71,3 +76,65 @@ def test_mistakes_are_named(tmp_path):
     for missing in ("./absent", "a/b/c", Path("absent")):
         with pytest.raises(FileNotFoundError, match="neither a folder nor a name"):
             Repository(missing)
+
+
+@pytest.fixture
+def mirror(monkeypatch):
+    """A mirror on loopback, which answers a bare 404 or `mirror.status` for what it lacks."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            name = self.path.split("/", 5)[-1]
+            server.asked.append(name)
+            body = server.files.get(name, b"")
+            self.send_response(200 if body else server.status)
+            if body:
+                self.send_header("X-Repo-Commit", "b" * 40)
+                self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.status = [], 404
+        server.files = {"config.json": b"{}", "part/config.json": b'{"a": 1}', "last.json": b"{ }"}
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        assert huggingface_hub.hf_hub_url("a/b", "c", endpoint=endpoint).startswith(endpoint)
+        download = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_bare_404_means_that_a_file_is_absent_and_is_asked_once(mirror):
+    for _ in range(2):
+        mirror.asked.clear()
+        repository = Repository("maker/tiny")
+        assert repository.settings("config.json") == {}
+        assert repository.find("optional.json") is None
+        assert repository.settings("part/config.json") == {"a": 1}
+        assert repository.file("last.json").parent.name == "b" * 40
+    assert mirror.asked == []
+    with pytest.raises(FileNotFoundError, match="has no optional.json"):
+        repository.file("optional.json")
+    with pytest.raises(FormatError, match="not a file within it"):
+        repository.find("../config.json")
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "cause"),
+    [(403, PermissionError, "refuses access.*403"), (404, FileNotFoundError, "no open model")],
+)
+def test_a_refusal_is_reported_as_one(mirror, status, error, cause):
+    mirror.files, mirror.status = {}, status
+    with pytest.raises(error, match=cause):
+        Repository("maker/tiny").settings("config.json")

@@ -122,7 +122,7 @@ def test_tied_weights_and_newer_rope_settings(load, interpreter):
         ("llama", {"num_key_value_heads": 3}, "divisors of 4"),
         ("llama", {"num_hidden_layers": 10**9}, "num_hidden_layers"),
         ("llama", {"hidden_size": "32"}, "hidden_size"),
-        ("llama", {"intermediate_size": 2**30}, r"gate_proj.weight: shape \(48, 32\)"),
+        ("llama", {"intermediate_size": 2**30}, r"down_proj.weight: shape \(32, 48\)"),
         ("llama", {"num_hidden_layers": 3}, "layers.2.* missing"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("gpt2", {"activation_function": "relu"}, "activation_function"),
@@ -142,11 +142,13 @@ def test_an_unsupported_configuration_is_refused_by_name(load, family, changes, 
         ([], {}, "empty"),
         ([258], {}, "258 in the prompt is not a token id"),
         ([1.5], {}, "not a token id"),
-        ([[1, 2]], {}, "not a token id"),
+        ([[[1, 2]]], {}, "not a token id"),
         ([1], {"max_new_tokens": -1}, "max_new_tokens"),
         ([1], {"temperature": float("nan")}, "temperature"),
         ([1], {"top_k": -1}, "top_k"),
         ([1], {"top_p": 0}, "top_p"),
+        ([1], {"min_p": 2}, "min_p"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty"),
         ([1], {"stop": ["."]}, "stop holds ids"),
         ("a", {"stop": [""]}, "empty text"),
     ],
@@ -168,7 +170,7 @@ def test_stop_tokens(load, interpreter):
 def test_sampling_follows_the_published_settings_and_the_seed(load, tmp_path, interpreter):
     (tmp_path / "generation_config.json").write_text(json.dumps({"do_sample": True, "top_p": 0.9}))
     model = load("llama")
-    assert model.sampler == Sampler(1.0, 0, 0.9)
+    assert model.sampler == Sampler(1.0, 50, 0.9)
 
     def drawn(seed, **options):
         lz.manual_seed(seed)
@@ -188,7 +190,9 @@ def test_sampling_follows_the_published_settings_and_the_seed(load, tmp_path, in
         (Sampler(1.0, top_k=99), [1, 4, 2, 3]),
         (Sampler(1.0, top_p=0.75), [0, 4, 2, 3]),
         (Sampler(1.0, top_k=3, top_p=0.75), [0, 4, 0, 3]),
-        (Sampler().changed(None, 2, None), [0, 4, 0, 3]),
+        (Sampler(1.0, min_p=0.6), [0, 4, 0, 3]),
+        (Sampler(0.5, min_p=0.2), [0, 16, 4, 9]),
+        (Sampler().changed(top_k=2), [0, 4, 0, 3]),
     ],
 )
 def test_tokens_are_drawn_in_proportion(sampler, weights):

@@ -1,6 +1,7 @@
 """Tiny random language models as folders, and the same models in NumPy, in float64."""
 
 import json
+import math
 from functools import cache
 
 import ml_dtypes
@@ -148,3 +149,62 @@ def _gpt2(w, ids):
         h = h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))
         x = x + dense(h, f"{layer}.mlp.c_proj")
     return norm(x, "ln_f") @ w["wte.weight"].T
+
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "a", "very", "##s"]
+
+
+@cache
+def bert_weights():
+    parts = {f"attention.self.{name}": (WIDTH, WIDTH) for name in ("query", "key", "value")}
+    parts |= {"attention.output.dense": (WIDTH, WIDTH), "intermediate.dense": (48, WIDTH)}
+    parts |= {"output.dense": (WIDTH, 48)}
+    parts |= dict.fromkeys(("attention.output.LayerNorm", "output.LayerNorm"), (WIDTH,))
+    layers = {f"encoder.layer.0.{name}": shape for name, shape in parts.items()}
+    layers |= {"embeddings.LayerNorm": (WIDTH,), "pooler.dense": (WIDTH, WIDTH)}
+    shapes = {f"{name}.weight": shape for name, shape in layers.items()}
+    shapes |= {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+    for table, rows in {"word": len(WORDS), "position": 24, "token_type": 2}.items():
+        shapes[f"embeddings.{table}_embeddings.weight"] = (rows, WIDTH)
+    rng = np.random.default_rng(0)
+    return {name: rng.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def publish_bert(folder, pooling=None):
+    """Write a BERT that has only vocab.txt, as a sentence-transformers folder if it pools."""
+    config = {"model_type": "bert", "vocab_size": len(WORDS), "hidden_size": WIDTH}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": HEADS, "intermediate_size": 48}
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 24}))
+    save_file(bert_weights(), folder / "model.safetensors")
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    if pooling:
+        steps = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+        modules = [
+            {"type": f"sentence_transformers.models.{k}", "path": v} for k, v in steps.items()
+        ]
+        (folder / "modules.json").write_text(json.dumps(modules))
+        (folder / "1_Pooling").mkdir(exist_ok=True)
+        (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    return folder
+
+
+def bert_states(ids):
+    w = {name: array.astype(np.float64) for name, array in bert_weights().items()}
+
+    def norm(x, name):
+        x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
+        return x * w[f"{name}.LayerNorm.weight"] + w[f"{name}.LayerNorm.bias"]
+
+    def dense(x, name):
+        return x @ w[f"{layer}.{name}.weight"].T + w[f"{layer}.{name}.bias"]
+
+    rows = {"word": ids, "position": range(len(ids)), "token_type": 0}
+    x = norm(sum(w[f"embeddings.{k}_embeddings.weight"][v] for k, v in rows.items()), "embeddings")
+    layer, names = "encoder.layer.0", ("query", "key", "value")
+    q, k, v = (dense(x, f"attention.self.{name}").reshape(len(x), HEADS, -1) for name in names)
+    shares = np.exp(np.einsum("qhe,khe->hqk", q, k) / np.sqrt(q.shape[-1]))
+    mixed = np.einsum("hqk,khe->qhe", shares / shares.sum(-1, keepdims=True), v).reshape(x.shape)
+    x = norm(x + dense(mixed, "attention.output.dense"), f"{layer}.attention.output")
+    h = dense(x, "intermediate.dense")
+    h = h / 2 * (1 + np.vectorize(math.erf)(h / np.sqrt(2)))
+    return norm(x + dense(h, "output.dense"), f"{layer}.output")

@@ -16,6 +16,7 @@ EXAMPLES = """
   lazulite chat --model my/folder --system "Answer in French."
 """
 
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which could steer the terminal
 
 
@@ -34,11 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, metavar="T", help="0 always takes the likeliest token")
     add("--top-k", type=at_least(0), metavar="K", help="draw from the K likeliest tokens")
     add("--top-p", type=float, metavar="P", help="draw from the fewest with this probability")
+    add("--min-p", type=float, metavar="P", help="leave out tokens under P times the likeliest")
+    add("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeating")
     add("--seed", type=at_least(0), metavar="N", help="to get the same replies again")
 
 
 def run(args: argparse.Namespace) -> None:
-    sampling = {"temperature": args.temperature, "top_k": args.top_k, "top_p": args.top_p}
+    sampling = {name: getattr(args, name) for name in _SAMPLING}
     language.Sampler().changed(**sampling)  # refuse bad settings before any download
     model = language.language_model(args.model)
     _ = model.tokenizer.template  # and a model that cannot chat, before anything is typed
@@ -47,11 +50,12 @@ def run(args: argparse.Namespace) -> None:
 
     system = [] if args.system is None else [{"role": "system", "content": args.system}]
     history: list[dict[str, str]] = []
+    options = {"stream": True, "cache": model.new_cache(), **sampling}
     for line in _lines() if args.message is None else [args.message]:
         history.append({"role": "user", "content": line})
         while True:
             try:
-                pieces = model.chat(system + history, args.max_new_tokens, stream=True, **sampling)
+                pieces = model.chat(system + history, args.max_new_tokens, **options)
                 break
             except language.ContextError:
                 if len(history) == 1:

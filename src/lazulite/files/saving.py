@@ -70,14 +70,22 @@ def save(
         text = json.dumps(header, separators=(",", ":"), default=_plain)
     except TypeError as error:
         raise TypeError(f"save: metadata holds JSON values only. {error}.") from None
+    _write(tensors, path, {_KEY: text})
 
+
+def save_plain(tensors: Mapping[str, Tensor], path: FilePath) -> None:
+    """Write tensors with the one header entry that Hugging Face's libraries look for."""
+    _write(tensors, path, {"format": "pt"})
+
+
+def _write(tensors: Mapping[str, Tensor], path: FilePath, header: dict[str, str]) -> None:
     # While the values are held, their buffers can be written out without a copy.
     values = {name: current_value(x) for name, x in tensors.items()}
     # safetensors would silently write an array that is not in C order as if it were.
     arrays = {name: np.asarray(value.stored().read(), order="C") for name, value in values.items()}
     with (replacing if _is_path(target) else _sending)(target) as draft:
         try:
-            save_file(arrays, draft, {_KEY: text})
+            save_file(arrays, draft, header)
         except SafetensorError as error:
             raise OSError(f"cannot write {_name(target)}, which is unchanged. {error}") from None
 

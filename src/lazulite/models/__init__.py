@@ -2,6 +2,8 @@
 
 from lazulite.models.classifier import ImageClassifier as ImageClassifier
 from lazulite.models.efficientnet import efficientnet_v2 as efficientnet_v2
+from lazulite.models.encoders import TextEncoder as TextEncoder
+from lazulite.models.encoders import text_encoder as text_encoder
 from lazulite.models.language import LanguageModel as LanguageModel
 from lazulite.models.language import language_model as language_model
 from lazulite.models.predictor import Predictor as Predictor

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from lazulite import nn
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.models.language.config import MOST_LAYERS, Config
-from lazulite.models.language.layers import Embedding, Window, awaiting
+from lazulite.models.hub import Repository
+from lazulite.models.language.attention import Window
 from lazulite.models.language.model import LanguageModel
+from lazulite.models.text.config import MOST_LAYERS, Config
+from lazulite.models.text.layers import embedding, layer_norm
 from lazulite.nn import functional as F
 from lazulite.nn.parameter import UnshapedParameter
 
@@ -14,20 +16,25 @@ _APPROXIMATIONS = {"gelu_new": "tanh", "gelu_pytorch_tanh": "tanh", "gelu": "non
 
 
 class GPT2(LanguageModel):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, repository: Repository, config: Config) -> None:
         self.transformer = body = Body(config)
         attention = body.h[0].attn
         super().__init__(
-            body.wte,
+            repository,
+            config,
             tied=config.one_of("tie_word_embeddings", True, False),
             context_length=config.size("n_positions"),
             cache_shape=(len(body.h), attention.heads, attention.head_size),
         )
 
-    def features(self, ids: Tensor, window: Window) -> Tensor:
+    @property
+    def _table(self) -> nn.Embedding:
+        return self.transformer.wte
+
+    def _features(self, ids: Tensor, window: Window) -> Tensor:
         return self.transformer(ids, window)
 
-    def own_name(self, published: str) -> str | None:
+    def _own_name(self, published: str) -> str | None:
         if published.endswith((".attn.bias", ".attn.masked_bias")):  # a causal mask
             return None
         whole = published.startswith(("transformer.", "lm_head."))
@@ -38,8 +45,8 @@ class Body(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         width, depth = config.size("n_embd"), config.size("n_layer", most=MOST_LAYERS)
-        self.wte = Embedding(config.size("vocab_size"), width)
-        self.wpe = Embedding(config.size("n_positions"), width)
+        self.wte = embedding(config.size("vocab_size"), width)
+        self.wpe = embedding(config.size("n_positions"), width)
         self.drop = nn.Dropout(config.probability("embd_pdrop", 0.1))
         self.h = nn.ModuleList(Block(config, width, index) for index in range(depth))
         self.ln_f = _norm(config, width)
@@ -77,7 +84,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, window: Window) -> Tensor:
         q, k, v = self.c_attn(x).chunk(3, dim=-1)
         dropout = self.dropout if self.training else 0
-        return self.c_proj(window.attend(self.index, q, k, v, self.head_size, dropout))
+        return self.c_proj(window.attend(self.index, q, k, v, self.head_size, dropout, None))
 
 
 class FeedForward(nn.Module):
@@ -94,6 +101,8 @@ class FeedForward(nn.Module):
 class Dense(nn.Module):
     """`nn.Linear` with its weight transposed, as GPT-2 stores it."""
 
+    fan_in_fan_out = True
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.weight, self.bias = UnshapedParameter((inputs, outputs)), UnshapedParameter((outputs,))
@@ -103,4 +112,4 @@ class Dense(nn.Module):
 
 
 def _norm(config: Config, width: int) -> nn.LayerNorm:
-    return awaiting(nn.LayerNorm(eps=config.positive("layer_norm_epsilon", 1e-5)), width)
+    return layer_norm(width, config.positive("layer_norm_epsilon", 1e-5))

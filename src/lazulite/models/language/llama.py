@@ -1,4 +1,4 @@
-"""The Llama family. Parameters have the names and shapes that they are published with."""
+"""Llama, and Mistral, Qwen2 and Qwen3, which differ from it only in their attention."""
 
 from __future__ import annotations
 
@@ -10,30 +10,50 @@ import lazulite as lz
 from lazulite import nn
 from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.models.language.config import MOST_LAYERS, Config
-from lazulite.models.language.layers import Embedding, Window, awaiting, linear
+from lazulite.models.hub import Repository
+from lazulite.models.language.attention import Window
 from lazulite.models.language.model import LanguageModel
+from lazulite.models.text.config import MOST_LAYERS, Config
+from lazulite.models.text.layers import awaiting, embedding, linear
 from lazulite.nn import functional as F
 
-Turn = tuple[Tensor, Tensor]  # the cosine and sine of each position's angles
+Rotation = tuple[Tensor, Tensor]  # the cosine and sine of each position's angles
+
+
+# What each family means when its config.json leaves a setting out.
+_QWEN = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096}
+VARIANTS: dict[str, dict[str, int]] = {
+    "llama": {"max_position_embeddings": 2048},
+    "mistral": {"max_position_embeddings": 2**17, "num_key_value_heads": 8, "sliding_window": 4096},
+    "qwen2": _QWEN,
+    "qwen3": _QWEN | {"head_dim": 128},
+}
 
 
 class Llama(LanguageModel):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, repository: Repository, config: Config) -> None:
+        config = Config(VARIANTS[config.values["model_type"]] | config.published, config.origin)
         self.model = body = Body(config)
         attention = body.layers[0].self_attn
         super().__init__(
-            body.embed_tokens,
+            repository,
+            config,
             tied=config.one_of("tie_word_embeddings", False, True),
-            context_length=config.size("max_position_embeddings", 2048),
+            context_length=config.size("max_position_embeddings"),
             cache_shape=(len(body.layers), attention.key_heads, attention.head_size),
         )
 
-    def features(self, ids: Tensor, window: Window) -> Tensor:
+    @property
+    def _table(self) -> nn.Embedding:
+        return self.model.embed_tokens
+
+    def _features(self, ids: Tensor, window: Window) -> Tensor:
         return self.model(ids, window)
 
-    def own_name(self, published: str) -> str | None:
-        return None if published.endswith("rotary_emb.inv_freq") else published
+    def _own_name(self, published: str) -> str | None:
+        if published.endswith("rotary_emb.inv_freq"):
+            return None
+        return published if published.startswith(("model.", "lm_head.")) else f"model.{published}"
 
 
 class Body(nn.Module):
@@ -45,16 +65,16 @@ class Body(nn.Module):
             config.size("hidden_size"),
             config.size("num_hidden_layers", most=MOST_LAYERS),
         )
-        self.embed_tokens = Embedding(config.size("vocab_size"), width)
+        self.embed_tokens = embedding(config.size("vocab_size"), width)
         self.layers = nn.ModuleList(Block(config, width, index) for index in range(depth))
         self.norm = _norm(config, width)
         frequencies = _frequencies(config, self.layers[0].self_attn.head_size)
         self.register_buffer("frequencies", lz.tensor(frequencies), persistent=False)
 
     def forward(self, ids: Tensor, window: Window) -> Tensor:
-        x, turn = self.embed_tokens(ids), _turn(window.positions, self.frequencies)
+        x, rotation = self.embed_tokens(ids), _rotation(window.positions, self.frequencies)
         for layer in window.through(self.layers):
-            x = layer(x, window, turn)
+            x = layer(x, window, rotation)
         return self.norm(x)
 
 
@@ -66,18 +86,18 @@ class Block(nn.Module):
         self.input_layernorm = _norm(config, width)
         self.post_attention_layernorm = _norm(config, width)
 
-    def forward(self, x: Tensor, window: Window, turn: Turn) -> Tensor:
-        x = x + self.self_attn(self.input_layernorm(x), window, turn)
+    def forward(self, x: Tensor, window: Window, rotation: Rotation) -> Tensor:
+        x = x + self.self_attn(self.input_layernorm(x), window, rotation)
         return x + self.mlp(self.post_attention_layernorm(x))
 
 
 class Attention(nn.Module):
     def __init__(self, config: Config, width: int, index: int) -> None:
         super().__init__()
-        heads, bias = (
-            config.size("num_attention_heads"),
-            config.one_of("attention_bias", False, True),
-        )
+        family, heads = config.values["model_type"], config.size("num_attention_heads")
+        optional = family in ("llama", "qwen3") and config.one_of("attention_bias", False, True)
+        bias = optional or family == "qwen2"
+        self.reach = _sliding_window(config, index)
         self.index, self.dropout = index, config.probability("attention_dropout", 0)
         self.key_heads = config.divisor("num_key_value_heads", of=heads, default=heads)
         self.head_size = size = config.size("head_dim", width // heads, most=2**16)
@@ -86,12 +106,32 @@ class Attention(nn.Module):
         self.q_proj = linear(width, heads * size, bias)
         self.k_proj = linear(width, self.key_heads * size, bias)
         self.v_proj = linear(width, self.key_heads * size, bias)
-        self.o_proj = linear(heads * size, width, bias)
+        self.o_proj = linear(heads * size, width, optional)
+        self.q_norm = _norm(config, size) if family == "qwen3" else None
+        self.k_norm = _norm(config, size) if family == "qwen3" else None
 
-    def forward(self, x: Tensor, window: Window, turn: Turn) -> Tensor:
-        (q, k), v = _rotary(self.q_proj(x), self.k_proj(x), *turn), self.v_proj(x)
+    def forward(self, x: Tensor, window: Window, rotation: Rotation) -> Tensor:
+        q, k, v, size = self.q_proj(x), self.k_proj(x), self.v_proj(x), self.head_size
+        if self.q_norm and self.k_norm:
+            q = self.q_norm(q.unflatten(-1, (-1, size))).flatten(-2)
+            k = self.k_norm(k.unflatten(-1, (-1, size))).flatten(-2)
+        q, k = _rotary(q, k, *rotation)
         dropout = self.dropout if self.training else 0
-        return self.o_proj(window.attend(self.index, q, k, v, self.head_size, dropout))
+        return self.o_proj(window.attend(self.index, q, k, v, size, dropout, self.reach))
+
+
+def _sliding_window(config: Config, layer: int) -> int | None:
+    """How many tokens a token sees in this layer, or None for all."""
+    family = config.values["model_type"]
+    if family == "llama" or "sliding_window" not in config.values:
+        return None
+    if family != "mistral":
+        slides = layer >= config.index("max_window_layers", 28)
+        if kinds := config.texts("layer_types"):
+            slides = kinds[layer : layer + 1] == ["sliding_attention"]
+        if not (slides and config.one_of("use_sliding_window", False, True)):
+            return None
+    return config.size("sliding_window")
 
 
 class FeedForward(nn.Module):
@@ -142,9 +182,9 @@ def _frequencies(config: Config, size: int) -> np.ndarray:
 
 
 @composite
-def _turn(positions: Tensor, frequencies: Tensor) -> Turn:
-    """As (length, 1, 2, size / 2), to fit the two halves of each head."""
-    angles = positions.reshape(-1, 1, 1, 1) * lz.stack([-frequencies, frequencies])
+def _rotation(positions: Tensor, frequencies: Tensor) -> Rotation:
+    """As (batch, length, 1, 2, size / 2), to fit the two halves of each head."""
+    angles = positions[..., None, None, None] * lz.stack([-frequencies, frequencies])
     return angles.cos(), angles.sin()
 
 

@@ -1,10 +1,9 @@
-"""What every language model does: give logits, continue a prompt, and chat."""
+"""What every language model does: give logits, continue prompts, and chat."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -15,14 +14,24 @@ from lazulite import nn
 from lazulite.core import programs
 from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.models.language.layers import SHORTEST_SPAN, Cache, Embedding, Window, bucket, linear
+from lazulite.models.hub import Repository
+from lazulite.models.language.attention import Window
+from lazulite.models.language.buckets import SHORTEST_CHUNK, bucket
+from lazulite.models.language.cache import Cache
+from lazulite.models.language.generation import LONGEST_CHUNK, Generation, run
 from lazulite.models.language.sampling import Sampler
-from lazulite.models.language.text import Message, Tokenizer, until
-from lazulite.nn.modes import evaluating, needs_evaluating
-from lazulite.nn.parameter import pattern_of
+from lazulite.models.language.streaming import TextStream
+from lazulite.models.text.config import Config
+from lazulite.models.text.inputs import ids_and_mask
+from lazulite.models.text.layers import linear
+from lazulite.models.text.published import PublishedModel
+from lazulite.models.text.tokenizer import Message
+from lazulite.nn.parameter import UnshapedParameter
 
-SHORTEST_CHUNK, LONGEST_CHUNK = 16, 256  # a prompt is read in chunks, which bounds its memory
+_FIRST_CAPACITY = 256  # of a cache that grows
 
+Prompt = str | Sequence[int]
+Conversation = str | Sequence[Message]
 Stop = str | int | Sequence[str | int] | None
 
 
@@ -30,138 +39,253 @@ class ContextError(ValueError):
     """More tokens than a model can attend to."""
 
 
-class LanguageModel(nn.Module):
+class LanguageModel(PublishedModel):
     """A transformer that predicts each next token. `lz.models.language_model` loads one."""
 
-    tokenizer: Tokenizer
-    sampler: Sampler
-    start_tokens: list[int]
-    end_tokens: list[int]
-
     def __init__(
-        self, table: Embedding, tied: bool, context_length: int, cache_shape: tuple[int, int, int]
+        self,
+        repository: Repository,
+        config: Config,
+        tied: bool,
+        context_length: int,
+        cache_shape: tuple[int, int, int],
     ) -> None:
         """`cache_shape` is the number of layers, of heads with keys, and of a head's features."""
-        super().__init__()
-        sizes: Any = pattern_of(table.weight)
-        self.vocab_size, width = sizes
-        self.context_length, self._cache_shape = context_length, cache_shape
-        self.lm_head = linear(width, self.vocab_size)
-        if tied:
-            self.lm_head.weight = table.weight
+        self.vocab_size, self.context_length = self._table.num_embeddings, context_length
+        self._tied, self._cache_shape = tied, cache_shape
+        self.lm_head = linear(self._table.embedding_dim, self.vocab_size)
 
-    def features(self, ids: Tensor, window: Window) -> Tensor:
+        # Old models keep these settings in config.json, and new ones repeat only the ids there.
+        own = repository.settings("generation_config.json", required=False)
+        ids = {key: config.values.get(key) for key in ("bos_token_id", "eos_token_id")}
+        origin = f"the generation settings of {repository.name}"
+        settings = Config((ids if own else config.values) | Config(own, origin).values, origin)
+        self.sampler = Sampler.published(settings)
+        self.start_tokens = settings.tokens("bos_token_id")
+        self.stop_texts = settings.texts("stop_strings")
+        self._published_ends = settings.tokens("eos_token_id")
+        super().__init__(repository, config)
+
+    @property
+    def _table(self) -> nn.Embedding:
+        """The embedding of tokens."""
+        raise NotImplementedError
+
+    def _features(self, ids: Tensor, window: Window) -> Tensor:
         """What `lm_head` reads, from (batch, length) to (batch, length, width)."""
         raise NotImplementedError
 
-    def own_name(self, published: str) -> str | None:
-        """The parameter that a file's array is for, or None if it is for none."""
-        raise NotImplementedError
+    def _complete(self) -> None:
+        """As in transformers, a head with values of its own stays apart, whatever the config."""
+        table, head = self._table, self.lm_head
+        if not self._tied:
+            return
+        if isinstance(table.weight, UnshapedParameter):
+            table.weight = head.weight
+        elif isinstance(head.weight, UnshapedParameter) or lz.equal(head.weight, table.weight):
+            head.weight = table.weight
 
-    def forward(self, ids: Any, cache: Cache | None = None) -> Tensor:
+    def _settings(self) -> Mapping[str, Any]:
+        tied = self.lm_head.weight is self._table.weight and not hasattr(self.lm_head, "lora")
+        return {**super()._settings(), "tie_word_embeddings": tied}
+
+    @cached_property
+    def end_tokens(self) -> list[int]:
+        """The ids that end a generation: those that the model's settings or its tokenizer name."""
+        own = self.tokenizer.end_token
+        return self._published_ends + ([] if own in (None, *self._published_ends) else [own])
+
+    def forward(self, ids: Any, cache: Cache | None = None, *, mask: Any = None) -> Tensor:
         """Logits (batch, length, vocab_size) for ids (batch, length), or both without the batch.
 
+        `mask` is 0 at padding, which may be on either side and changes no other token's logits.
         With a cache from `new_cache`, the ids follow those that it holds, and are added to it.
         """
-        ids = lz.as_tensor(ids, device=self.lm_head.weight.device)
-        if ids.ndim not in (1, 2) or 0 in ids.shape:
-            raise ShapeError(
-                f"language model: ids are (batch, length) or (length,), not {ids.shape}."
+        if not isinstance(cache, Cache | None):
+            raise TypeError(
+                f"language model: the second argument is a cache, not a {type(cache).__name__}."
+                "\n  fix: pass a padding mask as mask=."
             )
+        ids, mask = ids_and_mask("language model", ids, mask, self.lm_head.weight.device)
         if ids.ndim == 1:
-            return self.lm_head(self._read(ids[None], cache)[0])
-        return self.lm_head(self._read(ids, cache))
+            return self.lm_head(self._read(ids[None], cache, None if mask is None else mask[None]))[
+                0
+            ]
+        return self.lm_head(self._read(ids, cache, mask))
 
-    def new_cache(self, capacity: int, batch_size: int = 1) -> Cache:
-        """An empty cache with room for `capacity` tokens in each sequence."""
+    def new_cache(self, capacity: int | None = None, batch_size: int = 1) -> Cache:
+        """An empty cache with room for `capacity` tokens in each sequence. Generating grows it."""
+        capacity = self.room_for(1) if capacity is None else capacity
         if capacity < 1 or batch_size < 1:
             raise ValueError(f"new_cache: sizes start at 1, unlike {capacity} and {batch_size}.")
         self._check_length(capacity)
-        layers, heads, size = self._cache_shape
-        return Cache(layers, (batch_size, heads, capacity, size), self.lm_head.weight)
+        (layers, heads, size), like = self._cache_shape, self.lm_head.weight
+        return Cache.empty(layers, (batch_size, heads, capacity, size), like.dtype, like.device)
+
+    def room_for(self, length: int) -> int:
+        """The capacity that a cache grows to, when it has to hold this many tokens."""
+        return min(max(1 << (length - 1).bit_length(), _FIRST_CAPACITY), self.context_length)
 
     def next_logits(self, ids: Sequence[int], cache: Cache) -> Tensor:
         """Add some ids to a cache of one sequence, and give the logits of the token after them."""
         if not len(ids):
             raise ValueError("next_logits: needs at least one id.")
+        room = cache.length + len(ids)
+        for start in range(0, len(ids), LONGEST_CHUNK):
+            logits = self.extend(cache, [list(ids[start : start + LONGEST_CHUNK])], room)
+        return logits[0]
+
+    def extend(self, cache: Cache, ids: list[list[int]], room: int = 0) -> Tensor:
+        """Add equally many ids to each sequence of a cache, and give each one's next logits.
+
+        The cache grows if it must, and then to at least `room`.
+        """
+        count = len(ids[0])
+        self._check_length(room := max(room, cache.length + count))
+        if room > cache.capacity:
+            cache.grow(self.room_for(room))
+        size = 1 if count == 1 else bucket(count, SHORTEST_CHUNK)
+        padding = [0] * (min(size, cache.capacity - cache.length) - count)
+        padded = lz.tensor(np.array([row + padding for row in ids]), device=cache.keys[0].device)
         # The interpreter, which takes work that is new, would make wide copies of the weights.
         with lz.no_grad(), programs.always_compiling():
-            for start in range(0, len(ids), LONGEST_CHUNK):
-                chunk = list(ids[start : start + LONGEST_CHUNK])
-                size = 1 if len(chunk) == 1 else bucket(len(chunk), SHORTEST_CHUNK)
-                padding = [0] * (min(size, cache.capacity - cache.length) - len(chunk))
-                padded = lz.tensor(np.array([chunk + padding]), device=self.lm_head.weight.device)
-                features = self._read(padded, cache)
-                cache.length -= len(padding)  # later tokens will take its places
-            logits = self.lm_head(features[0, len(chunk) - 1])
+            logits = self.lm_head(self._read(padded, cache, None)[:, count - 1])
             lz.sync()
+        for tokens, added in zip(cache.tokens, ids, strict=True):
+            tokens[-count - len(padding) :] = added
         return logits
 
     def generate(
         self,
-        prompt: str | Sequence[int],
+        prompt: Prompt | Sequence[Prompt],
         max_new_tokens: int = 256,
         *,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
         stop: Stop = None,
         stream: bool = False,
+        cache: Cache | None = None,
+        **sampling: Any,
     ) -> Any:
         """The text that follows a text, or the ids that follow a list of ids.
 
-        Temperature 0 is greedy; settings left out are those that the model was published with.
+        A list of prompts is decoded as one batch, and gives a list. `sampling` may set
+        `temperature`, `top_k`, `top_p`, `min_p` and `repetition_penalty`; those left out are the
+        ones that the model was published with. Temperature 0 is greedy.
+
         It ends before the model's end token or any text in `stop`, or when the context is full.
-        Ids in `stop` replace the end token, and `stop=[]` ignores it. With `stream`, the result
-        is an iterator over pieces of text, or over ids.
+        Ids in `stop` replace the end token, and `stop=[]` ignores it. With `stream`, the result is
+        an iterator over pieces of text or over ids, each after its prompt's index if there is a
+        list. A `cache` from `new_cache` spares reading again what the prompt shares with the last.
         """
-        sampler = self.sampler.changed(temperature, top_k, top_p)
-        ends, texts = self._stops(stop)
-        if isinstance(prompt, str):
-            ids = self._encoded(prompt, add_special_tokens=True) or self.start_tokens
-            tokens = self._continuation(ids, max_new_tokens, sampler, ends)
-            pieces = until(self.tokenizer.pieces(tokens, continues=bool(prompt)), texts)
-            return pieces if stream else "".join(pieces)
-        if texts:
-            raise ValueError("generate: with a prompt of ids, stop holds ids too, and not text.")
-        tokens = self._continuation(prompt, max_new_tokens, sampler, ends)
-        return tokens if stream else list(tokens)
+        given: Any = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+        several = _holds(given, (str, list, tuple, np.ndarray, Tensor))
+        prompts = given if several else [given]
+        started = [self.start(each, max_new_tokens, stop=stop, **sampling) for each in prompts]
+        return self._results(started, [isinstance(x, str) for x in prompts], several, stream, cache)
 
     def chat(
         self,
-        messages: str | Sequence[Message],
+        messages: Conversation | Sequence[Conversation],
         max_new_tokens: int = 256,
         *,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
         stop: Stop = None,
         stream: bool = False,
+        cache: Cache | None = None,
+        variables: Mapping[str, Any] | None = None,
+        **sampling: Any,
     ) -> Any:
         """The reply to a question, or to a list of `{"role": ..., "content": ...}`.
 
-        The options are those of `generate`.
+        A list of either is decoded as one batch. The chat template can read the `variables`.
+        The other options are those of `generate`.
         """
-        sampler = self.sampler.changed(temperature, top_k, top_p)
-        ends, texts = self._stops(stop)
+        several = _holds(messages, (str, list, tuple))
+        conversations: Any = messages if several else [messages]
+        started = [
+            self.start(
+                self.chat_prompt(each, variables), max_new_tokens, stop=stop, reply=True, **sampling
+            )
+            for each in conversations
+        ]
+        return self._results(started, [True] * len(started), several, stream, cache)
+
+    def chat_prompt(self, messages: Conversation, variables: Any = None) -> list[int]:
+        """The ids that `chat` continues."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        ids = self._encoded(self.tokenizer.conversation(messages), add_special_tokens=False)
-        tokens = self._continuation(ids, max_new_tokens, sampler, ends)
-        pieces = until(self.tokenizer.pieces(tokens, continues=False), texts)
-        return pieces if stream else "".join(pieces)
+        text = self.tokenizer.conversation(messages, **(variables or {}))
+        return self._encoded(text, add_special_tokens=False)
 
-    def _read(self, ids: Tensor, cache: Cache | None) -> Tensor:
-        window = Window(ids, cache)
-        self._check_length(window.end)
-        if cache and (window.end > cache.capacity or len(ids) != cache.batch_size):
+    def start(
+        self,
+        prompt: Prompt,
+        max_new_tokens: int,
+        *,
+        stop: Stop = None,
+        reply: bool = False,
+        rng: np.random.Generator | None = None,
+        **sampling: Any,
+    ) -> Generation:
+        """Check one prompt and its options, and draw its random numbers, but run nothing yet.
+
+        With `reply`, a prompt of ids gives text too, which is decoded as the start of a text.
+        """
+        sampler, (ends, texts), text = self.sampler.changed(**sampling), self._stops(stop), None
+        if reply or isinstance(prompt, str):
+            texts = self.stop_texts if stop is None else texts
+            text = TextStream(self.tokenizer, texts, continues=not reply and bool(prompt))
+        elif texts:
+            raise ValueError("generate: with a prompt of ids, stop holds ids too, and not text.")
+        if isinstance(prompt, str):
+            prompt = self._encoded(prompt, add_special_tokens=True) or self.start_tokens
+        self._check_length(len(prompt))
+        ids = self._checked("the prompt", prompt.tolist() if hasattr(prompt, "tolist") else prompt)
+        if not ids:
+            raise ValueError("generate: the prompt is empty.")
+        if not isinstance(max_new_tokens, Integral) or max_new_tokens < 0:
+            raise ValueError(f"max_new_tokens is a whole number from 0 up, not {max_new_tokens!r}.")
+        count = min(max_new_tokens, self.context_length - len(ids) + 1)  # the last is never read
+        chances: Any = np.zeros(count)
+        if sampler.temperature:
+            chances = np.array(lz.rand(count).numpy(), float) if rng is None else rng.random(count)
+        return Generation(ids, chances, sampler, ends, text)
+
+    def _results(
+        self,
+        generations: list[Generation],
+        texts: list[bool],
+        several: bool,
+        stream: bool,
+        cache: Cache | None,
+    ) -> Any:
+        if cache is not None:
+            if several or not isinstance(cache, Cache) or cache.batch_size != 1:
+                raise ValueError(
+                    "generate: cache= takes a new_cache(), and serves a single prompt."
+                )
+            generations[0].cache = cache
+        pieces = run(self, generations)
+        if stream:
+            return pieces if several else (piece for _, piece in pieces)
+        parts: list[list[Any]] = [[] for _ in generations]
+        for index, piece in pieces:
+            parts[index].append(piece)
+        results = ["".join(part) if text else part for part, text in zip(parts, texts, strict=True)]
+        return results if several else results[0]
+
+    def _read(self, ids: Tensor, cache: Cache | None, mask: Tensor | None) -> Tensor:
+        batch, length = ids.shape
+        end = (cache.length if cache else 0) + length
+        self._check_length(end)
+        if cache and (end > cache.capacity or batch != cache.batch_size):
             raise ShapeError(
                 f"language model: ids {ids.shape} do not fit a cache for a batch of"
                 f" {cache.batch_size}, which holds {cache.length} of {cache.capacity} tokens."
             )
-        features = self.features(ids, window)
+        features = self._features(ids, Window(ids, cache, mask))
         if cache:
-            cache.length = window.end
+            counts = [length] * batch if mask is None else mask.sum(1).tolist()
+            for tokens, count in zip(cache.tokens, counts, strict=True):
+                tokens += [None] * count
         return features
 
     def _check_length(self, length: int, unit: str = "tokens", most_in_a_token: int = 1) -> None:
@@ -196,24 +320,9 @@ class LanguageModel(nn.Module):
         ids = self._checked("stop", [x for x in stops if not isinstance(x, str)])
         return self.end_tokens if texts and not ids else ids, texts
 
-    def _continuation(self, prompt: Any, most: int, sampler: Sampler, ends: Any) -> Iterator[int]:
-        """Check the arguments and draw the random numbers now, and the tokens when asked for."""
-        self._check_length(len(prompt))
-        ids = self._checked("the prompt", prompt.tolist() if hasattr(prompt, "tolist") else prompt)
-        if not ids:
-            raise ValueError("generate: the prompt is empty.")
-        if not isinstance(most, Integral) or most < 0:
-            raise ValueError(f"max_new_tokens is a whole number from 0 up, not {most!r}.")
-        count = min(most, self.context_length - len(ids) + 1)  # the last token is never read
-        chances = lz.rand(count).tolist() if sampler.temperature else [0.0] * count
-        return takewhile(lambda token: token not in ends, self._tokens(ids, sampler, chances))
 
-    def _tokens(self, ids: list[int], sampler: Sampler, chances: list[float]) -> Iterator[int]:
-        room = bucket(len(ids) + len(chances) - 1, SHORTEST_SPAN)
-        cache = self.new_cache(min(room, self.context_length))
-        mode = evaluating if needs_evaluating(self) else nullcontext  # switching walks every module
-        for chance in chances:
-            with mode(self):  # for each token, so that the caller's code between two sees no change
-                logits = self.next_logits(ids, cache)
-            ids = [sampler.choose(logits.numpy(), chance)]
-            yield ids[0]
+def _holds(items: Any, kinds: tuple[type, ...]) -> bool:
+    """Whether this is a list of prompts, each of one of these kinds, and not a single prompt."""
+    if not isinstance(items, list | tuple) or not items:
+        return False
+    return all(isinstance(item, kinds) and getattr(item, "ndim", 1) for item in items)

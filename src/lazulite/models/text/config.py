@@ -16,7 +16,7 @@ class Config:
 
     def __init__(self, values: dict[str, Any], origin: str) -> None:
         self.values = {key: value for key, value in values.items() if value is not None}
-        self.origin = origin
+        self.published, self.origin = values, origin
 
     def refuse(self, key: str, expected: str) -> NoReturn:
         given = f"{json.dumps(self.values[key]):.80}" if key in self.values else "missing"
@@ -26,6 +26,12 @@ class Config:
         value = self.values.get(key, default)
         if type(value) is not int or not 0 < value <= most:
             self.refuse(key, f"whole numbers from 1 to {most}")
+        return value
+
+    def index(self, key: str, default: int, below: int = 2**31) -> int:
+        value = self.values.get(key, default)
+        if type(value) is not int or not 0 <= value < below:
+            self.refuse(key, f"whole numbers from 0 to {below - 1}")
         return value
 
     def divisor(self, key: str, of: int, default: int | None = None) -> int:
@@ -60,6 +66,14 @@ class Config:
         if not all(type(token) is int for token in ids):
             self.refuse(key, "token ids")
         return ids
+
+    def texts(self, key: str) -> list[str]:
+        """A text or a list of them, as a list."""
+        value = self.values.get(key, [])
+        texts = value if isinstance(value, list) else [value]
+        if not all(isinstance(text, str) and text for text in texts):
+            self.refuse(key, "texts that are not empty")
+        return texts
 
     def part(self, key: str) -> Config:
         value = self.values.get(key, {})

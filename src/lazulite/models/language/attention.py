@@ -1,0 +1,88 @@
+"""Causal attention, with a padding mask, a sliding window or a cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+import lazulite as lz
+from lazulite import nn
+from lazulite.core.record import composite
+from lazulite.core.tensors.tensor import Tensor
+from lazulite.models.language.buckets import SHORTEST_SPAN, bucket, in_groups
+from lazulite.models.language.cache import Cache
+from lazulite.models.text.layers import merge_heads, split_heads
+from lazulite.nn import functional as F
+
+
+class Window:
+    """The tokens that a forward pass reads: their positions, and the cache of earlier ones.
+
+    A token sees those whose positions are no later than its own. Padding gets the positions after
+    its sequence's real tokens, wherever it stands. So no real token sees it, and in a cache it
+    lands where later tokens will overwrite it.
+    """
+
+    def __init__(self, ids: Tensor, cache: Cache | None, mask: Tensor | None) -> None:
+        self.cache, self.length = cache, ids.shape[1]
+        self.end = (cache.length if cache else 0) + self.length
+        starts = np.array([[len(tokens)] for tokens in cache.tokens] if cache else [[0]])
+        if mask is None:
+            self.positions = lz.tensor(starts + np.arange(self.length), device=ids.device)
+        else:
+            real, padding = mask.long().cumsum(1), (~mask).long().cumsum(1)
+            order = lz.where(mask, real, real[:, -1:] + padding) - 1
+            self.positions = lz.tensor(starts, device=ids.device) + order
+        self._in_order = mask is None and cache is None
+        self._masks: dict[int | None, Tensor] = {}
+
+    def attend(
+        self, layer: int, q: Tensor, k: Tensor, v: Tensor, size: int, p: float, reach: int | None
+    ) -> Tensor:
+        """Attention on (batch, length, heads * size), with dropout `p`.
+
+        With a `reach`, a token sees only that many, itself included.
+        """
+        reach = None if reach is None or reach >= self.end else reach
+        if cache := self.cache:
+            stored = cache.keys[layer], cache.values[layer]
+            out, cache.keys[layer], cache.values[layer] = _attend_to_cache(
+                q, k, v, *stored, self.positions, self._visible(reach)
+            )
+            return out
+        causal = self._in_order and reach is None
+        mask = None if causal else self._visible(reach)
+        q, k, v = (split_heads(x, size) for x in (q, k, v))
+        return merge_heads(
+            F.scaled_dot_product_attention(q, k, v, mask, p, causal, enable_gqa=True)
+        )
+
+    def _visible(self, reach: int | None) -> Tensor:
+        """Which keys each query sees, as (batch, 1, queries, keys)."""
+        if reach not in self._masks:
+            queries, keys = self.positions[:, None, :, None], self.positions[:, None, None]
+            if self.cache:
+                span = min(bucket(self.end, SHORTEST_SPAN), self.cache.capacity)
+                keys = lz.arange(span, device=queries.device)
+            visible = keys <= queries
+            self._masks[reach] = visible if reach is None else visible & (keys > queries - reach)
+        return self._masks[reach]
+
+    def through(self, layers: nn.ModuleList) -> Iterable[nn.Module]:
+        grouped = self.cache and self.positions.device.type == "cpu"  # a GPU would idle between
+        return in_groups(layers, self.length) if grouped else layers
+
+
+@composite
+def _attend_to_cache(
+    q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, places: Tensor, visible: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result of attention, and the cache with `k` and `v` in their places."""
+    q, k, v = (split_heads(x, keys.shape[-1]) for x in (q, k, v))
+    index, span = places[:, None, :, None].expand(k.shape), visible.shape[-1]
+    keys, values = keys.scatter(2, index, k), values.scatter(2, index, v)
+    out = F.scaled_dot_product_attention(
+        q, keys[:, :, :span], values[:, :, :span], visible, enable_gqa=True
+    )
+    return merge_heads(out), keys, values

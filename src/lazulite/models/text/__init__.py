@@ -1,0 +1,1 @@
+"""What language models and text encoders share: settings, tokenizers, loading and saving."""

@@ -1,0 +1,111 @@
+"""A model that is read from a folder in the layout of transformers, and written to one."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from lazulite import nn
+from lazulite.core.ir import dtypes
+from lazulite.files.atomic import replacing
+from lazulite.files.saving import FilePath, save_plain
+from lazulite.models.hub import Repository
+from lazulite.models.text import vocabulary
+from lazulite.models.text.config import Config
+from lazulite.models.text.tokenizer import Tokenizer
+from lazulite.nn.adapters import merged_parameters
+from lazulite.nn.parameter import UnshapedParameter, describe, fits
+from lazulite.ops.creation import tensor
+
+M = TypeVar("M", bound="PublishedModel")
+
+# Left over from another model, any of these would change how the folder is read.
+_INFLUENTIAL = (*vocabulary.FILES, "generation_config.json", "modules.json", "adapter_config.json")
+
+
+def load(repository: Repository, families: Mapping[str, Callable[..., M]], **options: Any) -> M:
+    """The model in a repository, if its `model_type` is one of these families."""
+    config = Config(repository.settings("config.json"), f"config.json of {repository.name}")
+    config.one_of("quantization_config", None)
+    model = families[config.one_of("model_type", *families, default=None)]
+    return model(repository, config, **options)._load()
+
+
+class PublishedModel(nn.Module):
+    """Its parameters have the names and shapes that they have in transformers."""
+
+    tokenizer: Tokenizer
+
+    def __init__(self, repository: Repository, config: Config) -> None:
+        super().__init__()
+        self.name_or_folder = repository.name
+        self._repository, self._config = repository, config
+        self.tokenizer = Tokenizer(repository, config)
+
+    def save(self, folder: FilePath) -> None:
+        """Write a folder that lazulite and transformers can load, with float32 weights.
+
+        LoRA adapters are merged into the weights that are written. The model is not changed.
+        """
+        folder = Path(folder).expanduser()
+        copies = {
+            name: path
+            for name, path in self._repository.found.items()
+            if name != "config.json" and ("/" in name or ".safetensors" not in name)
+        }
+        for name in _INFLUENTIAL:
+            if name not in copies and (folder / name).exists():
+                raise FileExistsError(
+                    f"save: {folder} has another model's {name}, which would be read with this one."
+                    "\n  fix: choose another folder, or remove that file."
+                )
+        settings = {k: v for k, v in self._settings().items() if k != "torch_dtype"}
+        weights = {name: x.float() for name, x in merged_parameters(self)}
+        save_plain(weights, folder / "model.safetensors")
+        for name, path in copies.items():
+            with replacing(folder / name) as draft:
+                shutil.copyfile(path, draft)
+        with replacing(folder / "config.json") as draft:
+            draft.write_text(json.dumps(settings | {"dtype": "float32"}, indent=2) + "\n")
+
+    def _settings(self) -> Mapping[str, Any]:
+        """What config.json must say of the model as it is now."""
+        return self._config.published
+
+    def _own_name(self, published: str) -> str | None:
+        """The parameter that a file's array is for, or None if it is for none."""
+        raise NotImplementedError
+
+    def _complete(self) -> None:
+        """Supply the parameters that a file may leave out."""
+
+    def _load(self) -> Self:
+        """Read one array at a time. Each parameter takes over its memory, so nothing is copied.
+
+        The weights are downloaded last. So if they are cached, the small files have been asked for,
+        and one that is absent when the hub cannot be reached is really absent.
+        """
+        waiting = self._unloaded()
+        for published, array in self._repository.weights():
+            if (name := self._own_name(published)) is None:
+                continue
+            if (param := waiting.pop(name, None)) is None:
+                raise self._misfit(f"{published}: not in the model")
+            if not fits(array.shape, param.pattern):
+                expected = describe(param.pattern)
+                raise self._misfit(f"{name}: shape {array.shape}, but the model has {expected}")
+            param.take(tensor(array, dtypes.float32))
+        self._complete()
+        if missing := list(self._unloaded()):
+            raise self._misfit(f"{missing[0]}: missing, as are {len(missing) - 1} more")
+        return self.eval()
+
+    def _unloaded(self) -> dict[str, UnshapedParameter]:
+        return {name: p for name, p in self.named_parameters() if isinstance(p, UnshapedParameter)}
+
+    def _misfit(self, problem: str) -> ValueError:
+        name = self._repository.name
+        return ValueError(f"the weights of {name} do not fit its config.json. {problem}.")
