@@ -1,5 +1,6 @@
 """The examples run, and give what they say."""
 
+import json
 import re
 import runpy
 import sys
@@ -13,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lazulite as lz
 from lazulite.data import FASHION_MNIST_SAMPLE, read_mnist
+from models import tiny
 
 ROOT = Path(__file__).parents[1]
 
@@ -115,3 +117,13 @@ def test_gan(run, tmp_path):
     assert drawn.std(0).mean() > real.std(0).mean() / 2
     with Image.open(tmp_path / "sheet.png") as sheet:
         assert_allclose(np.asarray(sheet)[:28, 28:56] / 255, drawn[1, 0], atol=0.01)
+
+
+def test_tune_chat(run, tmp_path, interpreter):
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yo"}]
+    (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": turns}) + "\n\n")
+    tiny.publish(tmp_path, "llama")
+    options = ["--epochs", 25, "--lr", 0.02, "--out", "adapters", "--merged", "whole"]
+    run("tune_chat", "chats.jsonl", "--model", tmp_path, *options)
+    adapted = lz.lora.load(lz.models.language_model(tmp_path), "adapters")
+    assert adapted.chat("Hi") == lz.models.language_model("whole").chat("Hi") == "Yo"

@@ -470,6 +470,7 @@ def logspace(start: Any, end: Any, steps: builtins.int, base: builtins.float = 1
 def logsumexp(x: Tensor, dim: Dims, keepdim: builtins.bool = False, *, axis: Dims = ..., keepdims: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
     """log(sum(exp(x))), without overflow."""
 long: DType
+from . import lora as lora
 def lt(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """x < other."""
 def manual_seed(seed: builtins.int) -> Generator:

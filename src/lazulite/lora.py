@@ -95,8 +95,8 @@ def load(model: Model, name_or_folder: FilePath) -> Model:
         rank = len(a) if a.size and a.ndim else 1
         if b is None or (a.shape, b.shape) != adapters.shapes_for(place, layer, rank):
             raise misfit(f"those of {place} are not for a weight {tuple(layer.weight.shape)}")
-        a, b = (tensor(x, layer.weight.dtype, layer.weight.device) for x in (a, b))
-        found.append((layer, a, b, _scale(config, place, rank)))
+        first, second = (tensor(x, layer.weight.dtype, layer.weight.device) for x in (a, b))
+        found.append((layer, first, second, _scale(config, place, rank)))
     if not found:
         raise misfit("there are none")
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from lazulite import __version__
-from lazulite.cli import chat, classify, demo, info, predict, run, train
+from lazulite.cli import chat, classify, demo, info, predict, run, serve, train
 from lazulite.cli.arguments import one_line
 
 COMMANDS = {
@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": predict,
     "classify": classify,
     "chat": chat,
+    "serve": serve,
     "info": info,
     "demo": demo,
 }

@@ -3,7 +3,8 @@
 import argparse
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import lazulite as lz
 from lazulite.cli.arguments import at_least
@@ -15,6 +16,8 @@ EXAMPLES = """
   lazulite chat "Why is the sky blue?" --temperature 0.7
   lazulite chat --model my/folder --system "Answer in French."
 """
+
+MODEL_OPTIONS = ("adapter",)
 
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which could steer the terminal
@@ -29,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a model on the Hugging Face hub, or a folder (default: %(default)s)",
     )
+    add_model_options(parser)
     add("--system", metavar="TEXT", help="instructions that come before the conversation")
     add("--max-new-tokens", type=at_least(1), default=1024, metavar="N", help="(default: 1024)")
     add = parser.add_argument_group("sampling (default: the model's own settings)").add_argument
@@ -40,10 +44,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=at_least(0), metavar="N", help="to get the same replies again")
 
 
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--adapter", metavar="NAME", help="LoRA adapters, in a folder or on the hub"
+    )
+
+
+def loaded(load: Callable[..., Any], args: argparse.Namespace) -> Any:
+    """A text model, with the options of `add_model_options` applied."""
+    model = load(args.model)
+    return lz.lora.merge(lz.lora.load(model, args.adapter)) if args.adapter else model
+
+
 def run(args: argparse.Namespace) -> None:
     sampling = {name: getattr(args, name) for name in _SAMPLING}
     language.Sampler().changed(**sampling)  # refuse bad settings before any download
-    model = language.language_model(args.model)
+    model = loaded(language.language_model, args)
     _ = model.tokenizer.template  # and a model that cannot chat, before anything is typed
     if args.seed is not None:
         lz.manual_seed(args.seed)

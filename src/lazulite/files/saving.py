@@ -70,7 +70,7 @@ def save(
         text = json.dumps(header, separators=(",", ":"), default=_plain)
     except TypeError as error:
         raise TypeError(f"save: metadata holds JSON values only. {error}.") from None
-    _write(tensors, path, {_KEY: text})
+    _write(tensors, target, {_KEY: text})
 
 
 def save_plain(tensors: Mapping[str, Tensor], path: FilePath) -> None:
@@ -78,7 +78,7 @@ def save_plain(tensors: Mapping[str, Tensor], path: FilePath) -> None:
     _write(tensors, path, {"format": "pt"})
 
 
-def _write(tensors: Mapping[str, Tensor], path: FilePath, header: dict[str, str]) -> None:
+def _write(tensors: Mapping[str, Tensor], target: Any, header: dict[str, str]) -> None:
     # While the values are held, their buffers can be written out without a copy.
     values = {name: current_value(x) for name, x in tensors.items()}
     # safetensors would silently write an array that is not in C order as if it were.

@@ -206,8 +206,8 @@ def merged_parameters(model: Module) -> Iterator[tuple[str, Tensor]]:
         if isinstance(module, Adapter):
             continue
         for name, param in module.named_parameters(path, recurse=False):
-            if path in layers and param is module.weight:
-                yield name, module.lora.merged(module)
+            if (layer := layers.get(path)) is not None and param is layer.weight:
+                yield name, layer.lora.merged(layer)
             elif id(param) not in seen:
                 seen.add(id(param))
                 yield name, param.detach()

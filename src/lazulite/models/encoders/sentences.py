@@ -30,7 +30,12 @@ _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 # Older folders have a flag for each, and join the results in this order.
 _FLAGS = ("cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens")
 _MODE_OF_FLAG = dict(zip((*_FLAGS, "lasttoken"), _POOLINGS, strict=True))
-_ACTIVATIONS = {"Tanh": lz.tanh, "Identity": lz.clone, "ReLU": F.relu, "GELU": F.gelu}
+_ACTIVATIONS: dict[str, Any] = {
+    "Tanh": lz.tanh,
+    "Identity": lz.clone,
+    "ReLU": F.relu,
+    "GELU": F.gelu,
+}
 
 
 class Recipe:
@@ -39,7 +44,9 @@ class Recipe:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self.modes, self.steps = ["mean"], list[Callable[[Tensor], Tensor]]()
-        self.prompt, self.lower_case, self.max_length, self.size = "", False, None, None
+        self.prompt, self.lower_case = "", False
+        self.max_length: int | None = None
+        self.size: int | None = None  # to which a vector is cut
         if modules := repository.settings("modules.json", required=False, kind=list):
             self._read_settings()
             self._read_modules(modules)

@@ -37,7 +37,7 @@ class Generation:
         self.ending: Literal["stop", "length", "cancelled"] | None = None
         if not len(chances):
             self.ending = "length"
-        self.cache: Cache | None = None  # to start from, and to leave its keys and values in
+        self.cache: Cache | None = None  # to start from; alone in a batch, it goes on using it
 
     @property
     def count(self) -> int:
@@ -63,10 +63,13 @@ class Generation:
 
 
 class Batch:
-    """Generations that are decoded together. Between two steps, any may join or end."""
+    """Generations that are decoded together. Between two steps, any may join or end.
 
-    def __init__(self, model: LanguageModel) -> None:
-        self._model = model
+    With `keeps_caches`, each that ends is left with a `cache` of its own tokens.
+    """
+
+    def __init__(self, model: LanguageModel, keeps_caches: bool = False) -> None:
+        self._model, self._keeps_caches = model, keeps_caches
         self._mode = evaluating if needs_evaluating(model) else nullcontext  # switching is slow
         self._reading: dict[Generation, Cache] = {}  # each reads its prompt alone, without padding
         self._decoding: list[Generation] = []  # one for each sequence of the cache
@@ -77,7 +80,7 @@ class Batch:
 
     def add(self, generation: Generation) -> None:
         if not generation.ending:
-            cache = generation.cache or self._model.new_cache()
+            cache, generation.cache = generation.cache or self._model.new_cache(), None
             # The last id is always read, since its logits are needed.
             cache.length = cache.shared(generation.ids[:-1])
             self._reading[generation] = cache
@@ -110,6 +113,9 @@ class Batch:
         """Drop the sequences that have ended from the cache, and add those that are now read."""
         old = self._cache
         caches = {generation: self._reading.pop(generation) for generation in joining}
+        if self._keeps_caches:
+            for generation in filter(lambda generation: generation.ending, joining):
+                generation.cache = caches[generation]
         joining = [generation for generation in joining if not generation.ending]
         staying = [row for row, g in enumerate(self._decoding) if not g.ending]
         if not joining and len(staying) == len(self._decoding):
@@ -117,7 +123,7 @@ class Batch:
         parts = [(caches[generation], [0]) for generation in joining]
         if old is not None:
             for row, generation in enumerate(self._decoding):
-                if generation.ending and generation.cache not in (None, old):
+                if generation.ending and self._keeps_caches:
                     generation.cache = self._gathered([(old, [row])])
             parts = [(old, staying), *parts] if staying else parts
         self._decoding = [self._decoding[row] for row in staying] + joining

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -93,7 +93,7 @@ class LanguageModel(PublishedModel):
     def end_tokens(self) -> list[int]:
         """The ids that end a generation: those that the model's settings or its tokenizer name."""
         own = self.tokenizer.end_token
-        return self._published_ends + ([] if own in (None, *self._published_ends) else [own])
+        return self._published_ends + ([] if own is None or own in self._published_ends else [own])
 
     def forward(self, ids: Any, cache: Cache | None = None, *, mask: Any = None) -> Tensor:
         """Logits (batch, length, vocab_size) for ids (batch, length), or both without the batch.
@@ -202,7 +202,11 @@ class LanguageModel(PublishedModel):
         conversations: Any = messages if several else [messages]
         started = [
             self.start(
-                self.chat_prompt(each, variables), max_new_tokens, stop=stop, reply=True, **sampling
+                self.chat_prompt(each, variables),
+                max_new_tokens,
+                stop=stop,
+                text="reply",
+                **sampling,
             )
             for each in conversations
         ]
@@ -221,18 +225,18 @@ class LanguageModel(PublishedModel):
         max_new_tokens: int,
         *,
         stop: Stop = None,
-        reply: bool = False,
+        text: Literal["reply", "sequel"] | None = None,
         rng: np.random.Generator | None = None,
         **sampling: Any,
     ) -> Generation:
         """Check one prompt and its options, and draw its random numbers, but run nothing yet.
 
-        With `reply`, a prompt of ids gives text too, which is decoded as the start of a text.
+        With `text`, a prompt of ids gives text too: a reply, or the sequel of the prompt.
         """
-        sampler, (ends, texts), text = self.sampler.changed(**sampling), self._stops(stop), None
-        if reply or isinstance(prompt, str):
+        sampler, (ends, texts), pieces = self.sampler.changed(**sampling), self._stops(stop), None
+        if text or isinstance(prompt, str):
             texts = self.stop_texts if stop is None else texts
-            text = TextStream(self.tokenizer, texts, continues=not reply and bool(prompt))
+            pieces = TextStream(self.tokenizer, texts, continues=text != "reply" and bool(prompt))
         elif texts:
             raise ValueError("generate: with a prompt of ids, stop holds ids too, and not text.")
         if isinstance(prompt, str):
@@ -247,7 +251,7 @@ class LanguageModel(PublishedModel):
         chances: Any = np.zeros(count)
         if sampler.temperature:
             chances = np.array(lz.rand(count).numpy(), float) if rng is None else rng.random(count)
-        return Generation(ids, chances, sampler, ends, text)
+        return Generation(ids, chances, sampler, ends, pieces)
 
     def _results(
         self,

@@ -25,7 +25,6 @@ _RANGES: dict[str, tuple[type, Any, str]] = {
     "frequency_penalty": (Real, lambda x: -2 <= x <= 2, "a number from -2 to 2"),
     "no_repeat_ngram_size": (Integral, lambda x: x >= 0, "a whole number from 0 up"),
 }
-SETTINGS = tuple(_RANGES)
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ class PublishedModel(nn.Module):
             if not fits(array.shape, param.pattern):
                 expected = describe(param.pattern)
                 raise self._misfit(f"{name}: shape {array.shape}, but the model has {expected}")
-            param.take(tensor(array, dtypes.float32))
+            param.become(tensor(array, dtypes.float32))
         self._complete()
         if missing := list(self._unloaded()):
             raise self._misfit(f"{missing[0]}: missing, as are {len(missing) - 1} more")
