@@ -86,7 +86,9 @@ def test_each_step_is_one_flush_of_a_cached_program(monkeypatch):
     calls, seen = [], []
     for owner, name in ((Tape, "flush"), (programs, "_find")):
         original = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, f=original, n=name: calls.append(n) or f(*a))
+        monkeypatch.setattr(
+            owner, name, lambda *a, f=original, n=name, **k: calls.append(n) or f(*a, **k)
+        )
 
     def note(run):
         seen.append(calls[:])
