@@ -18,16 +18,26 @@ from lazulite.core.errors import Diverted, DTypeError, OtherDevice
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.composite import Composite, composite, gradient_of
 from lazulite.core.ir.graph import NO_STATIC, SCALAR_SPECS, Op, Recorder, Static
-from lazulite.core.ir.primitives import Constant
+from lazulite.core.ir.primitives import Constant, Extent
+from lazulite.core.ir.symbolic import is_symbolic
 from lazulite.core.job import SCALAR
-from lazulite.core.recording.tape import call_for, local
+from lazulite.core.recording.tape import call_for, family_of, local
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors import placement
 from lazulite.core.tensors.history import GradNode, output_of, released, releases
 from lazulite.core.tensors.tensor import Alias, Tensor, from_array
 from lazulite.core.tensors.tracing import trace
 
-__all__ = ["Composite", "composite", "gradient_of", "record", "record_on", "trace"]
+__all__ = [
+    "Composite",
+    "call_for",
+    "composite",
+    "family_of",
+    "gradient_of",
+    "record",
+    "record_on",
+    "trace",
+]
 
 _new = object.__new__  # and then set the fields: a call of `__init__` would cost as much again
 
@@ -147,6 +157,8 @@ def _as_operand(op: Op, x: Any, operands: Sequence[Any]) -> Any:
         return Alias.complex.operand(x, placement.home(operands))
     if isinstance(x, np.ndarray):
         return placement.accepted(x, placement.home(operands))
+    if is_symbolic(x):
+        return Extent(x)()
     if isinstance(x, np.generic):
         x = x.item()
     kind = next((kind for kind in SCALAR_SPECS if isinstance(x, kind)), None)

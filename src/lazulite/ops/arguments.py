@@ -41,7 +41,7 @@ def integers(given: Sequence[Any]) -> tuple[int, ...]:
     if len(given) == 1 and isinstance(given[0], (tuple, list)):
         given = given[0]
     try:
-        return tuple(map(index, given))
+        return tuple([n if n.__class__ is int else index(n) for n in given])
     except TypeError:
         raise DTypeError(f"sizes and dimensions must be integers, not {tuple(given)}.") from None
 

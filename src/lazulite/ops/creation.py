@@ -16,6 +16,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Constant, Iota, filled
+from lazulite.core.ir.symbolic import range_length
 from lazulite.core.record import Composite, record_on
 from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
@@ -253,8 +254,8 @@ def _number(x: Any) -> Any:
 
 
 @Composite
-def _arange(start: Tensor | None, step: Tensor | None, *, count: int, dtype: DType) -> Tensor:
-    x = Iota(count)()
+def _arange(start: Tensor | None, step: Tensor | None, *, size: int, dtype: DType) -> Tensor:
+    x = Iota(size)()
     if any(given is not None and given.dtype.is_floating_point for given in (start, step)):
         x = cast(x, dtypes.float64)
     x = x if step is None else x * step
@@ -272,30 +273,30 @@ def arange(
 ) -> Tensor:
     """start, start + step, ... up to but without `end`. `arange(n)` counts from 0."""
     start, end, step = map(_number, (0, start, step) if end is None else (start, end, step))
-    if step == 0 or not math.isfinite(end - start) or not (end - start) * step >= 0:
-        raise ValueError(f"arange: cannot get from {start} to {end} in steps of {step}.")
     whole = isinstance(start + end + step, int)
-    count = len(range(start, end, step)) if whole else math.ceil((end - start) / step)
+    if step == 0 or not (whole or math.isfinite(end - start)) or not (end - start) * step >= 0:
+        raise ValueError(f"arange: cannot get from {start} to {end} in steps of {step}.")
+    count = range_length(start, end, step) if whole else math.ceil((end - start) / step)
     dtype = placed(dtype) or (dtypes.int64 if whole else get_default_dtype())
     if not dtype.is_floating_point and (start % 1 or step % 1):
         raise DTypeError(f"arange: {dtype.name} cannot count from {start} in steps of {step}.")
     operands = (start or None, None if step == 1 else step)
     return finished(
-        record_on(device, _arange, operands, {"count": count, "dtype": dtype}), requires_grad
+        record_on(device, _arange, operands, {"size": count, "dtype": dtype}), requires_grad
     )
 
 
 @Composite
 def _linspace(
-    start: Tensor, end: Tensor, base: Tensor | None, *, steps: int, dtype: DType
+    start: Tensor, end: Tensor, base: Tensor | None, *, size: int, dtype: DType
 ) -> Tensor:
-    i = cast(Iota(steps)(), dtypes.float64)
+    i = cast(Iota(size)(), dtypes.float64)
     start, end = cast(start, dtypes.float64), cast(end, dtypes.float64)
     if not dtype.is_floating_point:
         start, end = start.trunc(), end.trunc()
-    step = (end - start) / max(steps - 1, 1)
+    step = (end - start) / max(size - 1, 1)
     # Each half counts from its own end, so that both ends are exact.
-    x = where(i < steps / 2, start + i * step, end - (steps - 1 - i) * step)
+    x = where(2 * i < size, start + i * step, end - (size - 1 - i) * step)
     return cast(x if base is None else base**x, dtype)
 
 
@@ -309,7 +310,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced numbers, from `start` to `end` inclusive."""
-    static = {"steps": index(steps), "dtype": placed(dtype) or get_default_dtype()}
+    static = {"size": index(steps), "dtype": placed(dtype) or get_default_dtype()}
     return finished(record_on(device, _linspace, (start, end, None), static), requires_grad)
 
 
@@ -324,7 +325,7 @@ def logspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`base` to the power of each number in `linspace(start, end, steps)`."""
-    static = {"steps": index(steps), "dtype": placed(dtype) or get_default_dtype()}
+    static = {"size": index(steps), "dtype": placed(dtype) or get_default_dtype()}
     return finished(record_on(device, _linspace, (start, end, float(base)), static), requires_grad)
 
 

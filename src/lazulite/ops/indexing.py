@@ -17,6 +17,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import Kind
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Check, Gather, Permute, Scatter
+from lazulite.core.ir.symbolic import range_length, slice_indices
 from lazulite.core.record import Composite, record
 from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
@@ -78,15 +79,15 @@ def _select(shape: Shape, items: Sequence[Any]) -> Sliced:
             continue
         limit = shape[len(sizes)]
         if item.__class__ is slice:
-            start, stop, step = item.indices(limit)
+            start, stop, step = slice_indices(item, limit)
             if step < 0 and not local.tape.tracing:
                 Difference.REVERSED_SLICE.refuse("use `flip`.")
-            size = len(range(start, stop, step))
+            size = range_length(start, stop, step)
             kept.append(size)
             if size < 2:
                 start, step = start * size, 1
         elif -limit <= item < limit:
-            start, step, size = item % limit, 1, 1
+            start, step, size = item + limit * (item < 0), 1, 1
         else:
             raise IndexError(
                 f"index: {item} is out of range for dimension {len(sizes)} of shape {shape}."

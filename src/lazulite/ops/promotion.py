@@ -28,13 +28,13 @@ def common_shape(name: str, shapes: Iterable[Shape]) -> Shape:
     shapes = list(shapes)
     common = []
     for back in range(max(map(len, shapes), default=0), 0, -1):
-        sizes = {shape[-back] for shape in shapes if len(shape) >= back} - {1}
-        if len(sizes) > 1:
+        sizes = [shape[-back] for shape in shapes if len(shape) >= back and shape[-back] != 1]
+        if any(size != sizes[0] for size in sizes):
             listed = " and ".join(map(str, shapes))
             raise ShapeError(
                 f"{name}: shapes {listed} do not broadcast: they differ in dimension {-back}."
             )
-        common.append(sizes.pop() if sizes else 1)
+        common.append(sizes[0] if sizes else 1)
     return tuple(common)
 
 

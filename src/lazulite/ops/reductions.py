@@ -146,7 +146,8 @@ def _variance(name: str, x: Tensor, dims: Axes, correction: float) -> Tensor:
     need_floating(name, x.dtype)
     # Two passes: the mean of squares less the square of the mean would lose every digit.
     centred = widened(x) - _average(widened(x), dims)
-    return reduced("add", centred * centred, dims) / builtins.max(_count(x, dims) - correction, 0)
+    freedom = _count(x, dims) - (correction if correction % 1 else int(correction))
+    return reduced("add", centred * centred, dims) / builtins.max(freedom, 0)
 
 
 @reduction

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
-from lazulite.core.ir.graph import Call, Equation, Subgraph
+from lazulite.core.ir.generic import Family, Sizes
+from lazulite.core.ir.graph import NO_STATIC, Call, Equation, Graph, Spec, Subgraph
 from lazulite.core.ir.primitives import filled
+from lazulite.core.ir.symbolic import SymInt
+from lazulite.core.recording.tape import local
 from lazulite.core.tensors.history import LEAF, Custom, GradNode, Hooked
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.tracing import Trace, with_gaps
@@ -38,9 +41,58 @@ def vjp_of(call: Call, needs: int, present: tuple[int, ...] | None = None) -> VJ
     """The gradient of a call for the inputs in `needs`, from those of the outputs `present`."""
     key = needs if present is None else (needs, present)
     if key not in call.vjps:
-        floating = [i for i, spec in enumerate(call.outputs) if spec.dtype.is_floating_point]
-        call.vjps[key] = _derive(call, needs, floating if present is None else present)
-    return call.vjps[key]
+        call.vjps[key] = Gradient(call, needs, present).vjp
+    vjp: VJP = call.vjps[key]
+    return vjp
+
+
+class Gradient(Subgraph):
+    """The operation of a VJP. It has its forward call's sizes, and comes from a template too."""
+
+    def __init__(self, forward: Call, needs: int, present: tuple[int, ...] | None) -> None:
+        self.name = f"{forward.op.name}.gradient"
+        self.forward, self.key = forward, (needs, present)
+        found = graph = traits = None
+        if not local.tape.tracing and SymInt not in map(type, forward.split[1]):
+            found = self._family().template(forward.split[1], self._trace)
+        if found:
+            (saves, gives, traits), _ = found
+        else:
+            graph, saves, gives = _derive(forward, *self.key)
+        saveable = forward.inputs + forward.outputs
+        operands = [saveable[i] for i in saves] + _given(forward, present)
+        outputs = tuple([forward.inputs[i] for i in gives])
+        self.call = Call(self, operands, NO_STATIC, outputs, graph, traits)
+        self.call.precision = forward.precision
+        self.vjp = VJP(forward, needs, self, saves, gives)
+
+    def _family(self) -> Family[Any]:
+        children: dict[Any, Family[Any]] = self.forward.split[0].children
+        return children.get(self.key) or children.setdefault(self.key, Family())
+
+    def _trace(self, sizes: list[int]) -> tuple[Any, Any]:
+        call = self.resized(None, iter(sizes))
+        vjp: VJP = call.op.vjp  # type: ignore[attr-defined]
+        return (vjp.saves, vjp.gives, call.traits), ()
+
+    def body(self, call: Call) -> Graph:
+        graph, *structure = _derive(self.forward, *self.key)
+        assert structure == [self.vjp.saves, self.vjp.gives], call
+        return graph
+
+    def split(self, *call: Any) -> tuple[Family[Any], Sizes]:
+        children, key = self._family().children, (self.vjp.saves, self.vjp.gives)
+        return children.get(key) or children.setdefault(key, Family()), self.forward.split[1]
+
+    def resized(self, call: Any, sizes: Iterator[int]) -> Call:
+        return vjp_of(self.forward.op.resized(self.forward, sizes), *self.key).op.call
+
+
+def _given(call: Call, present: Sequence[int] | None) -> list[Spec]:
+    """The specs of the gradients that a VJP starts from. By default, all that there can be."""
+    if present is None:
+        return [spec for spec in call.outputs if spec.dtype.is_floating_point]
+    return [call.outputs[i] for i in present]
 
 
 def consumers_first(roots: Sequence[GradNode], targets: Collection[GradNode]) -> list[GradNode]:
@@ -128,11 +180,14 @@ class Sweep:
         return vjp, [*(kept[i] for i in vjp.saves), *(incoming[i] for i in present)]
 
 
-def _derive(call: Call, needs: int, present: Sequence[int]) -> VJP:
+def _derive(
+    call: Call, needs: int, present: Sequence[int] | None
+) -> tuple[Graph, tuple[int, ...], tuple[int, ...]]:
     """Trace a call's gradient. What it has to save is whatever that trace turns out to read."""
     saveable = [*call.inputs, *call.outputs]
     wanted = [i for i in range(len(call.inputs)) if needs >> i & 1]
-    trace = Trace(saveable + [call.outputs[i] for i in present])
+    trace = Trace(saveable + _given(call, present))
+    present = present or [i for i, x in enumerate(call.outputs) if x.dtype.is_floating_point]
     inputs = trace.inputs[: len(call.inputs)]
     outputs = trace.inputs[len(inputs) : len(saveable)]
     supplied = dict(zip(present, trace.inputs[len(saveable) :], strict=True))
@@ -154,8 +209,7 @@ def _derive(call: Call, needs: int, present: Sequence[int]) -> VJP:
     if call.checks:
         needed.add(len(inputs))  # ties the gradient to the call, so that both fail together
     saves = tuple(slot for slot in range(len(saveable)) if slot in needed)
-    op = Subgraph(f"{call.op.name}.gradient", graph.restricted(needed), call.precision)
-    return VJP(call, needs, op, saves, gives)
+    return graph.restricted(needed), saves, gives
 
 
 def _by_rule(
@@ -172,7 +226,10 @@ def _by_rule(
     found = dict(enumerate(g for g, spec in zip(given, call.operands, strict=False) if spec))
     results = [found.get(i) for i in wanted]
     for i, result in zip(wanted, results, strict=True):
-        if result is not None and result._spec is not inputs[i]._spec:
+        if result is not None and (result.shape, result.dtype) != (
+            inputs[i].shape,
+            inputs[i].dtype,
+        ):
             raise RuntimeError(f"{call}: the gradient for input {i} is {result._spec}.")
     return results
 

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from lazulite.core.ir.graph import Call, Op, Spec, Static
+from lazulite.core.ir.graph import SIZED, Call, Graph, Op, Spec, Static, with_sizes
+from lazulite.core.ir.symbolic import SymInt
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,13 +22,40 @@ class Composite(Op):
     def bind(self, operands: Sequence[Spec | None], static: Static) -> Call:
         return self.recorder.trace(self, operands, static)
 
+    def body(self, call: Call) -> Graph | None:
+        return self.bind(call.operands, call.static).body
+
+    def from_template(
+        self, operands: Sequence[Spec | None], static: Static, precision: str | None
+    ) -> Call | None:
+        """`bind` without a trace: the guards and the shapes of one at symbolic sizes serve."""
+        split = family, sizes = self.split(operands, static, precision)
+
+        def trace(symbols: list[int]) -> tuple[Any, Any]:
+            given = iter(symbols)
+            specs = with_sizes(tuple(operands), given)
+            fixed = {k: with_sizes(x, given) if k in SIZED else x for k, x in static.items()}
+            call = self.bind(specs, fixed)
+            types = [spec.dtype for spec in call.outputs]
+            return (types, call.single, call.traits), [spec.shape for spec in call.outputs]
+
+        found = SymInt not in map(type, sizes) and family.template(sizes, trace)
+        if not found:
+            return None
+        (types, single, traits), shapes = found
+        outputs = Spec(shapes[0], types[0]) if single else tuple(map(Spec, shapes, types))
+        return Call(self, operands, dict(static), outputs, None, traits, split)
+
 
 def composite(function: Function) -> Function:
-    """Record a function as one operation, and run its body only for shapes not seen before.
+    """Record a function as one operation, and run its body only to learn its structure.
 
     Positional arguments are operands: tensors, None, or Python numbers, which the body sees as 0-d
     tensors of a weak type. Keyword arguments are static: they must be hashable, and the body may
     branch on them. It returns a tensor or a tuple of tensors, and must not read any value.
+
+    Once its sizes have changed, the body runs with symbolic ones, and that serves all later sizes.
+    The integers in a keyword that is named `shape`, `size` or `spec` count as sizes too.
     """
     op = Composite(function)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -15,36 +16,50 @@ from lazulite.core.cache import InternTable, missing
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.generic import Family, Sizes
+from lazulite.core.ir.symbolic import hint, is_symbolic
 
 Shape = tuple[int, ...]
 Static = Mapping[str, Any]  # the arguments that an operation may branch on
 
+# The classes of the primitives in a call; whether it may raise; and whether it has a gradient.
+Traits = tuple[frozenset[Any], bool, bool]
+
 NO_STATIC: Static = MappingProxyType({})
 
+# The integers in static arguments and in primitives' fields of these names may become symbolic.
+SIZED = frozenset({"region", "shape", "signature", "size", "sizes", "spec", "specs"})
+
+_INTEGER = frozenset([int])
 _specs: InternTable[tuple[Shape, DType], Spec] = InternTable()
 
 
 class Spec:
     """A shape and an element type. Equal specs are one object, so they hash by identity."""
 
-    __slots__ = ("__weakref__", "dtype", "nbytes", "shape", "shown", "size")
+    __slots__ = ("__weakref__", "dtype", "nbytes", "shape", "shown", "signature", "size")
 
     shape: Shape
     dtype: DType
     size: int
     nbytes: int
     shown: Any  # the shape as a `Size`, once a tensor has been asked for it
+    signature: tuple[int, DType]
 
     def __new__(cls, shape: Shape, dtype: DType) -> Spec:
         spec = _specs.get((shape, dtype), missing)()
         if spec is not None:
             return spec
         spec = super().__new__(cls)
-        spec.shape = shape = tuple(map(int, shape))
-        spec.dtype = dtype
-        spec.size = math.prod(shape)
+        hints = shape = tuple(shape)
+        if not _INTEGER.issuperset(map(type, shape)):
+            # Code may rely on seeing a size of 0 or 1 for what it is.
+            shape = tuple(n if is_symbolic(n) and n > 1 else int(n) for n in shape)
+            hints = tuple(map(hint, shape))
+        spec.shape, spec.dtype, spec.size = shape, dtype, math.prod(shape)
         spec.nbytes = spec.size * dtype.itemsize
-        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+        spec.signature = len(shape), dtype
+        if hints and (min(hints) < 0 or math.prod(filter(None, hints)) >= 2**56):
             raise ShapeError(f"no tensor can have the shape {shape}.")
         return _specs.intern((shape, dtype), spec)
 
@@ -72,12 +87,39 @@ def result_type(specs: Iterable[Spec]) -> DType:
     return result
 
 
+def without_sizes(value: Any, sizes: list[int]) -> Any:
+    """The signature of a spec, an integer, or a nest of tuples of those. `sizes` gets the rest."""
+    if type(value) is Spec:
+        sizes += value.shape
+        return value.signature
+    if value.__class__ is int:
+        sizes.append(value)
+        return int
+    if isinstance(value, tuple):
+        if _INTEGER.issuperset(map(type, value)):
+            sizes += value
+            return len(value)
+        return tuple([without_sizes(item, sizes) for item in value])
+    return value
+
+
+def with_sizes(value: Any, sizes: Iterator[int]) -> Any:
+    """Such a value again, with other sizes."""
+    if type(value) is Spec:
+        return Spec(tuple(islice(sizes, len(value.shape))), value.dtype)
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([with_sizes(item, sizes) for item in value])
+    return next(sizes) if value.__class__ is int else value
+
+
 class Recorder(Protocol):
     """What applies operations to tensors. Rules are written on tensors, which the IR cannot see."""
 
     def record(self, op: Op, operands: Sequence[Any], static: Static = ...) -> Any: ...
     def record_on(self, device: Any, op: Op, operands: Sequence[Any], static: Static) -> Any: ...
     def trace(self, op: Any, operands: Sequence[Spec | None], static: Static) -> Call: ...
+    def call_for(self, op: Op, specs: Any, static: Static, precision: Any = ...) -> Call: ...
+    def family_of(self, signature: Any) -> Family[Any]: ...
 
 
 class Op:
@@ -95,12 +137,41 @@ class Op:
         """Work out this operation's results for these operands, or raise if they do not fit."""
         raise NotImplementedError
 
+    def body(self, call: Call) -> Graph | None:
+        """The graph of a call that was worked out without one. A primitive has none."""
+        return None
+
+    def split(
+        self, operands: Sequence[Spec | None], static: Static, precision: str | None
+    ) -> tuple[Family[Any], Sizes]:
+        """The signature and the sizes of a call."""
+        sizes: list[int] = []
+        signature = [self.without_sizes(sizes), precision]
+        for spec in operands:
+            signature.append(spec and spec.signature)
+            sizes += spec.shape if spec else ()
+        for name, value in static.items():
+            signature += (name, without_sizes(value, sizes) if name in SIZED else value)
+        return self.recorder.family_of(tuple(signature)), tuple(sizes)
+
+    def resized(self, call: Call, sizes: Iterator[int]) -> Call:
+        """The call with the same signature, and other sizes."""
+        op, operands = self.with_sizes(sizes), with_sizes(call.operands, sizes)
+        static = {k: with_sizes(x, sizes) if k in SIZED else x for k, x in call.static.items()}
+        return self.recorder.call_for(op, operands, static, call.precision)
+
+    def without_sizes(self, sizes: list[int]) -> Any:
+        return self
+
+    def with_sizes(self, sizes: Iterator[int]) -> Op:
+        return self
+
 
 class Call:
     """An operation on operands of known specs. It is worked out once, and shared by every use."""
 
     __slots__ = (
-        *("body", "checks", "differentiable", "inputs", "op", "operands"),
+        *("_body", "_split", "checks", "differentiable", "inputs", "op", "operands"),
         *("outputs", "precision", "primitives", "single", "static", "vjps"),
     )
 
@@ -111,19 +182,39 @@ class Call:
         static: Static,
         outputs: Spec | tuple[Spec, ...],
         body: Graph | None = None,
+        traits: Traits | None = None,
+        split: tuple[Any, Sizes] | None = None,
     ) -> None:
+        """With the `traits` of a call of the same template, it needs no body until it is asked."""
         self.op = op
         self.operands = tuple(operands)
         self.inputs: tuple[Spec, ...] = tuple(filter(None, operands))  # those that are present
         self.static = static
         self.single = isinstance(outputs, Spec)
         self.outputs: tuple[Spec, ...] = (outputs,) if isinstance(outputs, Spec) else outputs
-        self.body = body  # None for a primitive
-        self.primitives: frozenset[Any] = body.primitives() if body else frozenset([type(op)])
-        self.checks = any(kind.checks for kind in self.primitives)  # whether it may raise
+        if traits is None:
+            kinds: frozenset[Any] = body.primitives() if body else frozenset([type(op)])
+            floating = any(spec.dtype.is_floating_point for spec in self.outputs)
+            traits = kinds, any(kind.checks for kind in kinds), floating
+        self.primitives, self.checks, self.differentiable = traits
         self.precision: str | None = None  # that `autocast` allows its matrix multiplications
-        self.differentiable = any(spec.dtype.is_floating_point for spec in self.outputs)
         self.vjps: dict[Any, Any] = {}
+        self._body, self._split = body, split
+
+    @property
+    def traits(self) -> Traits:
+        return self.primitives, self.checks, self.differentiable
+
+    @property
+    def body(self) -> Graph | None:
+        self._body = self._body or self.op.body(self)
+        return self._body
+
+    @property
+    def split(self) -> tuple[Any, Sizes]:
+        """Its signature and its sizes."""
+        self._split = self._split or self.op.split(self.operands, self.static, self.precision)
+        return self._split
 
     def __repr__(self) -> str:
         return f"{self.op.name}{self.operands}"
@@ -142,6 +233,15 @@ class Subgraph(Op):
         assert tuple(operands) == self.call.operands
         return self.call
 
+    def split(self, *call: Any) -> tuple[Family[Any], Sizes]:
+        graph: Any = self.call.body
+        signature, sizes = graph.split()
+        return self.recorder.family_of((signature, self.call.precision)), sizes
+
+    def resized(self, call: Call, sizes: Iterator[int]) -> Call:
+        graph: Any = call.body
+        return Subgraph(self.name, graph.resized(sizes), call.precision).call
+
 
 class Equation(NamedTuple):
     call: Call
@@ -149,6 +249,13 @@ class Equation(NamedTuple):
 
 
 _primitives_of = attrgetter("call.primitives")
+_split_of, _signature_of, _shape_of = map(attrgetter, ("split", "signature", "shape"))
+
+
+def split_all(things: Iterable[Any]) -> tuple[tuple[Any, ...], Iterable[int]]:
+    """The signatures of several things that have a `split`, and all their sizes in turn."""
+    signatures, sizes = [*zip(*map(_split_of, things), strict=True)] or ((), ())
+    return signatures, chain.from_iterable(sizes)
 
 
 class Graph(NamedTuple):
@@ -171,6 +278,26 @@ class Graph(NamedTuple):
     def primitives(self) -> frozenset[Any]:
         """The classes of all the primitives within it."""
         return frozenset().union(*set(map(_primitives_of, self.equations)))
+
+    def split(self) -> tuple[Any, Sizes]:
+        """Its signature, and the sizes of its inputs and then of each call."""
+        calls, inputs = zip(*self.equations, strict=True) if self.equations else ((), ())
+        signatures, sizes = split_all(calls)
+        signature = (*map(_signature_of, self.inputs), signatures, inputs, self.outputs)
+        return signature, (*chain.from_iterable(map(_shape_of, self.inputs)), *sizes)
+
+    def resized(self, sizes: Iterator[int]) -> Graph:
+        """This graph with other sizes. If they are symbolic, this guards that they fit together."""
+        specs = list(with_sizes(self.inputs, sizes))
+        equations = []
+        for call, slots in self.equations:
+            call = call.op.resized(call, sizes)
+            for slot, spec in zip(slots, call.inputs, strict=True):
+                if spec is not specs[slot] and spec.shape != specs[slot].shape:
+                    raise ShapeError(f"{call} does not fit {specs[slot]}.")
+            equations.append(Equation(call, slots))
+            specs += call.outputs
+        return Graph(tuple(specs[: len(self.inputs)]), tuple(equations), self.outputs)
 
     def needed(self, keep_checks: bool = True) -> set[int]:
         """The slots on which the outputs depend."""

@@ -18,6 +18,8 @@ from lazulite.core import devices, programs
 from lazulite.core.cache import Cache
 from lazulite.core.devices import CPU, Device
 from lazulite.core.errors import DeviceError, Diverted, OtherDevice
+from lazulite.core.ir.composite import Composite
+from lazulite.core.ir.generic import Family
 from lazulite.core.ir.graph import Call, Op, Spec, Static, Subgraph
 from lazulite.core.job import (
     INPUT,
@@ -39,7 +41,7 @@ SOFT_VALUES, HARD_VALUES = 768, 4096
 SOFT_BYTES = 32 << 20  # of all its values
 HARD_BYTES = 256 << 20  # of the arrays that were copied in since the last flush
 
-known_calls: Cache[tuple[Any, ...], Call] = Cache(20_000)
+known_calls: Cache[tuple[Any, ...], Any] = Cache(20_000)
 
 _tapes: list[weakref.ref[Tape]] = []
 _NO_CHANGES = Transaction()
@@ -250,12 +252,22 @@ def call_for(
 ) -> Call:
     """What `record` would add to the tape for operands with these specs."""
     key = (op, precision, *specs, *static.items())
-    call = known_calls.recent.get(key) or known_calls.get(key)
+    call: Call | None = known_calls.recent.get(key) or known_calls.get(key)
     if call is None:
-        call = known_calls.put(key, op.bind(specs, static))
+        if isinstance(op, Composite) and not local.tape.tracing:  # a trace needs every body
+            call = op.from_template(specs, static, precision)
+        call = call or op.bind(specs, static)
         if not isinstance(op, Subgraph):  # a gradient keeps the precision of its forward pass
             call.precision = precision
+        known_calls.put(key, call)
     return call
+
+
+def family_of(signature: tuple[Any, ...]) -> Family[Any]:
+    """The one object that stands for a signature."""
+    key = (Family, signature)
+    family: Any = known_calls.recent.get(key) or known_calls.get(key)
+    return family or known_calls.put(key, Family())
 
 
 def record_values(call: Call, operands: Sequence[Any]) -> list[Value]:

@@ -14,6 +14,7 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Contract, Reshape, Slice, Windows, Write, filled
+from lazulite.core.ir.symbolic import range_length
 from lazulite.core.record import Composite, composite, gradient_of, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating, check_same_type
@@ -264,7 +265,7 @@ def _phases(
     for start in range(min(stride, size)):
         taps = [k for k in range(kernel) if (start + before - k * dilation) % stride == 0]
         if taps:
-            count = len(range(start, size, stride))
+            count = range_length(start, size, stride)
             first = (start + before - taps[-1] * dilation) // stride
             end = first + count + (len(taps) - 1) * (dilation // shared)
             pad = (-first, end - outputs)

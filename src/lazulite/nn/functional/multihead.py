@@ -121,7 +121,7 @@ def attend(
             )
     mask, causal = None, bool(is_causal) and attn_mask is None
     if attn_mask is not None or key_padding_mask is not None:
-        mask = _merged(attn_mask, key_padding_mask, pairs=pairs, extra=extra, dtype=q.dtype)
+        mask = _merged(attn_mask, key_padding_mask, shape=pairs, extra=extra, dtype=q.dtype)
 
     noise = noise_for(dropout)
     heads = attention(q, k, v, mask, None, *noise, causal=causal)[0]
@@ -172,21 +172,22 @@ def _extended(x: Tensor, learnt: Tensor | None, *, zero: bool) -> Tensor:
 
 @composite
 def _merged(
-    attn_mask: Tensor | None, padding: Tensor | None, *, pairs: Shape, extra: int, dtype: DType
+    attn_mask: Tensor | None, padding: Tensor | None, *, shape: Shape, extra: int, dtype: DType
 ) -> Tensor:
-    """One mask to add to scores of shape `pairs`. It hides none of the `extra` keys after them."""
-    *batch, heads, queries, keys = pairs
+    """One mask to add to scores of this shape. It hides none of the `extra` keys after them."""
+    *batch, heads, queries, keys = shape
     each = (math.prod(batch) * heads, queries, keys)
     forms = {
-        "attn_mask": (attn_mask, {(queries, keys): (queries, keys), each: pairs}),
-        "key_padding_mask": (padding, {(*batch, keys): (*batch, 1, 1, keys)}),
+        "attn_mask": (attn_mask, [((queries, keys), (queries, keys)), (each, shape)]),
+        "key_padding_mask": (padding, [((*batch, keys), (*batch, 1, 1, keys))]),
     }
     parts = []
     for name, (mask, shapes) in forms.items():
         if mask is None:
             continue
-        if mask.shape not in shapes:
-            wanted = " or ".join(map(str, shapes))
+        spread = next((to for given, to in shapes if mask.shape == given), None)
+        if spread is None:
+            wanted = " or ".join(str(given) for given, _ in shapes)
             raise ShapeError(f"{_NAME}: for this input {name} is {wanted}, not {mask.shape}.")
         if mask.dtype is dtypes.bool_:
             mask = where(mask, -math.inf, 0.0)
@@ -194,7 +195,7 @@ def _merged(
             raise DTypeError(
                 f"{_NAME}: {name} is boolean or floating-point, not {mask.dtype.name}."
             )
-        parts.append(shaped(cast(mask, dtypes.accumulator(dtype)), shapes[mask.shape]))
+        parts.append(shaped(cast(mask, dtypes.accumulator(dtype)), spread))
     total = parts[0] if len(parts) == 1 else parts[0] + parts[1]
     if not extra:
         return total

@@ -28,12 +28,12 @@ def pad(
     Two places before `a b c` are `c b` in mode "reflect", `a a` in "replicate" and `b c` in
     "circular". A negative amount crops.
     """
-    return _pad(input, value or None, settings=(integers((pad,)), mode))
+    return _pad(input, value or None, sizes=integers((pad,)), mode=mode)
 
 
 @composite
-def _pad(x: Tensor, value: Any, *, settings: tuple[Shape, str]) -> Tensor:
-    amounts, mode = settings
+def _pad(x: Tensor, value: Any, *, sizes: Shape, mode: str) -> Tensor:
+    amounts = sizes
     if len(amounts) % 2 or len(amounts) > 2 * x.ndim:
         raise ShapeError(f"pad: {amounts} is not a pair for each of the last axes of {x.shape}.")
     pairs = tuple(zip(amounts[::2], amounts[1::2], strict=True))[::-1]

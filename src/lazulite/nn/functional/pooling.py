@@ -136,6 +136,9 @@ def _largest(x: Tensor, *, settings: tuple[Any, ...]) -> Any:
 def _adaptive_largest(x: Tensor, *, size: Shape, return_indices: bool) -> Any:
     """Uneven windows are copied side by side, each repeating its last value to fill its place."""
     axes = len(size)
+    if all(count == 1 for count in size):  # one window, whose size may then be symbolic
+        found = [y.reshape(*x.shape[:-axes], *size) for y in x.flatten(-axes).max(-1)]
+        return tuple(found) if return_indices else found[0]
     positions, kernel = _positions(x, axes), []
     for dim, (n, count) in enumerate(zip(x.shape[-axes:], size, strict=True), x.ndim - axes):
         kernel.append(max(-(-(i + 1) * n // count) - i * n // count for i in range(count)))

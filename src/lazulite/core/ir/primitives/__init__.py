@@ -7,6 +7,7 @@ from lazulite.core.ir.primitives.base import (
     Barrier,
     Check,
     Constant,
+    Extent,
     Identity,
     Iota,
     Primitive,
@@ -28,6 +29,6 @@ from lazulite.core.ir.primitives.reduction import Contract, Reduce, Scan
 
 __all__ = [
     "ELEMENTWISE", "Barrier", "Broadcast", "Cast", "Check", "Constant", "Contract", "Elementwise",
-    "Gather", "HostCall", "Identity", "Iota", "Permute", "Primitive", "Reduce", "Reshape", "Scan",
-    "Scatter", "Slice", "StopGradient", "Windows", "Write", "filled", "host_call",
+    "Extent", "Gather", "HostCall", "Identity", "Iota", "Permute", "Primitive", "Reduce", "Reshape",
+    "Scan", "Scatter", "Slice", "StopGradient", "Windows", "Write", "filled", "host_call",
 ]  # fmt: skip

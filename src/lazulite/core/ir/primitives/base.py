@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from lazulite.core.errors import CheckFailed
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
-from lazulite.core.ir.graph import Call, Op, Spec
+from lazulite.core.ir.graph import SIZED, Call, Op, Spec, with_sizes, without_sizes
 
 if TYPE_CHECKING:
     from lazulite.core.tensors.tensor import Tensor
@@ -58,6 +58,18 @@ class Primitive(Op):
     def bind(self, operands: Sequence[Spec | None], static: Mapping[str, Any]) -> Call:
         return Call(self, operands, static, self.infer(*operands))
 
+    def without_sizes(self, sizes: list[int]) -> Any:
+        if SIZED.isdisjoint(self._fields):
+            return self
+        fields = [(name in SIZED, getattr(self, name)) for name in self._fields]
+        return type(self), *(without_sizes(x, sizes) if sized else x for sized, x in fields)
+
+    def with_sizes(self, sizes: Iterator[int]) -> Op:
+        if SIZED.isdisjoint(self._fields):
+            return self
+        fields = [(name in SIZED, getattr(self, name)) for name in self._fields]
+        return type(self)(*(with_sizes(x, sizes) if sized else x for sized, x in fields))
+
     def infer(self, *args: Any, **kwargs: Any) -> Spec:
         """The result's spec, from those of the operands."""
         raise NotImplementedError
@@ -103,6 +115,18 @@ class Constant(Primitive):
 
     def evaluate(self) -> Array:
         return np.array(self.value, self.dtype.numpy)
+
+
+class Extent(Primitive):
+    """A symbolic size that is used as a number."""
+
+    size: int
+
+    def infer(self) -> Spec:
+        return Spec((), dtypes.weak_int)
+
+    def evaluate(self) -> Array:
+        return np.array(self.size, np.int64)
 
 
 class Iota(Primitive):

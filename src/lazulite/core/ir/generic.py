@@ -1,0 +1,81 @@
+"""Deriving something once for symbolic sizes, and finding it again at other sizes.
+
+A call splits into its *signature*, which is all of it but the sizes, and a tuple of those sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+from lazulite.core.ir.symbolic import Evaluator, ShapeEnv
+
+T = TypeVar("T")
+Sizes = tuple[int, ...]
+
+_MOST_VARIANTS = 16
+_FREE_DERIVATIONS, _HITS_FOR_ANOTHER = 8, 4  # so that code which pins every size costs little
+
+
+class Family(Generic[T]):
+    """What has been derived for one signature. It hashes by identity, and so can stand for that."""
+
+    __slots__ = ("children", "credit", "first", "groups", "refusal", "variants")
+
+    def __init__(self) -> None:
+        self.variants: list[tuple[Evaluator, T]] = []
+        self.first: Sizes | None = None
+        self.groups: list[int | None] = []  # sizes that have changed, and always been equal
+        self.credit = _FREE_DERIVATIONS * _HITS_FOR_ANOTHER
+        self.refusal: str | None = None  # why the latest variant did not suit, when last asked
+        self.children: dict[Any, Family[Any]] = {}  # such as the families of its gradients
+
+    def matches(self, sizes: Sizes) -> Iterator[tuple[T, Any]]:
+        """Each variant whose guards these sizes pass, latest first, with its values for them."""
+        self.refusal = None
+        for evaluate, derived in self.variants:
+            values = evaluate(sizes)
+            if type(values) is not str:
+                self.credit += 1
+                yield derived, values
+            elif self.refusal is None:
+                self.refusal = values
+
+    def observe(self, sizes: Sizes) -> bool:
+        """Note which sizes change, and which stay equal. Returns whether any has changed."""
+        if self.first is None:
+            self.first, self.groups = sizes, [None] * len(sizes)
+        known: dict[tuple[int | None, int, int], int] = {}
+        self.groups = [
+            None
+            if group is None and now == then
+            else known.setdefault((group, now, then), len(known))
+            for group, now, then in zip(self.groups, sizes, self.first, strict=True)
+        ]
+        return bool(known)
+
+    def derive(
+        self, env: ShapeEnv, sizes: Sizes, function: Callable[[], tuple[T, Any]]
+    ) -> tuple[T, Any]:
+        """Add a variant. The function gives it, and the expressions whose values it will need."""
+        self.credit -= _HITS_FOR_ANOTHER
+        derived, expressions = function()
+        evaluate = env.evaluator(expressions)
+        self.variants = [(evaluate, derived), *self.variants[: _MOST_VARIANTS - 1]]
+        return derived, evaluate(sizes)
+
+    def template(self, sizes: Sizes, trace: Callable[[list[int]], tuple[T, Any]]) -> Any:
+        """A variant for these sizes and its values; or None, if tracing them alone is better.
+
+        The first sizes may be the only ones. At others, every size becomes a symbol.
+        """
+        for found in self.matches(sizes):
+            return found
+        if self.first is None or self.credit <= 0:
+            self.first = sizes
+            return None
+        env = ShapeEnv(sizes, range(len(sizes)))
+        try:
+            return self.derive(env, sizes, lambda: env.settled(trace))
+        except Exception:  # if it is the user's error, the plain trace gives it in plain numbers
+            return None
