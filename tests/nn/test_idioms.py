@@ -164,3 +164,26 @@ def test_a_hook_may_run_after_an_error_which_can_be_pickled():
         model(lz.ones(3))
     assert seen == [None]
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_layers_call_the_methods_that_subclasses_override():
+    class Doubled(nn.Conv1d):
+        def _conv_forward(self, input, weight, bias):
+            return super()._conv_forward(input, 2 * weight, None)
+
+    class Off(nn.LayerNorm):
+        def reset_parameters(self):
+            nn.init.zeros_(self.weight)
+
+    class Plain(nn.TransformerEncoderLayer):
+        def _sa_block(self, x, attn_mask, key_padding_mask, is_causal=False):
+            return x
+
+        def _ff_block(self, x):
+            return 0 * x
+
+    x = lz.tensor([[1.0, -1]])
+    assert Doubled(1, kernel_size=1).initialize(nn.init.ones_)(x).tolist() == [[2, -2]]
+    assert Off(2)(x).tolist() == Off()(x).tolist() == [[0, 0]]
+    assert Plain(2, 1, norm_first=True)(x)[0].tolist() == pytest.approx([2, -2], rel=1e-4)
+    assert [len(weights) for weights in nn.GRU(1, 1, 2, bias=False).all_weights] == [2, 2]

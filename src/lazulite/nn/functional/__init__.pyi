@@ -112,7 +112,7 @@ def leaky_relu_(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fal
     """`leaky_relu`, in place."""
 from lazulite.nn.functional.dense import linear as linear
 from lazulite.nn.functional.other_pooling import local_response_norm as local_response_norm
-from lazulite.ops.activations import log_softmax as log_softmax
+from lazulite.nn.functional.activations import log_softmax as log_softmax
 from lazulite.nn.functional.activations import logsigmoid as logsigmoid
 def lp_pool1d(input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False) -> Tensor:
     """sum(x ** norm_type) ** (1 / norm_type), over each window. See `avg_pool2d`."""
@@ -181,17 +181,16 @@ from lazulite.nn.functional.attention import scaled_dot_product_attention as sca
 from lazulite.nn.functional.activations import selu as selu
 def selu_(input: Tensor, inplace: bool = False) -> Tensor:
     """`selu`, in place."""
-from lazulite.ops.activations import sigmoid as sigmoid
+from lazulite.nn.functional.activations import sigmoid as sigmoid
 from lazulite.nn.functional.activations import silu as silu
 from lazulite.nn.functional.losses import smooth_l1_loss as smooth_l1_loss
 from lazulite.nn.functional.margins import soft_margin_loss as soft_margin_loss
-from lazulite.ops.activations import softmax as softmax
+from lazulite.nn.functional.activations import softmax as softmax
 from lazulite.nn.functional.activations import softmin as softmin
 from lazulite.nn.functional.activations import softplus as softplus
 from lazulite.nn.functional.activations import softshrink as softshrink
 from lazulite.nn.functional.activations import softsign as softsign
-def tanh(x: Any) -> Tensor:
-    """The hyperbolic tangent."""
+from lazulite.nn.functional.activations import tanh as tanh
 from lazulite.nn.functional.activations import tanhshrink as tanhshrink
 from lazulite.nn.functional.activations import threshold as threshold
 def threshold_(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:

@@ -13,12 +13,8 @@ from lazulite.core.record import Composite, composite, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.writes import assign
 from lazulite.nn.functional.dense import check_floating
-from lazulite.ops import activations
-from lazulite.ops.activations import log_softmax as log_softmax
-from lazulite.ops.activations import sigmoid as sigmoid
-from lazulite.ops.activations import softmax as softmax
-from lazulite.ops.arguments import axis
-from lazulite.ops.elementwise import tanh as tanh
+from lazulite.ops import activations, elementwise
+from lazulite.ops.arguments import axis, numpy_names
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, shaped, widened
 
@@ -195,6 +191,28 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise ValueError(f"softshrink: lambd cannot be negative, as {lambd} is.")
     return record(_softshrink, (input, lambd))
+
+
+def sigmoid(input: Any) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return activations.sigmoid(input)
+
+
+def tanh(input: Any) -> Tensor:
+    """The hyperbolic tangent."""
+    return elementwise.tanh(input)
+
+
+@numpy_names
+def softmax(input: Any, dim: int | None = None, dtype: Any = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along `dim`."""
+    return activations.softmax(input, dim, dtype)
+
+
+@numpy_names
+def log_softmax(input: Any, dim: int | None = None, dtype: Any = None) -> Tensor:
+    """log(softmax(x)) along `dim`, without overflow."""
+    return activations.log_softmax(input, dim, dtype)
 
 
 def softmin(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:

@@ -66,6 +66,15 @@ class MultiheadAttention(Module):
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         if self.out_proj.bias is not None:
             self.out_proj.bias._redraw(init.zeros_)
+        if type(self)._reset_parameters is not MultiheadAttention._reset_parameters:
+            self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        for name, param in self.named_parameters():
+            if name.endswith("bias"):
+                param._redraw(init.zeros_)
+            elif not name.startswith("out_proj"):
+                param._redraw(init.xavier_normal_ if "bias" in name else init.xavier_uniform_)
 
     def forward(
         self,

@@ -33,6 +33,8 @@ class Convolution(Affine):
 
     _axes: ClassVar[int]
     _modes: ClassVar[tuple[str, ...]] = ("zeros", *EDGE_MODES)
+    transposed = False
+    output_padding: tuple[int, ...]
 
     def __init__(
         self,
@@ -67,6 +69,8 @@ class Convolution(Affine):
             padding if isinstance(padding, str) else per_axis(name, "padding", padding, axes, 0)
         )
         self.padding_mode = padding_mode
+        if not self.transposed:
+            self.output_padding = (0,) * axes
         (self.groups,) = per_axis(name, "groups", groups, 1)
         self._per_group(self.out_channels)
         inputs = inputs and self._weight_inputs(inputs)
@@ -90,19 +94,29 @@ class Convolution(Affine):
 
     _weight_inputs = _per_group  # the weight's size for so many input channels
 
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """This layer's convolution, with any weights. Subclasses call and override it."""
+        input, padding = self._padded(input)
+        return convolve(
+            input, weight, bias, self._axes, self.stride, padding, self.dilation, self.groups
+        )
+
+    def _padded(self, x: Tensor) -> tuple[Tensor, Sizes | str]:
+        """The input for the convolution, and the padding that is left for that to add."""
+        if self.padding_mode == "zeros":
+            return x, self.padding
+        pairs = padding_pairs("", self.padding, self.kernel_size, self.stride, self.dilation)
+        return pad(x, sum(pairs[::-1], ()), self.padding_mode), "valid"
+
     def forward(self, input: Tensor) -> Tensor:
-        padding = self.padding
-        if self.padding_mode != "zeros":
-            pairs = padding_pairs("", padding, self.kernel_size, self.stride, self.dilation)
-            input, padding = pad(input, sum(pairs[::-1], ()), self.padding_mode), "valid"
-        settings = (self._axes, self.stride, padding, self.dilation, self.groups)
         try:
-            y = convolve(input, self.weight, self.bias, *settings)
+            y = self._conv_forward(input, self.weight, self.bias)
         except UnshapedError:
             inputs = self._per_group(check_channels(f"conv{self._axes}d", input, self._axes))
-            check_window(input, self.kernel_size, self.stride, padding, self.dilation)
+            padded, padding = self._padded(input)
+            check_window(padded, self.kernel_size, self.stride, padding, self.dilation)
             self._draw(inputs)  # last, so that an input that is refused settles nothing
-            y = convolve(input, self.weight, self.bias, *settings)
+            y = self._conv_forward(input, self.weight, self.bias)
         return y if self.activation is None else self._activated(y)
 
     def _defaults(self) -> dict[str, Any]:
@@ -144,6 +158,7 @@ class TransposedConvolution(Convolution):
     """
 
     _modes = ("zeros",)
+    transposed = True
     padding: Any
 
     def __init__(

@@ -63,10 +63,13 @@ class Norm(Module):
 
     def _settle(self, shape: Sequence[int]) -> None:
         shape = self._known() or tuple(whole(type(self).__name__, size) for size in shape)
-        for name, x in self._tensors().items():
-            if isinstance(x, Unshaped):
-                x.draw(shape, _INITIAL[name])
+        fresh = {name: x for name, x in self._tensors().items() if isinstance(x, Unshaped)}
+        for name, x in fresh.items():
+            x.draw(shape, _INITIAL[name])
         self._shape = shape
+        built_in = (Norm.reset_parameters, ChannelNorm.reset_parameters)
+        if fresh and type(self).reset_parameters not in built_in:
+            self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Make the scales one and the shifts zero."""
@@ -140,7 +143,7 @@ class ChannelNorm(Norm):
             state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
 
-    def _check_rank(self, x: Tensor) -> None:
+    def _check_input_dim(self, x: Tensor) -> None:
         if x.ndim not in self._ranks:
             raise ShapeError(
                 f"{type(self).__name__}: input {x.shape} has {x.ndim} dimensions,"
@@ -164,7 +167,7 @@ class BatchNorm(ChannelNorm):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         return self._normalize("batch_norm", input, self.momentum, self.num_batches_tracked)
 
     def extra_repr(self) -> str:
@@ -211,7 +214,7 @@ class InstanceNorm(ChannelNorm):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         if input.ndim == self._ranks[0]:
             return self.forward(input[None])[0]
         return self._normalize("instance_norm", input, self.momentum or 0.0)

@@ -56,6 +56,17 @@ class Recurrent(Module):
     def _weights(self, position: int) -> list[Any]:
         return [getattr(self, name) for name in self._names[position]]
 
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        return [
+            [name for name in names if getattr(self, name) is not None] for names in self._names
+        ]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
     def _draw(self, inputs: int | None) -> None:
         """Shape the parameters that have no shape yet, once the input's size is known."""
         if inputs is None:

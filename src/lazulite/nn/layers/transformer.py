@@ -39,6 +39,10 @@ class TransformerLayer(Module):
 
     _attentions: tuple[str, ...]
     self_attn: MultiheadAttention
+    norm1: LayerNorm
+    norm2: LayerNorm
+    dropout1: Dropout
+    dropout2: Dropout
 
     def __init__(
         self,
@@ -65,32 +69,38 @@ class TransformerLayer(Module):
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **common)
         self.norm_first = norm_first
-        for block in range(1, len(self._attentions) + 2):
+        blocks = range(1, len(self._attentions) + 2)
+        for block in blocks:
             setattr(self, f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
+        for block in blocks:
             setattr(self, f"dropout{block}", Dropout(dropout))
         self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
 
     def _residual(self, x: Tensor, *blocks: Callable[[Tensor], Tensor]) -> Tensor:
-        for number, block in enumerate((*blocks, self._feed_forward), 1):
-            norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
-            x = x + dropout(block(norm(x))) if self.norm_first else norm(x + dropout(block(x)))
+        for number, block in enumerate((*blocks, self._ff_block), 1):
+            norm = getattr(self, f"norm{number}")
+            x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
         return x
 
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+    # The blocks have PyTorch's names, because subclasses call and override them.
+
+    def _sa_block(
+        self, x: Tensor, attn_mask: Any, key_padding_mask: Any, is_causal: bool | None = False
+    ) -> Tensor:
+        return self.dropout1(
+            _attended(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal)
+        )
+
+    def _ff_block(self, x: Tensor) -> Tensor:
+        dropout: Dropout = getattr(self, f"dropout{len(self._attentions) + 1}")
+        return dropout(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
 
-def _attending(
-    layer: MultiheadAttention, memory: Tensor | None, mask: Any, padding: Any, causal: bool | None
-) -> Callable[[Tensor], Tensor]:
-    """A block that attends to `memory`, or to its own input if that is None."""
-
-    def block(x: Tensor) -> Tensor:
-        keys = x if memory is None else memory
-        masks = {"key_padding_mask": padding, "attn_mask": mask, "is_causal": bool(causal)}
-        return layer(x, keys, keys, need_weights=False, **masks)[0]
-
-    return block
+def _attended(
+    layer: MultiheadAttention, x: Tensor, keys: Tensor, mask: Any, padding: Any, causal: bool | None
+) -> Tensor:
+    masks = {"key_padding_mask": padding, "attn_mask": mask, "is_causal": bool(causal)}
+    return layer(x, keys, keys, need_weights=False, **masks)[0]
 
 
 class TransformerEncoderLayer(TransformerLayer):
@@ -105,8 +115,8 @@ class TransformerEncoderLayer(TransformerLayer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        own = _attending(self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
-        return self._residual(src, own)
+        masks = src_mask, src_key_padding_mask
+        return self._residual(src, lambda x: self._sa_block(x, *masks, is_causal=is_causal))
 
 
 class TransformerDecoderLayer(TransformerLayer):
@@ -114,6 +124,8 @@ class TransformerDecoderLayer(TransformerLayer):
 
     _attentions = ("self_attn", "multihead_attn")
     multihead_attn: MultiheadAttention
+    norm3: LayerNorm
+    dropout3: Dropout
 
     def forward(
         self,
@@ -126,11 +138,17 @@ class TransformerDecoderLayer(TransformerLayer):
         tgt_is_causal: bool | None = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        own = _attending(self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        across = _attending(
-            self.multihead_attn, memory, memory_mask, memory_key_padding_mask, memory_is_causal
+        own = tgt_mask, tgt_key_padding_mask, tgt_is_causal
+        across = memory, memory_mask, memory_key_padding_mask, memory_is_causal
+        return self._residual(
+            tgt, lambda x: self._sa_block(x, *own), lambda x: self._mha_block(x, *across)
         )
-        return self._residual(tgt, own, across)
+
+    def _mha_block(
+        self, x: Tensor, mem: Tensor, attn_mask: Any, key_padding_mask: Any, is_causal: bool = False
+    ) -> Tensor:
+        masks = attn_mask, key_padding_mask, is_causal
+        return self.dropout2(_attended(self.multihead_attn, x, mem, *masks))
 
 
 class TransformerStack(Module):
@@ -222,6 +240,9 @@ class Transformer(Module):
                 TransformerDecoder, TransformerDecoderLayer, num_decoder_layers
             )
         self.encoder, self.decoder = custom_encoder, custom_decoder
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
         for param in self.parameters():
             if param.ndim > 1:
                 param._redraw(init.xavier_uniform_)
