@@ -12,7 +12,7 @@ import numpy as np
 from lazulite.core.ir import dtypes
 from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.tensors import views, writes
-from lazulite.core.tensors.tensor import Tensor, sync
+from lazulite.core.tensors.tensor import Tensor, current_value, sync
 from lazulite.nn.hooks import hooks_on
 from lazulite.nn.parameter import (
     Parameter,
@@ -23,7 +23,15 @@ from lazulite.nn.parameter import (
     pattern_of,
     snapshot,
 )
-from lazulite.nn.structure import Holder, Role, members, tensors_of, visit_children
+from lazulite.nn.structure import (
+    Holder,
+    Role,
+    descendants,
+    joined,
+    members,
+    tensors_of,
+    visit_children,
+)
 
 EXTRA = "_extra_state"  # the key of what a module's `get_extra_state` returns
 State = dict[str, Any]
@@ -79,7 +87,9 @@ def save_own(module: Any, state: State, prefix: str, keep_vars: bool) -> None:
 
 
 def _own_tensors(module: Holder) -> dict[str, Tensor]:
-    return dict(tensors_of(module, Role.PARAMETER)) | dict(tensors_of(module, Role.BUFFER))
+    """The parameters, and then the buffers that are saved."""
+    found = tensors_of(module, Role.PARAMETER, Role.BUFFER)
+    return dict(sorted(found, key=lambda pair: module._role_of(pair[0]) is Role.BUFFER))
 
 
 def load(model: Any, saved: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
@@ -93,12 +103,14 @@ def load(model: Any, saved: Mapping[str, Any], strict: bool, assign: bool) -> In
     # The entries may be views of this very model, so take their values before the first write.
     state = {key: _as_it_is(x) if _is_shaped(x) else x for key, x in saved.items()}
     sync(*filter(_is_shaped, state.values()))
-    olds = [(x, _as_it_is(x)) for x in (*model.parameters(), *model.buffers()) if _is_shaped(x)]
+    modules = descendants(model, repeats=True)
+    targets = {joined(path, n): x for path, m in modules for n, x in _own_tensors(m).items()}
+    olds = [(x, _as_it_is(x)) for x in targets.values() if _is_shaped(x)]
     keys, errors = IncompatibleKeys([], []), []
     last: list[Callable[[], object]] = []  # changes that could not be undone
 
     try:
-        errors += _broken_ties(model, state)
+        errors += _broken_ties(targets, state)
         options = {"assign_to_params_buffers": assign, "postpone": last.append}
         _Load(getattr(saved, "_metadata", None) or {}, options, keys, errors).visit(
             model, state, ""
@@ -196,7 +208,8 @@ def _replace(module: Any, name: str, old: Tensor, new: Tensor) -> None:
 
 def _by_child(module: Holder, state: State, prefix: str) -> defaultdict[str, State]:
     """The entries under `prefix`, by the name of the child that they are for, or else under ""."""
-    children = dict(members(module, Holder))
+    nested = any("." in str(key)[len(prefix) :] for key in state)
+    children = dict(members(module, Holder)) if nested else {}
     parts: defaultdict[str, State] = defaultdict(dict)
     for key, x in state.items():
         if str(key).startswith(prefix):
@@ -211,11 +224,10 @@ def _child_named_by(path: str, children: Container[str]) -> str:
     return path
 
 
-def _broken_ties(model: Any, state: State) -> list[str]:
+def _broken_ties(targets: Mapping[str, Tensor], state: State) -> list[str]:
     firsts: dict[int, str] = {}
     problems = []
-    every = (model.named_parameters, model.named_buffers)
-    for key, target in (pair for named in every for pair in named(remove_duplicate=False)):
+    for key, target in targets.items():
         if _is_array(state.get(key)) and (first := firsts.setdefault(id(target), key)) != key:
             a, b = (snapshot(state[k], target.dtype, target.device) for k in (first, key))
             if a.shape != b.shape or not ((a == b) | ((a != a) & (b != b))).all():
@@ -233,4 +245,6 @@ def _is_shaped(x: Any) -> bool:
 
 def _as_it_is(x: Any) -> Tensor:
     """The present value of a tensor or array, which later writes to that do not reach."""
-    return snapshot(x, dtypes.as_dtype(x.dtype))
+    if isinstance(x, Tensor):
+        return Tensor(current_value(x))
+    return snapshot(x, dtypes.as_dtype(np.asarray(x).dtype))

@@ -123,7 +123,10 @@ class Module(Holder):
                 if not kwargs and self._registered_hooks is None:
                     out = self.forward(*args)
                 else:
-                    kwargs = {name: self._accept(x, args) for name, x in kwargs.items()}
+                    # A comprehension would make `self` and `args` cells, which slows every call.
+                    kwargs = dict(
+                        zip(kwargs, map(self._accept, kwargs.values(), repeat(args)), strict=True)
+                    )
                     if self._registered_hooks:
                         out = hooks.call(self, args, kwargs)
                     else:
@@ -553,7 +556,7 @@ class Module(Holder):
 
     def _printed(self) -> list[tuple[str, Any]]:
         """What to print inside this module, each with the keyword to go before it, if any."""
-        return list(members(self, Module | Parameter))
+        return members(self, Module | Parameter)
 
     def __repr__(self) -> str:
         return printing.show(self)

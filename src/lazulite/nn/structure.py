@@ -54,6 +54,7 @@ def role_shown_by(value: Any) -> Role | None:
 
 
 PARTS = (Holder, Parameter)
+_SEARCHED = PARTS + CONTAINERS
 
 
 def note_change() -> None:
@@ -67,14 +68,19 @@ def contents(name: str, value: Any, within: tuple[int, ...] = ()) -> Iterator[tu
     searched = isinstance(value, CONTAINERS) and Difference.PLAIN_CONTAINERS.holds()
     if searched and id(value) not in within:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, PARTS + CONTAINERS):
+            if isinstance(item, _SEARCHED):
                 yield from contents(f"{name}.{key}", item, (*within, id(value)))
 
 
-def members(module: Holder, kind: Any) -> Iterator[tuple[str, Any]]:
+def members(module: Holder, kind: Any) -> list[tuple[str, Any]]:
     """What a module itself holds of some kind, in attributes or in plain containers."""
-    for attribute in list(vars(module).items()):
-        yield from (member for member in contents(*attribute) if isinstance(member[1], kind))
+    found = []
+    for name, value in list(vars(module).items()):
+        if isinstance(value, CONTAINERS):
+            found += [member for member in contents(name, value) if isinstance(member[1], kind)]
+        elif isinstance(value, kind):
+            found.append((name, value))
+    return found
 
 
 def tensors_of(module: Holder, *roles: Role) -> Iterator[tuple[str, Tensor]]:
