@@ -263,12 +263,14 @@ def guarded(monkeypatch):
         blocks.append(whole)
         return whole[GUARD : GUARD + size], address + GUARD
 
+    def never_recycled(self, descriptor, initialize=memory.Buffer.__init__):
+        descriptor.free.clear()
+        initialize(self, descriptor)
+
     for module in (memory, program):
         monkeypatch.setattr(module, "new_block", guarded_block)
-    monkeypatch.setattr(memory.Buffer, "__del__", lambda self: None)
+    monkeypatch.setattr(memory.Buffer, "__init__", never_recycled)
     monkeypatch.setattr(program, "_arena", type(program._arena)())
-    for free in memory._pool.free.values():
-        free.clear()
     yield
     lz.sync()
     assert all((b[:GUARD] == 0xFF).all() and (b[-GUARD:] == 0xFF).all() for b in blocks)
@@ -310,29 +312,64 @@ def test_compiled_graph_equals_interpreted(seed, compare):
             np.testing.assert_array_equal(found, expected, strict=True)
 
 
+def awkward(generator, shape, rank):
+    """Normal numbers, with some of what real data has: holes, flat regions, masks and outliers."""
+    pick, values = generator.random.choice, generator.numpy.normal(size=shape)
+
+    def region(whole=0.7):
+        starts = [generator.random.randrange(n) for n in shape]
+        box = [slice(at, at + pick([1, 1, 3, 9])) for at in starts]
+        lead = [slice(None) if generator.random.random() < whole else at for at in box[:-rank]]
+        return (*lead, *box[-rank:])
+
+    for _ in range(pick([0, 1, 1, 2, 3])):
+        kind = pick(["hole", "hole", "flat", "outlier", "outlier", "mask", "sparse", "scales"])
+        if kind == "hole":
+            values[region()] = 0
+        elif kind == "flat":
+            values[region()] = generator.numpy.normal()
+        elif kind == "outlier":
+            values[region(0.4)] = pick([300, -9999, 1e9, np.inf, np.nan])
+        elif kind == "mask":
+            values = 1.0 * (values > pick([-1, 0, 1]))
+        elif kind == "sparse":
+            values[generator.numpy.random(shape) > pick([0.5, 0.1, 0.01])] = 0
+        else:
+            values *= 100.0 ** generator.numpy.integers(-2, 3, (*shape[:2], *[1] * rank))
+    return values.astype(np.float32)
+
+
 def convolution(generator):
-    """All three passes of a convolution of real numbers, with work around it to be fused."""
+    """All three passes of a convolution, with work around it to be fused. With each result comes
+    the sum of its terms' magnitudes, which bounds the rounding error of a direct sum."""
     pick, rank = generator.random.choice, generator.random.choice([1, 2, 2, 2])
-    n, c, o, groups = (
-        pick([1, 2, 5, 16]),
-        pick([1, 2, 6, 16, 20]),
-        pick([1, 3, 32]),
-        pick([1, 1, 2]),
-    )
+    n, c, o = pick([1, 2, 5, 16]), pick([1, 2, 6, 16, 20]), pick([1, 3, 32])
+    groups, padding = pick([1, 1, 2]), pick([0, 1, 2])
     taps = [pick([2, 3, 3, 3, 4, 5]) for _ in range(rank)]
-    shapes = (n, c * groups, *(k + pick([0, 1, 4, 7]) for k in taps)), (o * groups, c, *taps)
-    x, weight = (lz.tensor(generator.numpy.normal(size=s), dtype=lz.float32) for s in shapes)
-    x, weight = x.requires_grad_(), lz.nn.Parameter(weight)
-    convolve = getattr(lz.nn.functional, f"conv{rank}d")
-    y = convolve(x * 2, weight, padding=pick([0, 1, 2]), groups=groups) + 1
-    y.backward(lz.tensor(generator.numpy.normal(size=y.shape), dtype=lz.float32))
-    return [each.numpy() for each in (y, x.grad, weight.grad)]
+    sizes = [k + pick([0, 1, 4, 7, 12]) for k in taps]
+    positions = [size + 2 * padding - k + 1 for size, k in zip(sizes, taps, strict=True)]
+    shapes = (n, c * groups, *sizes), (o * groups, c, *taps), (n, o * groups, *positions)
+    arrays = [awkward(generator, shape, rank) for shape in shapes]
+
+    def passes(arrays, dtype):
+        x, weight, grad = (lz.tensor(array, dtype=dtype) for array in arrays)
+        x, weight = x.requires_grad_(), lz.nn.Parameter(weight)
+        convolve = getattr(lz.nn.functional, f"conv{rank}d")
+        y = -convolve(x * 2, weight, padding=padding, groups=groups)
+        y.backward(grad)
+        return [each.numpy() for each in (y, x.grad, weight.grad)]
+
+    found = passes(arrays, lz.float32)
+    with programs.engine("interpreter"):
+        return list(zip(found, map(np.abs, passes(map(np.abs, arrays), lz.float64)), strict=True))
 
 
-@pytest.mark.parametrize("seed", SEEDS[::7])
-def test_methods_that_round_stay_close(seed, compare):
+@pytest.mark.parametrize("seed", SEEDS[::9])
+def test_each_error_is_bounded_by_the_inputs_of_its_own_output(seed, compare):
     rounds = seed % 8 == 3
     with lz.autocast("bfloat16" if rounds else "float32"):
-        for found, expected in compare(convolution, winograd=not rounds):
-            error = (2e-2 if rounds else 1e-4) * np.abs(expected).max()
-            np.testing.assert_allclose(found, expected, rtol=0, atol=error, strict=True)
+        for (found, _), (expected, bound) in compare(convolution, winograd=not rounds):
+            finite = np.isfinite(expected)
+            np.testing.assert_array_equal(found[~finite], expected[~finite])
+            error = np.abs(found[finite] - expected[finite])
+            assert (error <= (2e-2 if rounds else 5e-3) * bound[finite]).all()

@@ -54,6 +54,29 @@ class Transform(Primitive):
         return [*index[: -len(cell)], *(tile * len(matrix) + i for tile, matrix, i in tiles)]
 
 
+class Guard(Primitive):
+    """A result of Winograd's method, with each part that it got too roughly summed directly.
+
+    The operands are that result, the padded image, the filter (or the output's gradient, if the
+    result is the gradient `of_filter`), and the result as it was before its last transform.
+    The strings have a letter for each axis of an operand that comes before its spatial ones.
+    """
+
+    result: str
+    image: str
+    other: str
+    channel: str
+    feature: str
+    outputs: Shape  # the convolution's positions, which the tiles may overhang
+    tiles: Shape
+    taps: Shape
+    of_filter: bool
+    probes: tuple[tuple[Shape, float], ...]  # points of the last operand, with a scale for each
+
+    def infer(self, result: Spec, *sources: Spec) -> Spec:
+        return result
+
+
 def transformed(matrices: Sequence[Matrix], cells: Cells, steps: list[Expr]) -> Cells:
     """Apply a matrix along each axis. `steps` gets the results, in an order to compute them."""
     shape = [len(matrix[0]) for matrix in matrices]

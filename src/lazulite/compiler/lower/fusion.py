@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lazulite.compiler.encodings import Widen
 from lazulite.compiler.loops.index import squeezed
-from lazulite.compiler.loops.transforms import Transform
+from lazulite.compiler.loops.transforms import Guard, Transform
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.sizes import hint
 from lazulite.core.ir.expand import Node, PrimitiveGraph
@@ -40,7 +40,7 @@ class Foreign(Primitive):
 
 
 REDUCTIONS = (Reduce, Contract)  # a group has at most one
-UNFUSABLE = (Scan, Scatter, Check, Transform, Foreign)  # have a group to themselves
+UNFUSABLE = (Scan, Scatter, Check, Transform, Guard, Foreign)  # have a group to themselves
 POINTWISE = (Elementwise, Cast, Identity)
 
 # Compile time grows faster than a kernel's length, and an inlined node is read by recursion.

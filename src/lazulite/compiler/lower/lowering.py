@@ -20,9 +20,10 @@ from lazulite.compiler.loops.expressions import (
 from lazulite.compiler.loops.index import Affine, Axis, Index, address, leaves
 from lazulite.compiler.loops.layout import Layout, in_order, row_major
 from lazulite.compiler.loops.nest import Nest, Store
-from lazulite.compiler.loops.transforms import Transform, transformed
+from lazulite.compiler.loops.transforms import Guard, Transform, transformed
 from lazulite.compiler.lower.contractions import Contractions, Factor
 from lazulite.compiler.lower.fusion import FusionGroup, extent
+from lazulite.compiler.lower.guards import guard_nest
 from lazulite.compiler.lower.loop_order import (
     count,
     covers,
@@ -67,6 +68,7 @@ class Lowering:
         self.keeps_layout_of = keeps_layout_of
         self.untouchable = untouchable
         self.results: dict[Node, MemRef] = {}  # as first stored; `arrays` may hold a later copy
+        self.transposed: dict[tuple[Node, int], MemRef] = {}
         self.nests: list[Nest] = []
         self.contractions = Contractions(machine, self.nests)
         self.dying: set[Node] = set()  # those that the current group may overwrite
@@ -385,9 +387,7 @@ class Lowering:
         reader, vector = self._reader(), leaves([axes[vector_dim]])[-1:]
         if any(hint(a.at.stride(axis)) not in (0, 1) for a in accesses for axis in vector):
             source = x.inputs[0] if isinstance(x.primitive, Windows) else x
-            dims = sorted(range(len(source.spec.shape)), key=lambda dim: dim == vector_dim)
-            copy = self._copy(source, in_order(source.spec.shape, dims))
-            reader = Reader(self.arrays | {source: copy}, self._copy)
+            reader = Reader(self.arrays | {source: self._with_last(source, vector_dim)}, self._copy)
 
         axes, index = fresh(x.spec.shape[:kept])
         order = [axes[dim] for dim in op.order if dim < kept]
@@ -402,6 +402,17 @@ class Lowering:
         self.nests.append(Nest("transform", order, stores, steps=steps))
         self._finish(node, array)
 
+    def _with_last(self, node: Node, last: int) -> MemRef:
+        """A copy of a node in which one axis is contiguous."""
+        if (node, last) not in self.transposed:
+            dims = sorted(range(len(node.spec.shape)), key=lambda dim: dim == last)
+            self.transposed[node, last] = self._copy(node, in_order(node.spec.shape, dims))
+        return self.transposed[node, last]
+
+    def _guard(self, node: Node, *operands: Node) -> None:
+        self.nests.append(guard_nest(node, self._reader(), self._with_last))
+        self._finish(node, self.nests[-1].stores[0].array)
+
     def _check(self, node: Node, valid: Node, values: Node) -> None:
         axes, index = fresh(valid.spec.shape)
         value = self._reader().read(valid, index)
@@ -414,6 +425,7 @@ _UNFUSED: dict[type, Callable[..., None]] = {
     Scan: Lowering._scan,
     Check: Lowering._check,
     Transform: Lowering._transform,
+    Guard: Lowering._guard,
 }
 
 

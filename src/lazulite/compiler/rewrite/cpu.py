@@ -22,7 +22,7 @@ class CpuRewriter(Simplifier):
             paired = in_pairs(self, primitive, inputs[0], inputs[1], machine) if rounds else None
             if convolution := Convolution.match(primitive, *inputs):
                 share = machine.costs.winograd_over_dot if paired else machine.costs.winograd
-                if tiles := convolution.best_tiles(machine.lanes(), share):
+                if tiles := convolution.best_tiles(machine, share):
                     precision, self.precision = self.precision, None  # it would magnify rounding
                     result = convolution.rewritten(self, tiles)
                     self.precision = precision

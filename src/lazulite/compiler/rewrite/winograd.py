@@ -6,6 +6,9 @@ Along one axis, m outputs of a filter of r taps take m + r - 1 multiplications r
 
 `taps` and `outputs` evaluate a polynomial at m + r - 1 points, and `inputs` is the transpose of the
 interpolation from those points. Swapping the roles of g and y gives the filter's gradient.
+
+The transforms mix all the values of a tile, and so their rounding errors. A `Guard` therefore
+follows each convolution, and sums directly wherever that would show.
 """
 
 from __future__ import annotations
@@ -18,11 +21,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lazulite.compiler.loops.transforms import Matrix, Transform
+from lazulite.compiler.loops.transforms import Guard, Matrix, Transform
+from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.simplify import Simplifier
+from lazulite.compiler.sizes import hint
 from lazulite.core.ir import dtypes
-from lazulite.core.ir.expand import Node
-from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.expand import Builder, Node
+from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Contract, Permute, Slice, Windows, Write
 
 # Besides 0 and infinity, each with its negative. These keep the error near 1e-6 of the largest
@@ -33,7 +38,6 @@ _FREE_LETTERS = "0123456789"
 # In cycles for a vector.
 _PRODUCT, _SHORT_SUM, _TRANSFORM = 0.5, 2.0, 5.0
 _FILTER, _UNCACHED_FILTER = 6.0, 24.0
-_LARGE_FILTER = 6 << 20  # bytes, once transformed
 
 
 class Matrices(NamedTuple):
@@ -61,6 +65,26 @@ def matrices(m: int, r: int) -> Matrices:
 
 def _transposed(matrix: Matrix) -> Matrix:
     return tuple(zip(*matrix, strict=True))
+
+
+def _probes(inputs: Sequence[Matrix], others: Sequence[Matrix]) -> tuple[tuple[Shape, float], ...]:
+    """A few points, of which some depend on any input and any tap that the method mixes up. Each
+    has the scale that makes it as large as a result, when the operands are white noise."""
+    last = [len(matrix) - 1 for matrix in inputs]
+    inner = [(1,) * len(last), tuple(n - 1 for n in last)]
+    edges = [
+        (*point[:axis], edge, *point[axis + 1 :])
+        for axis in range(len(last))
+        for point, edge in zip(inner, (0, last[axis]), strict=True)
+    ]
+
+    def scale(point: Shape) -> float:
+        axes = zip(point, inputs, others, strict=True)
+        return math.prod(
+            math.sqrt(len(b[i])) / math.hypot(*a[i]) / math.hypot(*b[i]) for i, a, b in axes
+        )
+
+    return tuple((point, scale(point)) for point in inner + edges * (len(last) > 1))
 
 
 class Convolution:
@@ -93,10 +117,11 @@ class Convolution:
         return found if plain and simple and (found.forward or found.backward) else None
 
     def _count(self, letters: Sequence[str]) -> int:
-        return math.prod(self.sizes[letter] for letter in letters)
+        return math.prod(hint(self.sizes[letter]) for letter in letters)
 
-    def best_tiles(self, lanes: int, share: float) -> tuple[int, ...] | None:
+    def best_tiles(self, machine: Machine, share: float) -> tuple[int, ...] | None:
         """The outputs in a tile along each axis, if that takes under `share` of the direct time."""
+        lanes = machine.lanes()
         channels, features = self._count(self.channels), self._count(self.features)
         images = self._count(self.lead) // channels
         wide, deep = -(-features // lanes), -(-channels // lanes)
@@ -105,9 +130,9 @@ class Convolution:
         def cycles(tiles: tuple[int, ...]) -> float:
             axes = list(zip(tiles, self.positions, self.taps, strict=True))
             points = math.prod(m + self.sizes[tap] - 1 for m, _, tap in axes)
-            count = images * math.prod(-(-self.sizes[position] // m) for m, position, _ in axes)
+            count = images * math.prod(-(-self._count(position) // m) for m, position, _ in axes)
             each = wide * (_PRODUCT * channels + _SHORT_SUM) + _TRANSFORM * (wide + deep)
-            large = points * filters * lanes * 4 > _LARGE_FILTER
+            large = points * filters * lanes * 4 > machine.l3_share * 3 // 4
             return 5000 + points * (
                 count * each + filters * (_UNCACHED_FILTER if large else _FILTER)
             )
@@ -134,7 +159,7 @@ class Convolution:
         groups = "".join(c for c in lead if c in self.filters and c != channel)
         # Tiles go outermost in memory, so that a thread can take some of them through all the
         # steps; but if the filters are the larger, it had better take some of the points.
-        count = self._count(batch) * math.prod(rounded) // math.prod(tiles)
+        count = self._count(batch) * hint(math.prod(rounded)) // math.prod(tiles)
         by_points = self._count(self.features) * (1 if self.forward else 2) > count
         outermost = (points + groups + batch + at) if by_points else (batch + at + points + groups)
 
@@ -154,25 +179,33 @@ class Convolution:
             op = Write((0,) * len(shape), (1,) * len(shape))
             x = builder.make(op, builder.filled(Spec(shape, x.spec.dtype), 0), x)
             sizes = tuple(m + k for m, k in zip(tiles, overlaps, strict=True))
-            return builder.make(Windows(sizes, tiles, (1,) * rank), x)
+            # Not simplified, so that the padded operand stays its input even if it is constant.
+            return Builder.make(builder, Windows(sizes, tiles, (1,) * rank), x)
 
         def product(a: Node, b: Node, right: str, order: str, wanted: str) -> Node:
             y = builder.make(Contract(lead + at + points, right, order), a, b)
             return builder.make(Permute(tuple(map(order.index, wanted))), y)
 
-        image = in_tiles(self.image, [k - 1 for k in kernel])
-        image = transformed(image, lead + at + points, inputs, outermost + channel)
+        def guarded(y: Node, letters: str, other: str, *sources: Node) -> Node:
+            probes = _probes(inputs, taps if self.forward else results)
+            sizes = tuple(outputs), tiles, tuple(kernel)
+            op = Guard(letters, lead, other, channel, feature, *sizes, not self.forward, probes)
+            return builder.make(op, y, windows.inputs[0], *sources)
+
+        windows = in_tiles(self.image, [k - 1 for k in kernel])
+        image = transformed(windows, lead + at + points, inputs, outermost + channel)
         filters, filter_order = self.filters + points, points + groups + channel + feature
         tiled = self.results + at + points
         if not self.forward:
-            grad = transformed(
-                in_tiles(self.other, [0] * rank), tiled, results, outermost + feature
-            )
-            y = product(image, grad, tiled, filter_order, filters)
-            return transformed(y, filters, [*map(_transposed, taps)], filter_order)
+            blocks = in_tiles(self.other, [0] * rank)
+            grad = transformed(blocks, tiled, results, outermost + feature)
+            sums = product(image, grad, tiled, filter_order, filters)
+            y = transformed(sums, filters, [*map(_transposed, taps)], filter_order)
+            return guarded(y, self.filters, self.results, blocks.inputs[0], sums)
 
         y = transformed(self.other, filters, taps, filter_order)
-        y = product(image, y, filters, outermost + feature, tiled)
-        y = transformed(y, tiled, [*map(_transposed, results)], batch + at + groups + feature)
+        sums = product(image, y, filters, outermost + feature, tiled)
+        y = transformed(sums, tiled, [*map(_transposed, results)], batch + at + groups + feature)
+        y = guarded(y, self.results, self.filters, self.other, sums)
         shape = (*y.spec.shape[:-rank], *outputs)
         return builder.make(Slice((0,) * len(shape), (1,) * len(shape), shape), y)

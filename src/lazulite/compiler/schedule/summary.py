@@ -37,6 +37,7 @@ class NestSummary(NamedTuple):
     itemsize: int  # sets the number of lanes
     partials: int
     vector_axis: int | None
+    cycles: float = 0  # a routine's estimate of its time, which its loops do not show
 
     def points(self, access: AccessSummary) -> int:
         """How many elements an access touches, at most."""

@@ -19,15 +19,21 @@ from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.codegen.llvm import arithmetic, dot_products, shuffles
 from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Scope
+from lazulite.compiler.codegen.llvm.guards import FilterGuard, TileGuard
 from lazulite.compiler.loops.nest import Address, Instruction
 from lazulite.compiler.lower.fusion import COSTLY
 
 _PLAIN_EPILOGUE = 10  # a kernel with this few instructions, as for bias and ReLU, spills nothing
+_ROUTINES = {"guard_tiles": TileGuard, "guard_filter": FilterGuard}
 
 
 def emit(kernel: Kernel, numbers: Sequence[int | None]) -> str:
     """The IR of a kernel. Each number is baked in, or read at run time if it is None."""
-    if kernel.tile is None:
+    emitter: Emitter
+    if kernel.code[-1].op == "routine":
+        emitter = _ROUTINES[kernel.code[-1].detail.name](kernel, numbers)
+        emitter.run()
+    elif kernel.tile is None:
         emitter = Emitter(kernel, numbers)
         emitter.loops(range(kernel.outer), Scope(), emitter.effects)
     else:
