@@ -224,7 +224,7 @@ def namespace(module: ModuleType) -> str:
     stub.exported = {(x.__module__, name) for name, x in classes.items() if is_in_source(name, x)}
     for name, x in public.items():
         if isinstance(x, ModuleType):
-            if module is lz and name in (*lz._SUBMODULES, "linalg"):
+            if module is lz and name in lz._SUBMODULES:
                 stub.lines.append(f"from . import {name} as {name}")
         elif not callable(x):
             stub.lines.append(f"{name}: {stub.type_of(x)}")

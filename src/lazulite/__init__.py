@@ -8,7 +8,6 @@ from math import pi as pi
 
 from lazulite import einops_backend as _einops_backend
 from lazulite import launcher as _launcher
-from lazulite import linalg as linalg
 from lazulite.core.devices import Device as _Device
 from lazulite.core.devices import get_default_device as get_default_device
 from lazulite.core.devices import preferred_device as preferred_device
@@ -41,6 +40,7 @@ from lazulite.ops.combinatorics import *  # noqa: F403
 from lazulite.ops.constructors import *  # noqa: F403
 from lazulite.ops.conversion import *  # noqa: F403
 from lazulite.ops.creation import *  # noqa: F403
+from lazulite.ops.draws import *  # noqa: F403
 from lazulite.ops.einsum import *  # noqa: F403
 from lazulite.ops.elementwise import *  # noqa: F403
 from lazulite.ops.formulas import *  # noqa: F403
@@ -51,6 +51,7 @@ from lazulite.ops.joining import *  # noqa: F403
 from lazulite.ops.layouts import *  # noqa: F403
 from lazulite.ops.limits import *  # noqa: F403
 from lazulite.ops.logic import *  # noqa: F403
+from lazulite.ops.matrices import *  # noqa: F403
 from lazulite.ops.movement import *  # noqa: F403
 from lazulite.ops.norms import *  # noqa: F403
 from lazulite.ops.numbers import *  # noqa: F403
@@ -87,7 +88,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 _SUBPACKAGES = ("autograd", "data", "files", "metrics", "models", "nn", "optim", "report", "train")
-_MATHEMATICS = ("special",)
+_MATHEMATICS = ("distributions", "linalg", "special")
 _SUBMODULES = (
     *_SUBPACKAGES,
     *_MATHEMATICS,

@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from lazulite.core.devices import Device
 from lazulite.core.ir.dtypes import DType
 from lazulite.ops.arguments import Dims
+from lazulite.ops.matrices import PLU
+from lazulite.ops.matrices import SignedLog
+from lazulite.ops.matrices import TriangularSolution
+from lazulite.ops.matrices import USV
 from lazulite.ops.protocols import Size as _Size
 from lazulite.ops.reductions import Extremes
 from lazulite.ops.reductions import Indexed
@@ -124,6 +128,8 @@ def bernoulli(x: Tensor, p: Any = None, *, generator: Generator | None = None, o
 bfloat16: DType
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: builtins.int = 0, *, out: Tensor | None = ...) -> Tensor:
     """How often each of 0, 1, ... occurs in a vector, or the sum of its `weights`. It flushes."""
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None, *, out: Tensor | None = ...) -> Tensor:
+    """The numbers of successes in `count` trials, each of probability `prob`."""
 def bitwise_and(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """x & other."""
 def bitwise_left_shift(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
@@ -162,6 +168,10 @@ def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: str = '
 def ceil(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """The smallest whole number that is not below x."""
 channels_last: str
+def cholesky_inverse(x: Tensor, upper: builtins.bool = False, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `x`."""
+def cholesky_solve(x: Tensor, L: Tensor, upper: builtins.bool = False, *, out: Tensor | None = ...) -> Tensor:
+    """inverse(A) @ x, from the Cholesky factor of A."""
 def chunk(x: Tensor, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
     """At most `chunks` views along `dim`, of one size but for a smaller last one."""
 def clamp(x: Any, min: Any = None, max: Any = None, *, out: Tensor | None = ...) -> Tensor:
@@ -213,6 +223,8 @@ from . import data as data
 default_generator: Generator
 def deg2rad(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """Degrees as radians."""
+def det(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The determinant of each matrix."""
 def detach(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """A view of `x` that gradients do not flow through."""
 device = Device
@@ -233,6 +245,7 @@ def digamma(x: Any, *, out: Tensor | None = ...) -> Tensor:
 def dist(x: Tensor, other: Tensor, p: builtins.float = 2, *, out: Tensor | None = ...) -> Tensor:
     """The norm of x - other."""
 from . import distributed as distributed
+from . import distributions as distributions
 def div(x: Any, other: Any, *, rounding_mode: str | None = None, out: Tensor | None = ...) -> Tensor:
     """x / other, rounded down if `rounding_mode` is "floor", or towards zero if it is "trunc"."""
 def divide(x: Any, other: Any, *, rounding_mode: str | None = None, out: Tensor | None = ...) -> Tensor:
@@ -395,6 +408,8 @@ int16: DType
 int32: DType
 int64: DType
 int8: DType
+def inverse(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse of each matrix. A singular one raises `linalg.LinAlgError`."""
 def is_floating_point(x: Tensor) -> builtins.bool:
     """Whether the elements are floating-point numbers."""
 from lazulite.core.recording.grad_mode import is_grad_enabled as is_grad_enabled
@@ -455,6 +470,8 @@ def logaddexp2(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """log2(2 ** x + 2 ** other)."""
 def logcumsumexp(x: Tensor, dim: builtins.int, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """log(cumsum(exp(x))), without overflow."""
+def logdet(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The logarithm of the determinant, or NaN where that is negative."""
 def logical_and(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """Whether neither is zero."""
 def logical_not(x: Any, *, out: Tensor | None = ...) -> Tensor:
@@ -473,6 +490,8 @@ long: DType
 from . import lora as lora
 def lt(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """x < other."""
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = True, unpack_pivots: builtins.bool = True) -> PLU:
+    """`(P, L, U)`, from the results of `linalg.lu_factor`. What is not asked for is empty."""
 def manual_seed(seed: builtins.int) -> Generator:
     """Seed the default generator, so that what follows gives the same bits on every run."""
 def masked_fill(x: Tensor, mask: Any, value: Any, *, out: Tensor | None = ...) -> Tensor:
@@ -483,6 +502,10 @@ def masked_select(x: Tensor, mask: Any, *, out: Tensor | None = ...) -> Tensor:
     """A vector of the elements where `mask` is true. Its size depends on data, so this flushes."""
 def matmul(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """x @ other: (..., n, k) and (..., k, m) give (..., n, m). Either may be a vector, (k,)."""
+def matrix_exp(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The sum of x ** k / k!, with powers of the whole matrix."""
+def matrix_power(x: Tensor, n: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
 @overload
 def max(x: Tensor, dim: builtins.int, keepdim: builtins.bool = False) -> Indexed:
     """The largest element; with `dim`, `(values, indices)`; with a second tensor, `maximum`."""
@@ -599,9 +622,15 @@ def ones_like(x: Tensor, *, memory_format: Any = None, **options: Any) -> Tensor
 from . import optim as optim
 def outer(x: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """out[i, j] = x[i] * other[j]."""
+def pca_lowrank(A: Tensor, q: builtins.int | None = None, center: builtins.bool = True, niter: builtins.int = 2) -> USV:
+    """`svd_lowrank` of rows less their mean. The columns of V are the principal directions."""
 def permute(x: Tensor, *order: Any, dims: Any = None, out: Tensor | None = ...) -> Tensor:
     """A view whose dimension i is dimension `dims[i]` of `x`."""
 pi: builtins.float
+def pinverse(x: Tensor, rcond: builtins.float = 1e-15, *, out: Tensor | None = ...) -> Tensor:
+    """The pseudo-inverse, without the singular values under `rcond` times the largest."""
+def poisson(x: Tensor, generator: Generator | None = None, *, out: Tensor | None = ...) -> Tensor:
+    """Numbers drawn from Poisson distributions with these rates."""
 def polygamma(n: builtins.int, x: Any, *, out: Tensor | None = ...) -> Tensor:
     """The `n`th derivative of `digamma`."""
 def positive(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -712,6 +741,8 @@ def sinh(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """The hyperbolic sine."""
 def slice_scatter(x: Tensor, src: Tensor, dim: builtins.int = 0, start: Any = None, end: Any = None, step: builtins.int = 1, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """`x`, with `src` in place of a slice along `dim`."""
+def slogdet(x: Tensor) -> SignedLog:
+    """`(sign, logabsdet)`: the determinant's sign, and the logarithm of its size."""
 def softmax(x: Any, dim: builtins.int | None = None, dtype: Any = None, *, axis: builtins.int | None = ..., out: Tensor | None = ...) -> Tensor:
     """exp(x) / sum(exp(x)) along `dim`."""
 def sort(x: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = True, axis: builtins.int = ...) -> Indexed:
@@ -739,6 +770,10 @@ def subtract(x: Any, other: Any, *older: Any, alpha: Any = None, out: Tensor | N
 def sum(x: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, dtype: Any = None, axis: Dims = ..., keepdims: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
     """The sum. That of integers or bools is int64."""
 from lazulite.report.layers import summary as summary
+def svd(x: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = True) -> USV:
+    """The older form of `linalg.svd`: it returns V rather than Vh, and is reduced by default."""
+def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int | None = 2, M: Any = None) -> USV:
+    """The `q` leading singular triples of A - M, roughly, from a random projection."""
 def swapaxes(x: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """A view with two dimensions swapped."""
 def swapdims(x: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor:
@@ -773,6 +808,8 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: builti
     """The integral along `dim` of samples at positions `x`, or `dx` apart, by straight lines."""
 def trapz(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: builtins.int = -1, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """The integral along `dim` of samples at positions `x`, or `dx` apart, by straight lines."""
+def triangular_solve(x: Tensor, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False) -> TriangularSolution:
+    """The older form of `linalg.solve_triangular`, which returns a copy of `A` as well."""
 def tril(x: Tensor, diagonal: builtins.int = 0, *, out: Tensor | None = ...) -> Tensor:
     """Each matrix with zeros above its diagonal, or above the one `diagonal` to the right."""
 def tril_indices(row: builtins.int, col: builtins.int, offset: builtins.int = 0, *, dtype: Any = ..., device: Any = None, out: Tensor | None = ...) -> Tensor:

@@ -39,7 +39,7 @@ LEAST_FUNCTIONAL = """
 REQUIRED = {*LEAST.split(), *(f"nn.functional.{name}" for name in LEAST_FUNCTIONAL.split())}
 
 # The values of these are random or unspecified, so only shapes and types are compared.
-ARBITRARY = r"bernoulli|dropout|empty|multinomial|^normal|^rand|rrelu|gumbel"
+ARBITRARY = r"bernoulli|dropout|empty|multinomial|^normal|^rand|rrelu|gumbel|lowrank"
 
 # For each type, how many samples of an operator to take on each engine, evenly spread.
 SAMPLES = {
@@ -58,11 +58,25 @@ TOLERANCES = {"float64": 1e-7, "float32": 3e-4, "float16": 1e-2, "bfloat16": 6e-
 LOOSER = {"logcumsumexp": 10}  # its samples are near 10,000, where float32 has three decimals
 # In the half types, PyTorch's own steps overflow, or round a point to another pixel.
 FULL_PRECISION_ONLY = {"nn.functional.grid_sample", "nn.functional.soft_margin_loss"}
-UNSPECIFIED_TIES = {"kthvalue", "topk"}  # PyTorch may name any one of several equal elements
+UNSPECIFIED_TIES = {"kthvalue", "mode", "topk"}  # PyTorch may name any of several equal elements
+# A singular vector or an eigenvector may have either sign, so only sizes are compared.
+UNSPECIFIED_SIGNS = {"linalg.eig", "linalg.eigh", "linalg.svd", "svd"}
 
 
 def on_a_copy(name):
     return lambda x, *args, **kwargs: getattr(x.clone(), name)(*args, **kwargs)
+
+
+def without_signs(name, function):
+    def sizes(x, *args, **kwargs):
+        first, *others = function(x, *args, **kwargs)
+        if len(others) == 1:
+            return first, abs(others[0])
+        count = others[0].shape[-1]  # any further vectors are arbitrary
+        last = others[1].mT if name == "linalg.svd" else others[1]
+        return abs(first[..., :count]), others[0], abs(last[..., :count])
+
+    return sizes
 
 
 # For these, the samples are not arguments of the function that bears the name.
@@ -71,6 +85,10 @@ ADAPTED = {
     "nn.functional.embedding": lambda weight, ids, **options: F.embedding(ids, weight, **options),
     "nn.functional.embedding_bag": lambda weight, ids, **more: F.embedding_bag(ids, weight, **more),
     "normal.in_place": on_a_copy("normal_"),
+    "pca_lowrank": lambda a, b, **options: lz.pca_lowrank(a @ b.mT, **options),
+    "svd_lowrank": lambda a, b, **options: lz.svd_lowrank(a @ b.mT, **options),
+    "polygamma": lz.Tensor.polygamma,
+    "special.polygamma": lz.Tensor.polygamma,
     "where": lz.Tensor.where,
     "zero_": on_a_copy("zero_"),
 }
@@ -205,12 +223,15 @@ def survey(name, engine):
     """How many samples were answered, the error of each of the others, and the wrong answers."""
     answered, errors, wrong = 0, [], []
     op = OPERATORS[name]
-    function = ADAPTED.get(name) or find(op.name)
+    function = ADAPTED.get(name) or ADAPTED.get(op.name) or find(op.name)
+    if name in UNSPECIFIED_SIGNS:
+        op, function = without_signs(name, op), without_signs(name, function)
     arbitrary = bool(re.search(ARBITRARY, name))
     for dtype, most in SAMPLES[engine].items():
         tolerance = TOLERANCES.get(str(dtype).split(".")[1], 0) * LOOSER.get(name, 1)
+        tolerance = max(tolerance, TOLERANCES["float32"] * (name == "cov"))  # its weights' type
         tied = name in UNSPECIFIED_TIES and dtype not in (torch.float32, torch.float64)
-        for sample in samples(op, dtype, most):
+        for sample in samples(OPERATORS[name], dtype, most):
             ours = mapped(ported, sample)
             try:
                 expected, expected_grads = outcome(op, mapped(own_leaf, sample), weights)

@@ -11,6 +11,7 @@ from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import Dims, axes, axis, integers, numpy_names, placed
 from lazulite.ops.elementwise import where
+from lazulite.ops.factorizations import need_matrices, singular_values
 from lazulite.ops.promotion import cast, need_floating, widened
 from lazulite.ops.reductions import Axes, reduce, reduced, reduction
 from lazulite.ops.writes import in_place
@@ -52,15 +53,23 @@ def vector_norm(
 def matrix_norm(
     x: Tensor, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    """The Frobenius norm; or for `ord` 1, the largest sum of a column; for infinity, of a row."""
+    """The Frobenius norm, or another of each matrix.
+
+    For `ord` 1, it is the largest sum of a column, and for infinity, of a row. For 2, it is the
+    largest singular value, and for "nuc", their sum. A negative `ord` takes the smallest instead.
+    """
     if len(integers((dim,))) != 2 or len(axes("matrix_norm", dim, x.shape)) != 2:
         raise ShapeError(f"matrix_norm: needs two dimensions of shape {x.shape}, not {dim}.")
     if ord == "fro":
         return vector_norm(x, 2, dim, keepdim, dtype=dtype)
+    if ord in ("nuc", 2, -2):
+        matrices = x.to(dtype).movedim(tuple(dim), (-2, -1))
+        need_matrices("matrix_norm", matrices)
+        sizes = singular_values(matrices)
+        found = sizes.sum(-1) if ord == "nuc" or not sizes.shape[-1] else sizes[..., -(ord < 0)]
+        return found.reshape(x.sum(dim, keepdim).shape)
     if ord not in (1, -1, math.inf, -math.inf):
-        raise ValueError(
-            f'matrix_norm: ord is "fro", 1, -1, inf or -inf; {ord!r} is not supported.'
-        )
+        raise ValueError(f'matrix_norm: ord is "fro", "nuc", +-1, +-2 or +-inf, not {ord!r}.')
     summed = axis("matrix_norm", dim[math.isinf(ord)], x.shape)
     sums = vector_norm(x, 1, summed, keepdim=True, dtype=dtype)
     return sums.amax(dim, keepdim) if ord > 0 else sums.amin(dim, keepdim)
@@ -73,7 +82,7 @@ def norm(
 ) -> Tensor:
     """`lz.linalg.vector_norm` over `dim`, or over all elements. "fro" stands for 2."""
     if isinstance(p, str) and p != "fro":
-        raise ValueError(f'norm: p is a number or "fro"; {p!r} is not supported.')
+        return matrix_norm(x, p, tuple(range(x.ndim)) if dim is None else dim, keepdim, dtype=dtype)
     return vector_norm(x, 2 if p is None or p == "fro" else p, dim, keepdim, dtype=dtype)
 
 

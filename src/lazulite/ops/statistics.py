@@ -26,19 +26,17 @@ def _cov(x: Tensor, counts: Tensor | None, trust: Tensor | None, *, correction: 
     if x.ndim > 2:
         raise ShapeError(f"cov: needs a row for each variable, not shape {x.shape}.")
     x = cast(x, floating(x.dtype)).view(x.shape[0] if x.ndim == 2 else 1, *(x.shape[-1:] or (1,)))
-    weights = x.new_ones(x.shape[1])
+    weights = x.new_ones(x.shape[1], dtype=dtypes.int64)
     for given in (counts, trust):
         if given is not None:
             if given.ndim > 1 or given.numel() != x.shape[1]:
                 raise ShapeError(f"cov: needs {x.shape[1]} weights, not shape {given.shape}.")
             Check(ValueError, "cov: a weight is {}, but must not be negative.")(~(given < 0), given)
-            weights = weights * cast(given, x.dtype)
+            weights = weights * given
     total = weights.sum()
-    lost = (
-        correction if trust is None else correction * (weights * cast(trust, x.dtype)).sum() / total
-    )
+    lost = correction if trust is None else correction * (weights * trust).sum() / total
     centred = x - (x * weights).sum(1, keepdim=True) / total
-    return (centred @ (centred * weights).mT / (total - lost).relu()).squeeze()
+    return (centred @ (centred * weights).mT.to(centred.dtype) / (total - lost).relu()).squeeze()
 
 
 @method()

@@ -11,6 +11,9 @@ from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.arguments import Dims
 from lazulite.ops.generators import Generator
 from lazulite.ops.hooks import HookHandle
+from lazulite.ops.matrices import SignedLog
+from lazulite.ops.matrices import TriangularSolution
+from lazulite.ops.matrices import USV
 from lazulite.ops.reductions import Extremes
 from lazulite.ops.reductions import Indexed
 from lazulite.ops.statistics import Histogram
@@ -291,6 +294,10 @@ class TensorMethods:
         """`ceil`, in place."""
     def char(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int8)`."""
+    def cholesky_inverse(self, upper: builtins.bool = False) -> Tensor:
+        """The inverse of the matrix whose Cholesky factor is `x`."""
+    def cholesky_solve(self, L: Tensor, upper: builtins.bool = False) -> Tensor:
+        """inverse(A) @ x, from the Cholesky factor of A."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0, *, axis: builtins.int = ...) -> tuple[Tensor, ...]:
         """At most `chunks` views along `dim`, of one size but for a smaller last one."""
     def clamp(self, min: Any = None, max: Any = None) -> Tensor:
@@ -363,6 +370,8 @@ class TensorMethods:
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
         """`deg2rad`, in place."""
+    def det(self) -> Tensor:
+        """The determinant of each matrix."""
     def detach(self) -> Tensor:
         """A view of `x` that gradients do not flow through."""
     def detach_(self) -> Tensor:
@@ -568,6 +577,8 @@ class TensorMethods:
         """Products summed over the last dimension of each."""
     def int(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int32)`."""
+    def inverse(self) -> Tensor:
+        """The inverse of each matrix. A singular one raises `linalg.LinAlgError`."""
     def is_contiguous(self, memory_format: Any = 'contiguous_format') -> builtins.bool:
         """Whether `x` is not a view that reorders, skips or repeats elements."""
     @property
@@ -697,6 +708,8 @@ class TensorMethods:
         """`logaddexp`, in place."""
     def logcumsumexp(self, dim: builtins.int) -> Tensor:
         """log(cumsum(exp(x))), without overflow."""
+    def logdet(self) -> Tensor:
+        """The logarithm of the determinant, or NaN where that is negative."""
     def logical_and(self, other: Any) -> Tensor:
         """Whether neither is zero."""
     def logical_and_(self, other: Any) -> Tensor:
@@ -740,6 +753,10 @@ class TensorMethods:
         """A vector of the elements where `mask` is true. Its size depends on data, so this flushes."""
     def matmul(self, other: Any) -> Tensor:
         """x @ other: (..., n, k) and (..., k, m) give (..., n, m). Either may be a vector, (k,)."""
+    def matrix_exp(self) -> Tensor:
+        """The sum of x ** k / k!, with powers of the whole matrix."""
+    def matrix_power(self, n: builtins.int) -> Tensor:
+        """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
     @overload
     def max(self, dim: builtins.int, keepdim: builtins.bool = False) -> Indexed:
         """The largest element; with `dim`, `(values, indices)`; with a second tensor, `maximum`."""
@@ -886,6 +903,8 @@ class TensorMethods:
         """A view whose dimension i is dimension `dims[i]` of `x`."""
     def pin_memory(self) -> Tensor:
         """A copy. Transfers to a GPU need no pinned memory here."""
+    def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
+        """The pseudo-inverse, without the singular values under `rcond` times the largest."""
     def polygamma(self, n: builtins.int) -> Tensor:
         """The nth derivative of `digamma` at x."""
     def polygamma_(self, n: builtins.int) -> Tensor:
@@ -1013,6 +1032,8 @@ class TensorMethods:
         """The shape, or the size of one dimension."""
     def slice_scatter(self, src: Tensor, dim: builtins.int = 0, start: Any = None, end: Any = None, step: builtins.int = 1) -> Tensor:
         """`x`, with `src` in place of a slice along `dim`."""
+    def slogdet(self) -> SignedLog:
+        """`(sign, logabsdet)`: the determinant's sign, and the logarithm of its size."""
     def softmax(self, dim: builtins.int | None = None, dtype: Any = None, *, axis: builtins.int | None = ...) -> Tensor:
         """exp(x) / sum(exp(x)) along `dim`."""
     def sort(self, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool = True, axis: builtins.int = ...) -> Indexed:
@@ -1055,6 +1076,8 @@ class TensorMethods:
         """The sum. That of integers or bools is int64."""
     def sum_to_size(self, *sizes: Any) -> Tensor:
         """The sum over the dimensions along which a tensor of this shape would be broadcast to `x`."""
+    def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> USV:
+        """The older form of `linalg.svd`: it returns V rather than Vh, and is reduced by default."""
     def swapaxes(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dimensions swapped."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
@@ -1091,6 +1114,8 @@ class TensorMethods:
         """A view with two dimensions swapped."""
     def transpose_(self, *args: Any, **kwargs: Any) -> Tensor:
         """`transpose`, in place."""
+    def triangular_solve(self, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False) -> TriangularSolution:
+        """The older form of `linalg.solve_triangular`, which returns a copy of `A` as well."""
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
         """Each matrix with zeros above its diagonal, or above the one `diagonal` to the right."""
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:
