@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections import OrderedDict
+from contextlib import nullcontext
 
 import pytest
 
@@ -187,3 +188,27 @@ def test_layers_call_the_methods_that_subclasses_override():
     assert Off(2)(x).tolist() == Off()(x).tolist() == [[0, 0]]
     assert Plain(2, 1, norm_first=True)(x)[0].tolist() == pytest.approx([2, -2], rel=1e-4)
     assert [len(weights) for weights in nn.GRU(1, 1, 2, bias=False).all_weights] == [2, 2]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_what_changes_when_a_program_must_get_pytorchs_results(strict, monkeypatch):
+    monkeypatch.setattr("lazulite.core.strictness._strict", strict)
+    model, seen = nn.Module(), []
+    model.head = None
+    model.body, model.head = ones(1, 1), ones(1, 1)
+    assert list(model._modules) == (["body", "head"] if strict else ["head", "body"])
+
+    group = {"params": model.parameters()}
+    opt = lz.optim.SGD([group], lr=1)
+    assert (opt.param_groups[0] is group) == strict
+    schedule = lz.optim.lr_scheduler.ExponentialLR(opt, 0.5)
+    state = schedule.state_dict()
+    opt.lr = 3
+    assert schedule.get_last_lr() == [1 if strict else 3]
+    schedule.load_state_dict(state)
+    assert opt.lr == (3 if strict else 1)
+
+    model.head.register_backward_hook(lambda module, inputs, outputs: seen.append(inputs))
+    model.head(model.body(lz.ones(1))).backward()
+    with pytest.raises(RuntimeError, match="register_full") if strict else nullcontext():
+        assert seen[0][0].tolist() == [1]

@@ -151,3 +151,18 @@ def test_the_state_of_another_schedule_changes_nothing():
 def test_settings_that_make_no_sense(make, message):
     with pytest.raises(ValueError, match=message):
         make(optimizer())
+
+
+class Decay:
+    def __init__(self, rate):
+        self.rate = rate
+
+    def __call__(self, epoch):
+        return self.rate**epoch
+
+
+def test_a_callable_object_has_its_attributes_saved():
+    schedule = schedules.LambdaLR(optimizer(), Decay(1))
+    schedule.load_state_dict(schedules.LambdaLR(optimizer(), Decay(0.5)).state_dict())
+    schedule.step(3)
+    assert schedule.get_last_lr() == [0.125, 0.25]

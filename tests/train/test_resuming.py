@@ -17,7 +17,7 @@ import lazulite as lz
 from lazulite import nn, optim
 from lazulite.data import DataLoader
 from lazulite.files import FormatError
-from lazulite.files.structure import put_together, take_apart
+from lazulite.files.structure import Parts, put_together
 from lazulite.nn import functional as F
 from lazulite.train import Callback
 
@@ -157,8 +157,8 @@ def test_mangled_checkpoints_resume_or_raise_a_format_error(tmp_path, interprete
             if isinstance(child, dict | list) and len(child) < 100:
                 yield from slots(child)
 
-    tensors = {}
-    text = json.dumps(take_apart(lz.load(FIXTURE), tensors))
+    parts = Parts()
+    text, tensors = json.dumps(parts.take_apart(lz.load(FIXTURE))), parts.tensors
     junk = [None, -1, 10**30, 0.5, "x", [], [[1]], {"dict": []}, {"tensor": "model.bias"}]
     rng, outcomes = np.random.default_rng(0), set()
     for _ in range(150):

@@ -42,6 +42,8 @@ class Difference(Enum):
     TUPLE_BATCHES = "batches that are tuples, and a tuple of arrays as a data set"
     WORKER_THREADS = "a loader whose workers are threads"
     UPRIGHT_PHOTOS = "a folder of photos that are turned upright, and put on white"
+    KEPT_PLACE = "a layer that keeps the place of the None that it replaces, among the attributes"
+    COPIED_GROUPS = "an optimizer that copies the dicts of its groups"
     RESTORED_RATES = "a schedule that restores its optimizer's rates"
 
     def holds(self) -> bool:

@@ -173,9 +173,14 @@ class Module(Holder):
             mark_as_buffer(value)
             if value is not old and local.tape.in_module:
                 local.tape.transaction.restore_on_error(vars(self), name)
+        role, declared = role_shown_by(value), name in self._declared_roles
+        if role and old is None and not declared and not Difference.KEPT_PLACE.holds():
+            vars(self).pop(name, None)
         object.__setattr__(self, name, value)
-        if name in self._declared_roles and role_shown_by(value):
+        if role and declared:
             self._declare(name, None)
+        elif value is None and role_shown_by(old):  # an empty place, as in PyTorch's dicts
+            self._declare(name, role_shown_by(old))
         if value is not old and (is_structure(value) or is_structure(old)):
             note_change()
 

@@ -21,6 +21,7 @@ from lazulite.core.lines import warn_once
 from lazulite.core.recording.grad_mode import enable_grad, no_grad
 from lazulite.core.recording.tape import flush
 from lazulite.core.recording.values import Failed
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor, current_value, history_of, sync
 from lazulite.core.tensors.views import apart
 from lazulite.nn.hooks import Callback, Hook, Hooks, hooks_of, hooks_on
@@ -129,6 +130,9 @@ class Optimizer:
         if lacking := [name for name, setting in group.items() if setting is required]:
             raise ValueError(f"{type(self).__name__}: needs a value for {', '.join(lacking)}.")
         self._check(group)
+        if not Difference.COPIED_GROUPS.holds():
+            param_group.update(group)
+            group = param_group
         self._groups.add(group)
 
     def _check(self, group: Group) -> None:
