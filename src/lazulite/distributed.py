@@ -15,9 +15,11 @@ from lazulite.core.errors import DTypeError
 from lazulite.core.ir import dtypes
 from lazulite.core.recording.tape import local
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.nn.functional.reducing import Note, listener
 from lazulite.nn.module import Module
 from lazulite.train import randomness, ranks
 from lazulite.train.batches import holds_samples, size_of
+from lazulite.train.objective import weight_of_labels
 from lazulite.train.ranks import OutOfStep, alone, rank, world_size
 from lazulite.train.replicas import Replicas, copy_from, write
 from lazulite.train.shares import check_same, shares
@@ -112,14 +114,21 @@ class _Loop:
             if world_size() > 1:
                 if create_graph:
                     raise RuntimeError("parallel: for create_graph=True, use lz.autograd.grad.")
-                self._replicas.average(grads, count, self._mean)
+                self._replicas.average(grads, count, self._mean, weight())
 
-        tape = local.tape  # an abandoned loop may be closed by another thread
+        def weight() -> Tensor | None:
+            """That of this share's labels, if the only loss so far was a mean over those."""
+            losses = [note for note in notes if note.loss.requires_grad]
+            notes.clear()
+            return weight_of_labels(losses[0]) if count and len(losses) == 1 else None
+
+        notes: list[Note] = []
+        tape, own = local.tape, vars(listener)  # an abandoned loop may be closed by another thread
         try:
-            tape.on_gradients = average
+            tape.on_gradients, own["notes"] = average, notes
             yield
         finally:
-            tape.on_gradients = None
+            tape.on_gradients = own["notes"] = None
 
 
 class _SizedLoop(_Loop):

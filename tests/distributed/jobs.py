@@ -102,6 +102,30 @@ def plain_loop():
     return state_of(model) | {"norm": norm.item(), "steps": len(batches)}
 
 
+def plain_loop_with_ignored_labels():
+    model, labels = mlp(), np.where(np.arange(37) % 12 > 6, -100, Y)
+    opt = optim.SGD(model, lr=0.1)
+    for x, y in distributed.parallel(DataLoader((X, labels), 12), model):
+        opt.zero_grad()
+        (2 * F.cross_entropy(model(x), y)).backward()
+        opt.step()
+    return state_of(model)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", lz.zeros(6))
+
+    def forward(self, x):
+        self.last.copy_(x[-1])
+        return x
+
+
+def written_buffers():
+    return fitted(nn.Sequential(Remembering(), mlp()), DataLoader((X[:36], Y[:36]), 12))
+
+
 def other_passes():
     """Only the loop's own thread exchanges gradients, and only until the loop is left."""
 

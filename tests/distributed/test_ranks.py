@@ -22,6 +22,7 @@ pytestmark = [pytest.mark.cpu, pytest.mark.xdist_group("mpi")]
 LIKE_ONE_PROCESS = [
     *("fit", "weighted_labels", "summed_and_accumulated", "idle_ranks", "branches"),
     *("plain_loop", "stopped_by_one", "weighted_and_accumulated"),
+    *("plain_loop_with_ignored_labels", "written_buffers"),
 ]
 OTHERS = [
     *("other_passes", "programs", "noise", "collectives", "surroundings", "refusals"),

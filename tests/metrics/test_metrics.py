@@ -8,11 +8,25 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lazulite as lz
-from lazulite.metrics import AUC, F1, MAE, R2, RMSE, Accuracy, ConfusionMatrix, Precision, Recall
+from lazulite.metrics import (
+    AUC,
+    F1,
+    MAE,
+    R2,
+    RMSE,
+    Accuracy,
+    AveragePrecision,
+    ConfusionMatrix,
+    HammingLoss,
+    Precision,
+    Recall,
+)
 from support import recorded
 
 EYE = np.eye(3, dtype=np.float32)
 SCORES = np.array([[3, 2, 1], [1, 2, 3], [1, 3, 2], [2, 2, 0]], np.float32)
+
+TAGS, TAG_SCORES = np.array([[1, 0, 0], [1, 1, 0], [0, 0, 0], [0, 1, -100]]), SCORES - 2.5
 
 CASES = {  # metric, output, target, value
     "absent class, precision": (Precision("macro"), EYE[[0, 1, 1, 1]], [0, 0, 1, 1], 5 / 6),
@@ -35,6 +49,14 @@ CASES = {  # metric, output, target, value
     "auc with a tie": (AUC(), [0.1, 0.4, 0.4, 0.8], [0, 0, 1, 1], 0.875),
     "auc of two logits": (AUC(), np.float32([[9, 8], [0, 1], [5, 7], [0, 0]]), [0, 1, 1, -100], 1),
     "auc of one class": (AUC(), [0.1, 0.4, 0.4, 0.8], [1, 1, 1, 1], math.nan),
+    "small logits": (Accuracy(logits=True), [0.2, 0.4, 0.7, 0.9], [1, 1, 1, 0], 0.75),
+    "average precision": (AveragePrecision(), [0.1, 0.4, 0.4, 0.8], [0, 0, 1, 1], 5 / 6),
+    "all labels right": (Accuracy(multilabel=True), TAG_SCORES, TAGS, 0.25),
+    "labels wrong": (HammingLoss(), TAG_SCORES, TAGS, 5 / 11),
+    "by label": (Recall(None, multilabel=True), TAG_SCORES, TAGS, [0.5, 0, 0]),
+    "by sample": (F1("samples", multilabel=True), TAG_SCORES, TAGS, 0.25),
+    "no label at all": (F1("weighted", multilabel=True), -SCORES, 0 * SCORES, 0),
+    "auc by label": (AUC(multilabel=True), TAG_SCORES, TAGS, (5 / 8 + 1 / 4) / 2),
     "mae": (MAE(), [[1.0], [2], [3], [4]], [1, 2, 3, 8], 1),
     "rmse": (RMSE(), [1.0, 2, 3, 4], [1, 2, 3, 8], 2),
     "r2 far from zero": (R2(), 1e12 + np.array([1, 2, 3, 5]), 1e12 + np.array([1, 2, 3, 4]), 0.8),

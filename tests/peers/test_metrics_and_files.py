@@ -91,3 +91,23 @@ def test_pytorchs_own_files_are_refused(tmp_path, zipped):
     torch.save({"w": torch.ones(2)}, tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
     with pytest.raises(FormatError, match="pickle"):
         lz.load(tmp_path / "w.pt")
+
+
+@pytest.mark.parametrize("average", ["micro", "macro", "weighted", "samples", None])
+def test_several_labels_against_scikit_learn(average, engine):
+    from sklearn import metrics as sk
+
+    rng, ours = np.random.default_rng(0), lz.metrics
+    scores, labels = rng.normal(size=(50, 4)).round(1), rng.random((50, 4)) < 0.3
+    given, options = scores > 0, {"average": average, "zero_division": 0}
+    for metric, expected in [
+        (ours.Precision(average, multilabel=True), sk.precision_score(labels, given, **options)),
+        (ours.Recall(average, multilabel=True), sk.recall_score(labels, given, **options)),
+        (ours.F1(average, multilabel=True), sk.f1_score(labels, given, **options)),
+        (ours.Accuracy(multilabel=True), sk.accuracy_score(labels, given)),
+        (ours.HammingLoss(), sk.hamming_loss(labels, given)),
+        (ours.ConfusionMatrix(multilabel=True), sk.multilabel_confusion_matrix(labels, given)),
+        (ours.AUC(multilabel=True), sk.roc_auc_score(labels, scores)),
+        (ours.AveragePrecision(multilabel=True), sk.average_precision_score(labels, scores)),
+    ]:
+        np.testing.assert_allclose(metric(scores, labels), expected)

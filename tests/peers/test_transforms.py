@@ -128,7 +128,9 @@ def test_conversions():
     assert ours.TenCrop(4)(image) == theirs.TenCrop(4)(image)
 
 
-@pytest.mark.parametrize("name", [x for x in ours.__all__ if not x.endswith(("Mode", "Policy"))])
+@pytest.mark.parametrize(
+    "name", [x for x in ours.__all__ if not x.endswith(("Mode", "Policy", "Transform"))]
+)
 def test_the_same_arguments_and_defaults(name):
     def arguments(kind):
         found = inspect.signature(kind.__init__).parameters.values()

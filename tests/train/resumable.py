@@ -51,7 +51,7 @@ def train(folder, data=None, epochs=3, seed=0, **options):
         "progress": False,
         **options,
     }
-    data = data or DataLoader(Noisy(), 8, shuffle=True)
+    data = DataLoader(Noisy(), 8, shuffle=True) if data is None else data
     history = lz.fit(model, data, F.cross_entropy, opt, epochs, **options)
     return b"".join(x.numpy().tobytes() for x in model.state_dict().values()), repr(history)
 

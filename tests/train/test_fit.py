@@ -121,12 +121,15 @@ def test_it_compiles_from_the_first_step_in_its_own_thread_only():
 @pytest.mark.parametrize(
     "settings", [{}, {"reduction": "sum"}, {"weight": np.float32([1, 5, 0.2])}], ids=str
 )
-def test_accumulated_batches_act_as_one(settings, ignored, interpreter):
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_accumulated_batches_act_as_one(settings, ignored, wrapped, interpreter):
     small, large = (model := network()), copy.deepcopy(model)
     loss, data = (
         nn.CrossEntropyLoss(**settings),
         (X, np.where(np.arange(len(Y)) < ignored, -100, Y)),
     )
+    if wrapped:
+        loss = lambda x, y, inner=loss: inner(x.flatten(1), y.flatten())  # noqa: E731
     ours = fit(small, DataLoader(data, 4), loss, optim.SGD(small, lr=0.1), 2, accumulate=4)
     theirs = fit(large, DataLoader(data, 16), loss, optim.SGD(large, lr=0.1), 2)
     assert_allclose(weights(small), weights(large), atol=1e-6)
@@ -182,6 +185,70 @@ def test_batch_norm_gets_through_a_last_batch_of_one(interpreter):
     assert np.isfinite(history["loss"]).all()
     assert model[1].num_batches_tracked.item() == 4
     assert model[1].training
+
+
+def test_batch_norm_that_sees_only_single_values_does_not_pass_for_trained(engine):
+    for norm in (nn.BatchNorm1d(), nn.BatchNorm1d(track_running_stats=False)):
+        with pytest.raises(ValueError, match="one value for each channel"):
+            fit(network(norm), (X, Y), F.cross_entropy, batch_size=1)
+        assert norm.bias.tolist() == [0] * 8
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, FloatingPointError])
+def test_early_stopping_keeps_the_best_weights_however_the_run_ends(error, interpreter):
+    def fail(run):
+        if run.epoch == 4 and error is KeyboardInterrupt:
+            raise error
+        run.optimizer.lr = 1 if run.epoch < 4 else float("inf")
+
+    model = Constant()
+    options = {"validation": (X, np.full(21, 2.0)), "early_stopping": 9, "callbacks": [fail]}
+    with pytest.raises(error):
+        fit(model, (X, np.full(21, 100.0)), F.l1_loss, optim.SGD(model, lr=1), 9, **options)
+    assert model.value.item() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("where", ["epoch", "step", "data", "thread"])
+def test_eval_of_the_model_is_undone_but_that_of_a_part_is_kept(where, interpreter):
+    model = network(nn.BatchNorm1d(), nn.BatchNorm1d())
+
+    def look(run):
+        if run.epoch == 1:
+            model[2].eval()
+
+    def elsewhere(run):
+        (thread := threading.Thread(target=model.eval)).start()
+        thread.join()
+
+    class Playing(list):
+        def __iter__(self):
+            return (model.eval() and batch for batch in super().__iter__())
+
+    switch = {"epoch": lambda run: model.eval(), "step": Steps(lambda run: model.eval())}
+    callbacks = [look, (switch | {"thread": elsewhere}).get(where, id)]
+    data = (Playing if where == "data" else list)([(X, Y)] * 2)
+    fit(model, data, F.cross_entropy, epochs=3, callbacks=callbacks)
+    assert [norm.num_batches_tracked.item() for norm in model[1:3]] == [6, 2]
+
+
+@pytest.mark.parametrize(
+    ("last", "loss", "border"),
+    [
+        (lambda x: x, None, 0),
+        (lambda x: x[:, 0], lambda x, y: F.binary_cross_entropy(x.sigmoid(), y), 0),
+        (lambda x: x * 1, F.binary_cross_entropy_with_logits, 0),
+        (lambda x: x * 1, lambda x, y: F.binary_cross_entropy_with_logits(x.squeeze(1), y), 0),
+        (lambda x: (x - 0.5).sigmoid(), None, 0.5),
+        (lambda x: x, nn.MSELoss(), 0.5),
+    ],
+)
+def test_the_loss_or_the_last_activation_sets_a_binary_metrics_border(last, loss, border):
+    model = nn.Sequential(nn.Linear(1, 1), last)
+    model[0].load_state_dict({"weight": np.ones((1, 1)), "bias": np.zeros(1)})
+    for scores in ([0.1, 0.3, 0.6, 0.9], [-0.1, 0.3, 0.6, 1.9]):
+        x = np.float32(scores)[:, None]
+        data = x, (x[:, 0] > border).astype(np.float32)
+        assert lz.evaluate(model, data, Accuracy(), loss)["accuracy"] == 1
 
 
 class Classifier(nn.Module):
@@ -298,6 +365,7 @@ def test_evaluate_weighs_batches_by_their_samples(engine):
     "loss",
     [
         F.cross_entropy,
+        lambda scores, labels: F.cross_entropy(scores / 2, labels),
         functools.partial(F.nll_loss, weight=np.float32([1, 2, 5])),
         nn.CrossEntropyLoss(np.float32([3, 0, 1])),
     ],
@@ -339,6 +407,38 @@ def test_predict_with_several_inputs_and_outputs(interpreter):
         assert_array_equal(lz.predict(Pair(), data, batch_size=5), (Y + Y, Y * Y))
     with pytest.raises(lz.ShapeError, match="a row for each sample"):
         lz.predict(Classifier(), (X, Y))
+
+
+def test_predict_asks_whether_an_optional_argument_is_an_input(interpreter):
+    class Masked(nn.Module):
+        def forward(self, x, mask=None):
+            return x if mask is None else x * mask
+
+    with pytest.raises(TypeError, match="targets=False if it is an input"):
+        lz.predict(Masked(), (X, X > 0))
+    assert_array_equal(lz.predict(Masked(), (X, X > 0), targets=False), X * (X > 0))
+    assert_array_equal(lz.predict(Masked(), (X, Y), targets=True), X)
+    with pytest.raises(lz.ShapeError, match="a row for each sample"):
+        lz.predict(nn.Sequential(lambda x: x.T), X)
+
+
+def test_inference_goes_through_a_subclass_and_follows_a_listed_sampler(interpreter):
+    class Negated(DataLoader):
+        def __iter__(self):
+            return ((-x, y) for x, y in super().__iter__())
+
+    class Wrapping(DataLoader):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __iter__(self):
+            return iter(self.inner)
+
+    model, state = nn.Identity(), lz.get_rng_state().tolist()
+    assert_array_equal(lz.predict(model, Negated((X, Y), 4, True, drop_last=True)), -X)
+    assert_array_equal(lz.predict(model, DataLoader(X, 2, sampler=[7, 2, 7])), X[[7, 2, 7]])
+    assert_array_equal(lz.predict(model, Wrapping([(X, Y)])), X)
+    assert lz.get_rng_state().tolist() == state
 
 
 def test_threads_that_predict_with_one_model_all_see_eval_mode():

@@ -15,7 +15,7 @@ import pytest
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.data import DataLoader
+from lazulite.data import DataLoader, RandomSampler
 from lazulite.files import FormatError
 from lazulite.files.structure import Parts, put_together
 from lazulite.nn import functional as F
@@ -28,12 +28,12 @@ train, Ragged, X, Y = map(runpy.run_path(os.fspath(SCRIPT)).get, ("train", "Ragg
 
 
 class CtrlC(Callback):
-    def __init__(self, every=1, presses=1):
-        self.every, self.presses = every, presses
+    def __init__(self, every=1, presses=1, number=signal.SIGINT):
+        self.every, self.presses, self.number = every, presses, number
 
     def after_step(self, run):
         for _ in range(self.presses if run.step % self.every == 0 else 0):
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(self.number)
 
 
 def until_done(attempt):
@@ -74,10 +74,14 @@ def test_ctrl_c_after_every_step_changes_no_bit(tmp_path):
     assert found == (train(None), 18)
 
 
-@pytest.mark.parametrize("kind", ["iterable", "own generator"])
+@pytest.mark.parametrize("kind", ["iterable", "own generator", "sampler", "stream"])
 def test_other_data_resumes_in_the_middle_of_an_epoch(kind, tmp_path, interpreter):
     def data():
         own = lz.Generator().manual_seed(1)
+        if kind == "sampler":
+            return DataLoader((X, Y), 12, sampler=RandomSampler(X, generator=own))
+        if kind == "stream":
+            return DataLoader(Ragged(), None)
         return Ragged() if kind == "iterable" else DataLoader((X, Y), 12, True, generator=own)
 
     found = until_done(lambda n: train(tmp_path, data(), seed=n, callbacks=[CtrlC()], accumulate=2))
@@ -104,6 +108,23 @@ def test_a_second_ctrl_c_acts_at_once(tmp_path, interpreter):
     assert lz.load(tmp_path / NAME)["step"] == 6
 
 
+def test_sigterm_saves_as_ctrl_c_does_and_then_exits(tmp_path, interpreter, capsys):
+    with pytest.raises(SystemExit) as ending:
+        train(tmp_path, callbacks=[CtrlC(8, number=signal.SIGTERM)])
+    assert (ending.value.code, lz.load(tmp_path / NAME)["step"]) == (143, 8)
+    assert "saved at step 8" in capsys.readouterr().err
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    assert train(tmp_path) == train(None)
+
+
+def test_a_new_run_that_fails_at_once_leaves_the_old_one_resumable(tmp_path, interpreter):
+    first = train(tmp_path)
+    with pytest.raises(FloatingPointError):
+        train(tmp_path, DataLoader((X * np.nan, Y), 8), resume=False)
+    assert os.listdir(tmp_path) == [NAME]
+    assert train(tmp_path) == first
+
+
 def test_a_run_that_stopped_early_stays_stopped_with_its_best_weights(tmp_path, interpreter):
     options = {"epochs": 30, "early_stopping": 2, "validation": (X, (Y + 1) % 3)}
     first = train(tmp_path, **options)
@@ -121,10 +142,12 @@ def test_a_fresh_run_sets_an_old_checkpoint_aside(tmp_path, interpreter):
 def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, interpreter):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, callbacks=[CtrlC()])
-    with pytest.raises(FormatError, match="epoch of 6 batches, and this data has 11"):
+    with pytest.raises(FormatError, match="batch_size was 8, and is now 4"):
         train(tmp_path, DataLoader((X, Y), 4))
+    options = {"checkpoint": tmp_path / "other", "resume": True, "progress": False}
+    lz.fit(nn.Sequential(nn.Linear(3)), (X, Y), F.cross_entropy, **options)
     with pytest.raises(FormatError, match=r"(?s)cannot resume from .*weight: missing"):
-        lz.fit(nn.Linear(3), (X, Y), batch_size=8, checkpoint=tmp_path, resume=True)
+        lz.fit(nn.Linear(3), (X, Y), F.cross_entropy, **options)
     lz.save(nn.Linear(1, 1), tmp_path / NAME)
     with pytest.raises(FormatError, match="not a checkpoint of version 1"):
         train(tmp_path)

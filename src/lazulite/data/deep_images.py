@@ -53,7 +53,7 @@ class DeepImage:
             return self.in_8_bits().convert(mode)
         if len(self.bands) == 1:
             return self.bands[0]
-        return Image.fromarray(np.asarray(self) @ np.float32([0.299, 0.587, 0.114]))
+        return Image.fromarray(np.asarray(self) @ np.array([0.299, 0.587, 0.114], np.float32))
 
     def in_8_bits(self) -> Image.Image:
         """The nearest Pillow image, to show or to save."""

@@ -57,7 +57,7 @@ class DataLoader(Generic[Sample]):
     """
 
     def __init__(
-        self,
+        self: DataLoader[Any],
         dataset: Any,
         batch_size: int | None = 1,
         shuffle: bool | None = False,

@@ -57,7 +57,7 @@ def _tried(sampler: Any) -> tuple[list[Any], bool]:
     if isinstance(own, Generator):  # a copy, so that training is shuffled as without validation
         sampler = copy.copy(sampler)
         sampler.generator = own = copy.copy(own)
-    generators = [Generator(), *[own] * isinstance(own, Generator)]
+    generators: list[Any] = [Generator(), *[own] * isinstance(own, Generator)]
 
     def position() -> Any:
         return global_random.position(), [generator.words() for generator in generators]

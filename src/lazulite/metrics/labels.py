@@ -1,17 +1,37 @@
-"""Reading a classifier's output and target as one row for each sample. For use in composites."""
+"""Reading a classifier's output and target as one row for each sample."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.primitives import Check
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Tensor, producer
 from lazulite.ops.promotion import cast, shaped, widened
 
 IGNORED = -100  # as in the losses
+
+_SQUASHING = ("sigmoid", "hardsigmoid", "softmax")
+_LINEAR = (
+    "linear",
+    "bilinear",
+    "matmul",
+    "addmm",
+    "conv",
+    "batch_norm",
+    "layer_norm",
+    "fixed_norm",
+    "channel_norm",
+)
+
+
+def gives_logits(output: Any) -> bool | None:
+    """Whether a model ended with a linear layer or with a sigmoid, if it was one of those."""
+    call = producer(output) if isinstance(output, Tensor) else None
+    name = "" if call is None else call.op.name
+    return False if name in _SQUASHING else name.startswith(_LINEAR) or None
 
 
 class Rows(NamedTuple):
@@ -50,11 +70,27 @@ def rows(name: str, output: Tensor, target: Tensor, classes: int | None = None) 
     return Rows(scores, labels, found)
 
 
+def label_rows(name: str, output: Tensor, target: Tensor) -> Rows:
+    """For several labels a sample: scores, and labels of 0 or 1. Both are (samples, labels)."""
+    if output.ndim < 2 or target.shape != output.shape:
+        raise ShapeError(
+            f"{name}: with several labels, output {output.shape} and target {target.shape} must"
+            " both be (batch, labels, ...)."
+        )
+    scores, labels = (x.movedim(1, -1).flatten(0, -2) for x in (widened(output), target))
+    if not scores.dtype.is_floating_point:
+        scores = _checked(name, "prediction", scores, 2, ignoring=False)
+    return Rows(scores, _checked(name, "label", labels, 2, ignoring=True), output.shape[1])
+
+
 def _likeliest(name: str, target: Tensor) -> Tensor:
     """The classes of one-hot rows, or of rows of probabilities."""
     target = cast(target, dtypes.float32)
     totals = target.sum(1)
-    message = f"{name}: each sample has one class, but a row of the target adds up to {{}}."
+    message = (
+        f"{name}: each sample has one class, but a row of the target adds up to {{}}.\n"
+        "  fix: for several labels a sample, pass multilabel=True."
+    )
     Check(ValueError, message)((totals - 1).abs() < 0.01, totals)
     return target.argmax(1)
 

@@ -25,6 +25,7 @@ class Metric:
     """
 
     higher_is_better = True
+    loss_takes_logits: bool | None = None  # set by `fit` and `evaluate`, if their loss shows it
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or type(self).__name__.lower()
@@ -71,7 +72,7 @@ class Summed(Metric):
         cls._op = Composite(cls._updated, cls.__name__.lower())
 
     def __init__(self, name: str, settings: Hashable = None) -> None:
-        self._static = {"name": name, "settings": settings}
+        self._static: dict[str, Any] = {"name": name, "settings": settings}
         super().__init__(name)
 
     @classmethod
@@ -97,6 +98,7 @@ class Summed(Metric):
 
     def reset(self) -> None:
         self._sums: Tensor | None = None
+        self.loss_takes_logits = None
 
     def update(self, output: Any, target: Any) -> None:
         if output.__class__ is not Tensor or target.__class__ is not Tensor:

@@ -1,75 +1,63 @@
-"""Train or eval mode for a block, after which each module has its own mode back."""
+"""Train or eval mode for a block, in this thread only.
+
+So a model can be evaluated in one thread while another trains it, and neither disturbs the other.
+"""
 
 from __future__ import annotations
 
-import os
-import threading
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-from lazulite.core import forking
 from lazulite.nn.module import Module
-
-# By a module's id: how many blocks are evaluating it, and its mode before the first of them.
-_blocks: Counter[int] = Counter()
-_modes: dict[int, bool] = {}
-_open: dict[object, tuple[int, list[Module]]] = {}  # each block's thread and modules
-_lock = threading.RLock()
+from lazulite.nn.training_flag import this_thread
 
 
-def _end(block: object) -> None:
-    _, modules = _open.pop(block, (0, []))
-    for module in modules:
-        _blocks[id(module)] -= 1
-        if not _blocks[id(module)]:
-            del _blocks[id(module)]
-            module.training = _modes.pop(id(module))
+class Modes:
+    """The modes that a model's modules have in this thread, as they were at one moment."""
 
+    def __init__(self, model: Module) -> None:
+        self.model, self.modules = model, list(model.modules())
+        self.noted = {id(module): module.training for module in self.modules}
 
-def _after_fork() -> None:
-    """Other threads do not live on in a child, so their blocks would never end."""
-    for block, (thread, _) in list(_open.items()):
-        if thread != threading.get_ident():
-            _end(block)
-    _lock.release()
+    def restore(self) -> None:
+        """Go back to those modes, through `train`: an override may do more than set them."""
+        for module in self.modules:  # parents first, as they set their children too
+            if module.training != self.noted[id(module)]:
+                module.train(bool(self.noted[id(module)]))
 
-
-if hasattr(os, "register_at_fork"):
-    with forking.compiling:
-        forking.pauses.append((_lock.acquire, _lock.release))
-        os.register_at_fork(after_in_child=_after_fork)
+    def undo_eval(self) -> None:
+        """Undo `eval()` of the whole model. A part that was switched by itself is meant to stay."""
+        if self.model.training:
+            self.noted.update(this_thread.modes)
+        else:
+            self.restore()
 
 
 @contextmanager
-def training(model: Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
+def _own_mode(model: Module, mode: bool) -> Iterator[None]:
+    before, outer = Modes(model), this_thread.modes
+    own = this_thread.modes = outer | before.noted
     try:
-        model.train()
+        model.train(mode)
         yield
     finally:
-        for module, mode in modes:
-            module.training = mode
+        try:
+            before.restore()
+        finally:
+            this_thread.modes = outer
+        for module in before.modules:
+            if before.noted[id(module)] and not own[id(module)]:  # it was frozen in the block
+                module.training = False
 
 
-@contextmanager
-def evaluating(model: Module) -> Iterator[None]:
-    """Threads may share the model: only the last block to end restores a module's mode."""
-    block, modules = object(), list(model.modules())
-    with _lock:
-        _open[block] = threading.get_ident(), modules
-        for module in modules:
-            _blocks[id(module)] += 1
-            _modes.setdefault(id(module), module.training)
-    try:
-        model.train(False)
-        yield
-    finally:
-        with _lock:
-            _end(block)
+def training(model: Module) -> AbstractContextManager[None]:
+    return _own_mode(model, True)
+
+
+def evaluating(model: Module) -> AbstractContextManager[None]:
+    return _own_mode(model, False)
 
 
 def needs_evaluating(model: Module) -> bool:
-    """Whether any module is in train mode, or will be when other threads' blocks end."""
-    with _lock:
-        return any(_modes.get(id(module), module.training) for module in model.modules())
+    """Whether any module is in train mode."""
+    return any(module.training for module in model.modules())

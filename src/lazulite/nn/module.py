@@ -36,6 +36,7 @@ from lazulite.nn.structure import (
     tensors_of,
     visit_children,
 )
+from lazulite.nn.training_flag import TrainingFlag
 
 _BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
 _Output = TypeVar("_Output", covariant=True)
@@ -70,7 +71,7 @@ class Module(Holder):
                 return self.value(x) * self.gate(x).sigmoid()
     """
 
-    training = True
+    training = TrainingFlag()
     _frozen = False
     _only_scales = False  # as a norm's weight does, whatever its number of dimensions
     _registered_hooks: Hooks | None = None

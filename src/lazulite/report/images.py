@@ -43,12 +43,13 @@ def pixels(images: Any, axes: str) -> Array:
     return x.repeat(3, -1) if x.shape[-1] == 1 else x
 
 
-def tiled(images: Array, columns: int = 8) -> Array:
-    """(N, H, W, C) images as one (H, W, C) image, row by row."""
+def tiled(images: Array, columns: int = 8, padding: int = 0, fill: float = 0) -> Array:
+    """(N, H, W, C) images as one (H, W, C) image, row by row, with `padding` around each."""
     count, height, width, channels = images.shape
-    columns = min(columns, count)
-    rows = math.ceil(count / columns)
-    cells = np.zeros((rows * columns, height, width, channels), images.dtype)
-    cells[:count] = images
-    cells = cells.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
-    return cells.reshape(rows * height, columns * width, channels)
+    columns, down, across = min(columns, count), height + padding, width + padding
+    shape = math.ceil(count / columns) * down + padding, columns * across + padding, channels
+    grid = np.full(shape, fill, images.dtype)
+    for place, image in enumerate(images):
+        top, left = place // columns * down + padding, place % columns * across + padding
+        grid[top : top + height, left : left + width] = image
+    return grid

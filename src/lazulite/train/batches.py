@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -25,7 +25,12 @@ def holds_samples(data: Any) -> bool:
     """Whether this is arrays or a data set, which have yet to be cut into batches."""
     if isinstance(data, tuple):
         return not any(isinstance(part, tuple) for part in data)
-    return isinstance(data, Dataset | IterableDataset) or is_array(data)
+    return isinstance(data, Dataset) or is_array(data)
+
+
+def is_loader(data: Any) -> TypeGuard[DataLoader[Any]]:
+    """A subclass that only wraps another loader may never have called `DataLoader.__init__`."""
+    return isinstance(data, DataLoader) and "shuffle" in vars(data)
 
 
 def batched(data: Any, batch_size: int | None, shuffle: bool = False) -> Iterable[Any]:

@@ -32,6 +32,9 @@ class Callback:
     def after_fit(self, run: Run) -> None:
         """Called once, unless an error or Ctrl-C ends the run."""
 
+    def after_error(self, run: Run) -> None:
+        """Called in place of `after_fit` if an error or Ctrl-C ends the run."""
+
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint must keep, as data that `lz.save` takes."""
         return {}
@@ -94,6 +97,8 @@ class EarlyStopping(Callback):
         if self._weights is not None:
             run.model.load_state_dict(self._weights)
 
+    after_error = after_fit
+
     def state_dict(self) -> dict[str, Any]:
         return {"best": self._best, "epoch": self.best_epoch, "weights": self._weights}
 
@@ -109,6 +114,8 @@ class EarlyStopping(Callback):
 
 class Schedule(Callback):
     """Steps a learning-rate scheduler after each epoch."""
+
+    every = "epoch"
 
     def __init__(self, scheduler: Any) -> None:
         self.scheduler = scheduler
@@ -128,6 +135,8 @@ class Schedule(Callback):
 
 class StepSchedule(Schedule):
     """Steps a learning-rate scheduler after each update."""
+
+    every = "step"
 
     def after_step(self, run: Run) -> None:
         self.scheduler.step()
@@ -165,6 +174,13 @@ class Log(Callback):
         latest = {name: values[-1] for name, values in run.history.curves().items()}
         for name, value in {**latest, "lr": run.optimizer.lr}.items():
             self.writer.add_scalar(name, value, run.epoch)
+
+
+def is_built_in(callback: Callback) -> bool:
+    """Whether a callback runs none of the user's code, apart from a scheduler or a log."""
+    kind = type(callback)
+    own = kind.__module__.startswith(f"{__package__}.") and kind is not EachEpoch
+    return own and "after_step" not in vars(callback)
 
 
 def _shapes(weights: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,8 @@
-"""Saving a run as it goes, and on Ctrl-C; and loading it again."""
+"""Saving a run as it goes, and on Ctrl-C or SIGTERM; and loading it again."""
 
 from __future__ import annotations
 
 import os
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,7 +11,7 @@ from lazulite.core.tensors.tensor import Tensor, current_value
 from lazulite.files import FormatError, load, load_metadata, save
 from lazulite.files.atomic import remove_drafts
 from lazulite.files.structure import Parts
-from lazulite.train import ranks
+from lazulite.train import ranks, resuming, signals
 from lazulite.train.callbacks import Callback
 from lazulite.train.run import Run
 
@@ -34,10 +30,12 @@ class Checkpoints(Callback):
     def __init__(self, folder: str | os.PathLike[str], every: int | None) -> None:
         self.path = Path(folder, "checkpoint.safetensors")
         self.every = every
-        self.interrupted = False
+        self.deferral = signals.Deferral()
 
     def open(self, run: Run, resume: bool) -> None:
-        """Load the checkpoint into the run, or else set it aside. There need not be one."""
+        """Load the checkpoint into the run, if it is to `resume` and there is one."""
+        self._setup = resuming.setup_of(run)
+        self._is_another_runs = not resume
         found = ranks.sent_by(0, "the opening of a checkpoint", lambda: self._find(resume))
         if found is not None:
             self._load(run, *found)
@@ -48,11 +46,7 @@ class Checkpoints(Callback):
         if not os.access(self.path.parent, os.W_OK):  # better now than after the first epoch
             raise PermissionError(f"fit: cannot write checkpoints in {self.path.parent}.")
         remove_drafts(self.path)
-        if not self.path.exists():
-            return None
-        if not resume:
-            names = (self.path.with_stem(f"{self.path.stem}.{n}") for n in count(1))
-            self.path.rename(next(name for name in names if not name.exists()))
+        if not (resume and self.path.exists()):
             return None
         metadata = load_metadata(self.path)
         if metadata.get("checkpoint") != VERSION:
@@ -60,47 +54,39 @@ class Checkpoints(Callback):
         return metadata, load(self.path, "cpu")
 
     def after_step(self, run: Run) -> None:
-        due = self.interrupted or bool(self.every and run.step % self.every == 0)
+        due = bool(self.deferral.received or (self.every and run.step % self.every == 0))
         if ranks.anyone("a checkpoint", due) and not ranks.anyone("a checkpoint", run.stopped):
             self._save(run)
 
     def after_epoch(self, run: Run) -> None:
         self._save(run)
 
-    @contextmanager
-    def catching_ctrl_c(self) -> Iterator[None]:
-        """Put Ctrl-C off until the step ends and the run is saved. A second one acts at once."""
-
-        def note(*_: object) -> None:
-            self.interrupted = True
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        try:
-            signal.signal(signal.SIGINT, note)
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self.interrupted:
-            raise KeyboardInterrupt
-
     def _save(self, run: Run) -> None:
-        state = run.state_dict()
+        state = run.state_dict() | {"setup": self._setup}
         if ranks.rank() == 0:
             found = ((name, _layout(x)) for name, x in _tensors(state).items())
             layouts = {name: layout for name, layout in found if layout is not None}
-            save(state, self.path, {"checkpoint": VERSION, "layouts": layouts})
-        if ranks.anyone("the end of saving", self.interrupted):
-            raise KeyboardInterrupt(f"saved at step {run.step}; pass resume=True to carry on.")
+            self._write(state, {"checkpoint": VERSION, "layouts": layouts})
+        if received := ranks.meet("the end of saving", self.deferral.received)[1]:
+            signals.interrupt(received, f"saved at step {run.step}; pass resume=True to carry on.")
+
+    def _write(self, state: Any, metadata: dict[str, Any]) -> None:
+        """An earlier run's checkpoint is set aside only when this run's first is ready."""
+        if self._is_another_runs and self.path.exists():
+            save(state, ready := self.path.with_suffix(".new"), metadata)
+            names = (self.path.with_stem(f"{self.path.stem}.{n}") for n in count(1))
+            self.path.rename(next(name for name in names if not name.exists()))
+            ready.rename(self.path)
+        else:
+            save(state, self.path, metadata)
+        self._is_another_runs = False
 
     def _load(self, run: Run, metadata: dict[str, Any], state: Any) -> None:
         try:
             tensors = _tensors(state)
             for name, layout in metadata["layouts"].items():
                 _lay_out(tensors[name], layout)
+            self._setup = resuming.reconcile(run, self._setup, state)
             run.load_state_dict(state)
         except _MISFITS as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.recording.tape import flush
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.data import DataLoader, default_collate
 from lazulite.metrics import Metric
 from lazulite.nn.modes import evaluating
 from lazulite.nn.module import Module
@@ -61,21 +63,26 @@ def measured(objective: Objective, data: Iterable[Any]) -> dict[str, Any]:
     return objective.results()
 
 
-def predict(model: Module, data: Any, *, batch_size: int | None = None) -> Any:
+def predict(
+    model: Module, data: Any, *, batch_size: int | None = None, targets: bool | None = None
+) -> Any:
     """`model(x)` for every sample, in the data's own order: an array, or a tuple of them.
 
     It runs in eval mode and keeps no history. The data is an array, or as for `fit`, in which
-    case the targets are left aside.
+    case the targets are left aside. `targets` says whether the last part of a batch is one. It is
+    needed only if `forward` could be called both with that part and without it.
     """
     own: dict[int, Any] = {}
     data = batched(data, batch_size)
     check_same(data)
+    counted = type(data) is DataLoader and data.collate_fn is default_collate
     with _inference(model, data) as batches:
         for number, batch in batches:
-            has_target = len(batch) > 1 and takes(model, len(batch) - 1)
-            output = model(*batch[: len(batch) - has_target])
+            has_target = _has_target(model, batch) if targets is None else targets
+            output = model(*(inputs_of(batch) if has_target else batch))
             several = isinstance(output, tuple | list)
-            own[number] = tuple(map(_rows, output)) if several else _rows(output)
+            rows = functools.partial(_rows, count=size_of(batch) if counted else 1)
+            own[number] = tuple(map(rows, output)) if several else rows(output)
     everyones = ranks.gathered("the end of predict()", own)
     parts = [each[number] for number in everyones[-1] for each in everyones if number in each]
     if isinstance(parts[0], tuple):
@@ -83,9 +90,22 @@ def predict(model: Module, data: Any, *, batch_size: int | None = None) -> Any:
     return np.concatenate(parts)
 
 
-def _rows(output: Any) -> np.ndarray[Any, Any]:
-    if not isinstance(output, Tensor) or not output.ndim:
-        raise ShapeError(f"predict: the model must give a row for each sample, not {output!r:.60}.")
+def _has_target(model: Module, batch: Batch) -> bool:
+    has_target = len(batch) > 1 and takes(model, len(batch) - 1)
+    if has_target and takes(model, len(batch)):
+        raise TypeError(
+            f"predict: {type(model).__name__}.forward can be called with all {len(batch)} parts of"
+            " a batch or without the last, so that part may be an input or a target.\n"
+            "  fix: pass targets=False if it is an input, or targets=True to leave it aside."
+        )
+    return has_target
+
+
+def _rows(output: Any, count: int) -> np.ndarray[Any, Any]:
+    """A sample may have several rows, as when a model flattens its tokens."""
+    if not isinstance(output, Tensor) or not output.ndim or len(output) % count:
+        found = f"shape {output.shape}" if isinstance(output, Tensor) else type(output).__name__
+        raise ShapeError(f"predict: the model must give a row for each sample, not a {found}.")
     return output.numpy()
 
 

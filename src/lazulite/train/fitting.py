@@ -10,6 +10,7 @@ from typing import Any, Literal
 from lazulite.core import programs
 from lazulite.core.recording.grad_mode import enable_grad
 from lazulite.core.tensors.tensor import sync
+from lazulite.data import IterableDataset
 from lazulite.metrics import Metric
 from lazulite.nn.modes import training
 from lazulite.nn.module import Module
@@ -21,7 +22,7 @@ from lazulite.train.checkpoints import Checkpoints
 from lazulite.train.history import History
 from lazulite.train.objective import Loss, Objective, checked_metrics
 from lazulite.train.progress import showing_progress
-from lazulite.train.run import Run
+from lazulite.train.run import Run, parameters_of
 from lazulite.train.shares import check_same
 
 
@@ -64,8 +65,8 @@ def fit(
         accumulate: how many batches make one step, as if they were one batch.
         early_stopping: a patience in epochs, or an `EarlyStopping`. The best weights are kept.
         callbacks: `Callback` objects, or functions that are given the `Run` after each epoch.
-        checkpoint: a folder. The run is saved there after each epoch, on Ctrl-C, and after each
-            `checkpoint_every` steps. With `resume`, it carries on from there, if it can.
+        checkpoint: a folder. The run is saved there after each epoch, on Ctrl-C or SIGTERM, and
+            after each `checkpoint_every` steps. With `resume`, it carries on from there.
         log: a `SummaryWriter`, which is given each epoch's numbers.
     """
     if not isinstance(model, Module):
@@ -76,7 +77,7 @@ def fit(
     _check_needs("checkpoint", checkpoint, resume=resume, checkpoint_every=checkpoint_every)
     _check_needs("scheduler", scheduler, schedule_every=schedule_every)
     _check_training(model, loss, optimizer, scheduler, clip_grad_norm)
-    if epochs > 1 and (isinstance(data, Iterator) or isinstance(validation, Iterator)):
+    if epochs > 1 and (_lasts_one_pass(data) or _lasts_one_pass(validation)):
         raise TypeError("fit: an iterator lasts for one epoch. Make a list of it, or a loader.")
     data = batched(data, batch_size, shuffle=True)
     if validation is not None:
@@ -107,9 +108,13 @@ def fit(
         if checkpoint is not None:
             called.append(checkpoints := Checkpoints(checkpoint, checkpoint_every))
             checkpoints.open(run, resume)
-            stack.enter_context(checkpoints.catching_ctrl_c())
+            stack.enter_context(checkpoints.deferral)
         run.train(resumable=checkpoint is not None)
     return run.history
+
+
+def _lasts_one_pass(data: Any) -> bool:
+    return isinstance(data, Iterator) and not isinstance(data, IterableDataset)
 
 
 def _as_callback(callback: Any) -> Callback:
@@ -139,7 +144,7 @@ def _check_training(
         raise TypeError(f"fit: the loss is a function such as F.cross_entropy, not {loss!r}.")
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"fit: the optimizer is one such as optim.Adam(model), not {optimizer!r}.")
-    if set(map(id, model.parameters())).isdisjoint(map(id, optimizer._parameters())):
+    if set(map(id, model.parameters())).isdisjoint(map(id, parameters_of(optimizer))):
         raise ValueError("fit: the optimizer holds none of this model's parameters.")
     if getattr(scheduler, "optimizer", optimizer) is not optimizer:
         raise ValueError("fit: the scheduler belongs to another optimizer: pass that one too.")

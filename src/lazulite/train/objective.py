@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,22 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from lazulite import nn
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import SCALAR_SPECS
 from lazulite.core.ir.primitives import Check, Iota, filled
 from lazulite.core.record import Composite, composite
 from lazulite.core.recording.tape import call_for, record_values
-from lazulite.core.tensors.tensor import Tensor, current_value, spec_of, value_of
+from lazulite.core.tensors.tensor import Tensor, current_value, producer, spec_of, value_of
 from lazulite.metrics import Metric
-from lazulite.nn import functional as F
+from lazulite.nn.functional.reducing import Note, listener
 from lazulite.nn.module import Module
-from lazulite.ops.creation import tensor
+from lazulite.ops.creation import received
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, shaped
 from lazulite.train import ranks
-from lazulite.train.batches import Batch, device_of, size_of
+from lazulite.train.batches import Batch, device_of
 
 Loss = Callable[[Any, Any], Tensor]
 
@@ -33,7 +31,18 @@ _NOT_FINITE = (
     "fit: the loss is NaN or infinite at step {}, which changed no weight.\n"
     "  fix: check the data for NaN, lower the learning rate, or set clip_grad_norm."
 )
-_INT, _FLOAT = SCALAR_SPECS[int], SCALAR_SPECS[float]
+_INT = SCALAR_SPECS[int]
+
+# Whether each of these losses puts the border between two classes at 0, rather than at 0.5.
+_TAKES_LOGITS = {
+    "binary_cross_entropy_with_logits": True,
+    "soft_margin_loss": True,
+    "binary_cross_entropy": False,
+    "mse_loss": False,
+    "l1_loss": False,
+    "smooth_l1_loss": False,
+    "huber_loss": False,
+}
 
 
 class Objective:
@@ -42,8 +51,7 @@ class Objective:
     def __init__(self, model: Module, loss: Loss | None, metrics: Sequence[Metric]) -> None:
         self.model, self.loss, self.metrics = model, loss, metrics
         self.device = device_of(model)
-        self._static, self._class_weights = _averaging(loss, self.device)
-        self.averages = not self._static["summed"]
+        self.averages = True  # whether the last loss was a mean, rather than a sum
         self.reset()
 
     def reset(self) -> None:
@@ -51,39 +59,36 @@ class Objective:
         for metric in self.metrics:
             metric.reset()
 
-    def learn(self, batch: Batch, count: int, share: float, step: int) -> None:
-        """Record a batch's part in the gradients, which is `share` of the whole."""
-        loss, output = self._forward(batch)
+    def learn(self, batch: Batch, count: int, whole: int | None, step: int) -> Tensor | None:
+        """Record a batch's part in the gradients of a step on `whole` samples, or on it alone.
+
+        If the loss is a mean over labels rather than samples, the batch counts by their weight,
+        which is returned. The caller must then divide by the total of those, in place of `whole`.
+        """
+        output, note = self._forward(batch)
         if output is not None:
-            for metric in self.metrics:
-                metric.update(output, batch[-1])
+            self._update_metrics(output, batch[-1], note)
         elif self.metrics:
             self._leave_metrics_to_validation(batch)
-        loss.backward(self._add(loss, batch[-1], count, share, step))
+        seed, weight = self._add(note, count, whole, step)
+        note.loss.backward(seed)
+        return weight
 
     def measure(self, batch: Batch, count: int) -> None:
         """Record a batch's loss and metrics."""
-        loss, output = self._forward(batch)
-        self._add(loss, batch[-1], count, 1.0, None)
-        if self.metrics and output is None:
-            output = self.model(*batch[:-1])
+        output, note = self._forward(batch)
+        self._add(note, count, None, None)
+        if self.metrics:
+            output = self.model(*batch[:-1]) if output is None else output
+            self._update_metrics(output, batch[-1], note)
+
+    def _update_metrics(self, output: Any, target: Any, note: Note) -> None:
+        logits = _TAKES_LOGITS.get(note.name)
+        if logits is not None and not _is_view_of(note.input, output):
+            logits = None  # a loss says how to read only what it was given
         for metric in self.metrics:
-            metric.update(output, batch[-1])
-
-    def divisor(self, batches: Sequence[Batch]) -> Tensor | None:
-        """What a mean loss over these batches is divided by, if not their number of samples."""
-        ignored, targets = self._static["ignored"], [batch[-1] for batch in batches]
-        if ignored is None or not targets or targets[0].dtype.is_floating_point:
-            return None
-        return _weight_of_all(self._class_weights, *targets, ignored=ignored)
-
-    def shares(self, batches: Sequence[Batch]) -> list[float]:
-        """How much each batch counts in a mean loss over all of them."""
-        divisors = [self.divisor([batch]) for batch in batches]
-        pairs = zip(batches, divisors, strict=True)
-        weights = [size_of(batch) if x is None else x.item() for batch, x in pairs]
-        whole = sum(weights) or 1
-        return [weight / whole for weight in weights]
+            metric.loss_takes_logits = logits
+            metric.update(output, target)
 
     def mean_loss(self) -> float:
         total, weight = Tensor(self._sums).numpy().tolist()
@@ -113,37 +118,53 @@ class Objective:
             self.metrics = [m for m in self.metrics if m.name in states[-1]["metrics"]]
             self.load(states)
 
-    def _forward(self, batch: Batch) -> tuple[Tensor, Any]:
-        """The loss, and the model's output if that is known."""
-        if self.loss is not None:
-            output = self.model(*inputs_of(batch))
-            loss = self.loss(output, batch[-1])
-        else:
-            loss, output = self.model(*batch), None
-            if isinstance(loss, tuple):
-                output, loss = loss[0], loss[-1]
+    def _forward(self, batch: Batch) -> tuple[Any, Note]:
+        """The model's output if that is known, and the loss with what is known about it."""
+        notes: list[Note] = []
+        outer, listener.notes = listener.notes, notes
+        try:
+            if self.loss is not None:
+                output = self.model(*inputs_of(batch))
+                loss = self.loss(output, batch[-1])
+            else:
+                loss, output = self.model(*batch), None
+                if isinstance(loss, tuple):
+                    output, loss = loss[0], loss[-1]
+        finally:
+            listener.notes = outer
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = f"of shape {loss.shape}" if isinstance(loss, Tensor) else type(loss).__name__
             raise ShapeError(
                 f"the loss is a tensor of one number, not {found}.\n"
                 "  fix: pass a loss function that averages, such as loss=F.cross_entropy."
             )
-        return loss, output
+        for note in notes:
+            if note.loss is loss:
+                return output, note
+        reduction = getattr(self.loss, "keywords", getattr(self.loss, "__dict__", {})).get(
+            "reduction"
+        )
+        return output, Note(loss, None, "", reduction or "mean")
 
-    def _add(self, loss: Tensor, target: Any, count: int, share: float, step: int | None) -> Tensor:
-        """Add to the sums. The result is the loss's own gradient, and fails if the loss is NaN."""
-        specs = [self._sums.spec, spec_of(loss), _INT, _FLOAT, None, None, None]
-        operands = [self._sums, current_value(loss), count, share]
-        if step is not None:
-            specs[4] = _INT
-            operands.append(step)
-        if self._static["ignored"] is not None:
-            for place, x in ((5, target), (6, self._class_weights)):
-                if x is not None:
-                    specs[place] = spec_of(x)
-                    operands.append(current_value(x))
-        self._sums, seed = record_values(call_for(_tally, specs, self._static), operands)
-        return Tensor(seed)
+    def _add(
+        self, note: Note, count: int, whole: int | None, step: int | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Add to the sums. Returns the loss's own gradient, which fails for NaN, and a weight."""
+        self.averages = note.reduction != "sum"
+        specs: list[Any] = [self._sums.spec, spec_of(note.loss), _INT]
+        operands = [self._sums, current_value(note.loss), count]
+        for number in (whole, step):
+            specs.append(None if number is None else _INT)
+            operands += [] if number is None else [number]
+        labels = note.labels if self.averages else None
+        for x in (labels, None if labels is None else note.class_weights):
+            if x is not None and x.__class__ is not Tensor:
+                x = received(x, note.loss.device)
+            specs.append(None if x is None else spec_of(x))
+            operands += [] if x is None else [current_value(x)]
+        static = {"summed": not self.averages, "ignored": note.ignored}
+        self._sums, seed, weight = record_values(call_for(_tally, specs, static), operands)
+        return Tensor(seed), None if labels is None else Tensor(weight)
 
     def _leave_metrics_to_validation(self, batch: Batch) -> None:
         if not takes(self.model, len(batch) - 1):
@@ -159,33 +180,46 @@ def _tally(
     sums: Tensor,
     loss: Tensor,
     count: Tensor,
-    share: Tensor,
+    whole: Tensor | None,
     step: Tensor | None,
     target: Tensor | None,
     class_weights: Tensor | None,
     *,
     summed: bool,
     ignored: int | None,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     value = shaped(cast(loss, dtypes.float64), ())
     weight = cast(count, dtypes.float64)
     if target is not None and not target.dtype.is_floating_point:
-        weight = _weight_of_labels(target, class_weights, ignored)
+        weight = _weight_of_labels(target, class_weights, ignored=ignored)
     total = value if summed else where(weight > 0, value * weight, 0)
-    seed = filled(share, 1) if summed else share
+    seed = filled(weight, 1) if summed or whole is None else weight / cast(whole, dtypes.float64)
     if step is not None:
         # Every gradient comes from the seed, so a failed check undoes the whole update.
         Check(FloatingPointError, _NOT_FINITE)(total.abs() < math.inf, step)
-    return sums + where(Iota(2)() == 0, total, weight), shaped(cast(seed, loss.dtype), loss.shape)
+    sums = sums + where(Iota(2)() == 0, total, weight)
+    return sums, shaped(cast(seed, loss.dtype), loss.shape), weight
+
+
+def weight_of_labels(note: Note) -> Tensor | None:
+    """What a loss was divided by, if it is a mean over class numbers."""
+    if note.labels is None or note.reduction != "mean":
+        return None
+    labels = received(note.labels, note.loss.device)
+    if labels.is_floating_point():
+        return None
+    return _recorded_weight(labels, note.class_weights, ignored=note.ignored)
 
 
 @composite
-def _weight_of_all(class_weights: Tensor | None, *targets: Tensor, ignored: int) -> Tensor:
-    weights = [_weight_of_labels(labels, class_weights, ignored) for labels in targets]
-    return functools.reduce(Tensor.__add__, weights)
+def reweighted(grad: Tensor, whole: Any, weight: Tensor) -> Tensor:
+    """A gradient that was divided by `whole`, divided by `weight` instead."""
+    return grad * cast(where(weight > 0, cast(whole, weight.dtype) / weight, 0), grad.dtype)
 
 
-def _weight_of_labels(labels: Tensor, class_weights: Tensor | None, ignored: int | None) -> Tensor:
+def _weight_of_labels(
+    labels: Tensor, class_weights: Tensor | None, *, ignored: int | None
+) -> Tensor:
     labels = cast(labels, dtypes.int64)
     if class_weights is None:
         return cast((labels != ignored).sum(), dtypes.float64)
@@ -193,21 +227,12 @@ def _weight_of_labels(labels: Tensor, class_weights: Tensor | None, ignored: int
     return where(hits, cast(class_weights, dtypes.float64), 0).sum()
 
 
-def _averaging(loss: Loss | None, device: Any) -> tuple[dict[str, Any], Tensor | None]:
-    """What a loss divides by, as far as that shows: the mean over batches must do likewise."""
-    partial = isinstance(loss, functools.partial)
-    function, settings = (loss.func, loss.keywords) if partial else (loss, {})  # type: ignore[union-attr]
-    if isinstance(loss, Module):
-        settings = vars(loss)
-    summed = settings.get("reduction") == "sum"
-    by_label = function in (F.cross_entropy, F.nll_loss) or isinstance(
-        loss, nn.CrossEntropyLoss | nn.NLLLoss
-    )
-    if summed or not by_label:
-        return {"summed": summed, "ignored": None}, None
-    weights = settings.get("weight")
-    static = {"summed": False, "ignored": settings.get("ignore_index", -100)}
-    return static, None if weights is None else tensor(weights, dtypes.float32, device)
+_recorded_weight = composite(_weight_of_labels)
+
+
+def _is_view_of(x: Any, output: Any) -> bool:
+    tensors = isinstance(x, Tensor) and isinstance(output, Tensor)
+    return tensors and producer(x) is producer(output)
 
 
 def inputs_of(batch: Batch) -> Batch:

@@ -26,7 +26,7 @@ class Lines(Callback):
         self.write(f"Epoch {run.epoch:{len(str(run.epochs))}}/{run.epochs}  {results}")
 
     def after_fit(self, run: Run) -> None:
-        for callback in run._callbacks:
+        for callback in run.callbacks:
             if isinstance(callback, EarlyStopping) and 0 < callback.best_epoch < run.epoch:
                 self.write(
                     f"Keeping the weights of epoch {callback.best_epoch}, which was the best"
@@ -48,8 +48,7 @@ class Bar(Lines):
         super().before_fit(run)
 
     def after_step(self, run: Run) -> None:
-        redrawn = self.bar.update(run.step - self.bar.n)  # repeated steps come several at a time
-        if redrawn:  # so the loss is read only a few times a second
+        if self.bar.update():  # only if it was redrawn, so the loss is read a few times a second
             self.bar.set_postfix_str(f"loss {_short(run.loss)}")
 
     def write(self, line: str) -> None:

@@ -15,9 +15,10 @@ from lazulite.train import ranks
 
 
 def capture(data: Any) -> dict[str, Any]:
-    """The states of lazulite's, Python's and NumPy's global generators, and a loader's own."""
+    """The states of the global generators of lazulite, Python and NumPy, and of a loader's own."""
     return {
         "lazulite": [generator.get_state() for generator in _generators(data)],
+        "samplers": [generator.get_state() for generator in _of_samplers(data)],
         "python": random.getstate(),
         "numpy": np.random.get_state(),  # noqa: NPY002 (users' data sets draw from it)
     }
@@ -30,6 +31,8 @@ def restore(state: Mapping[str, Any], data: Any) -> None:
     np.random.set_state((name, np.asarray(words), position, has_normal, normal))  # noqa: NPY002
     random.setstate(state["python"])
     for generator, saved in zip(_generators(data), state["lazulite"], strict=True):
+        generator.set_state(saved)
+    for generator, saved in zip(_of_samplers(data), state.get("samplers", ()), strict=False):
         generator.set_state(saved)
 
 
@@ -59,3 +62,10 @@ def apart(step: int) -> Iterator[None]:
 def _generators(data: Any) -> list[Any]:
     own = getattr(data, "generator", None)
     return [default_generator, own] if type(own) is type(default_generator) else [default_generator]
+
+
+def _of_samplers(data: Any) -> list[Generator]:
+    batch_sampler = getattr(data, "batch_sampler", None)
+    samplers = batch_sampler, getattr(batch_sampler, "sampler", None)
+    found = (getattr(sampler, "generator", None) for sampler in samplers)
+    return [generator for generator in found if isinstance(generator, Generator)]

@@ -7,6 +7,7 @@ ranks where it lies, and the update program reads it.
 from __future__ import annotations
 
 import itertools
+import weakref
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -43,6 +44,7 @@ class Replicas:
     def __init__(self, parts: Sequence[Module | Tensor]) -> None:
         self._parts = parts
         self._equal: set[Tensor] = set()
+        self._copied: dict[Tensor, weakref.ref[Value]] = {}  # what each other buffer then held
         self._survey()
         waiting = self._waiting
         streams = ranks.sent_by(
@@ -64,6 +66,8 @@ class Replicas:
         self._waiting = [x for x in tensors if x not in equal]
         self._params = [x for x in params if x in equal]
         self._statistics = [(norm, x) for norm in norms for x in norm.buffers() if x in equal]
+        averaged = {x for _, x in self._statistics}
+        self._others = [x for x in tensors if x in equal and not (x in params or x in averaged)]
         self._watches = list(map(Watch, modules))
 
     def _copying(self) -> str:
@@ -111,8 +115,20 @@ class Replicas:
             if statistics:
                 assign_all(_mean_statistics, statistics, [flat], {})
             if any(present):
-                means = _unpacked(flat, specs=specs, present=present, mean=mean)
+                means = _unpacked(flat, specs=specs, present=present)
                 grads.update(zip(itertools.compress(leaves, present), means, strict=True))
+        if self._others:
+            self._copy_written_buffers()
+
+    def _copy_written_buffers(self) -> None:
+        """Those that cannot be averaged follow the last rank, whose share is never empty."""
+        copied, what = self._copied, "the copying of buffers"
+        own = [x not in copied or copied[x]() is not current_value(x) for x in self._others]
+        if ranks.anyone(what, any(own)):
+            written = map(any, zip(*ranks.gathered(what, own), strict=True))
+            for x in itertools.compress(self._others, written):
+                copy_from(ranks.world_size() - 1, x)
+                copied[x] = weakref.ref(current_value(x))
 
     def average_grads(self, count: int, mean: bool, weight: Tensor | None) -> None:
         """`average`, for the gradients that the parameters hold."""
@@ -135,7 +151,7 @@ def copy_from(source: int, x: Tensor) -> None:
 def write(x: Tensor, array: Any) -> None:
     new = from_array(array, x.dtype, x.device)
     if isinstance(x, Unshaped):
-        x.take(new)
+        x.become(new)
     elif x.shape != new.shape:
         raise ShapeError(f"a tensor has shape {x.shape} on this rank, and {new.shape} on another.")
     else:
@@ -166,6 +182,7 @@ def _exchange(flat: Value, present: bytes) -> bytes:
 
 
 # The buffer holds the gradients times the weight, the statistics times the count, and those two.
+# A sum has a weight of 0 there, so a rank that had no samples need not know which the loss is.
 
 
 @composite
@@ -180,7 +197,7 @@ def _packed(count: Any, weight: Any, *tensors: Any, specs: Specs, mean: bool) ->
         for grad, spec in zip(tensors[cut:], specs, strict=True)
     ]
     parts += [_weighted(x, count) for x in tensors[:cut]]
-    return cat([shaped(x, (x.numel(),)) for x in (*parts, count, weight)])
+    return cat([shaped(x, (x.numel(),)) for x in (*parts, count, weight * mean)])
 
 
 def _weighted(x: Tensor, weight: Tensor) -> Tensor:
@@ -188,9 +205,9 @@ def _weighted(x: Tensor, weight: Tensor) -> Tensor:
 
 
 @composite
-def _unpacked(flat: Tensor, *, specs: Specs, present: bytes, mean: bool) -> tuple[Tensor, ...]:
+def _unpacked(flat: Tensor, *, specs: Specs, present: bytes) -> tuple[Tensor, ...]:
     weight = flat[-1]
-    scale = where(weight > 0, 1 / weight, 0) if mean else 1
+    scale = where(weight > 0, 1 / weight, 1)
     parts = itertools.compress(zip(_parts(flat, 0, specs), specs, strict=True), present)
     return tuple(cast(x * scale, spec.dtype) for x, spec in parts)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -11,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from lazulite import nn
-from lazulite.core.recording.tape import local
+from lazulite.core.recording.tape import flush
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.layers.normalization import BatchNorm
-from lazulite.nn.modes import evaluating
+from lazulite.nn.modes import Modes, evaluating
 from lazulite.nn.parameter import UnshapedParameter
 from lazulite.optim import Optimizer
 from lazulite.train import randomness, ranks
 from lazulite.train.batches import Batch, on_device, size_of
-from lazulite.train.callbacks import Callback, weights_of
+from lazulite.train.callbacks import Callback, is_built_in, weights_of
 from lazulite.train.evaluation import measured
 from lazulite.train.history import History
-from lazulite.train.objective import Objective
+from lazulite.train.objective import Objective, reweighted
 from lazulite.train.replicas import Replicas
 from lazulite.train.shares import shares
 
@@ -46,10 +47,10 @@ class Run:
         self.epoch = self.step = 0
         self.stopped = self.resumed = False
         self.main_loss = "loss" if validation is None else "val_loss"
-        self._data, self._validation = data, validation
-        self._accumulate, self._clip_grad_norm = accumulate, clip_grad_norm
-        self._callbacks = callbacks
-        self._validating = objective
+        self.data, self.validation = data, validation
+        self.accumulate, self.clip_grad_norm = accumulate, clip_grad_norm
+        self.callbacks = callbacks
+        self.objective = objective
         # Its own metrics, so that a callback may use the user's in the middle of an epoch.
         self._training = Objective(self.model, objective.loss, copy.deepcopy(objective.metrics))
         self._replicas: Replicas | None = None
@@ -76,29 +77,39 @@ class Run:
 
     def directions(self) -> dict[str, bool]:
         """For each name that the history gets, whether higher is better."""
-        known = {"loss": False} | {m.name: m.higher_is_better for m in self._validating.metrics}
-        prefixes = [""] if self._validation is None else ["", "val_"]
+        known = {"loss": False} | {m.name: m.higher_is_better for m in self.objective.metrics}
+        prefixes = [""] if self.validation is None else ["", "val_"]
         return {prefix + name: higher for prefix in prefixes for name, higher in known.items()}
 
     def train(self, resumable: bool) -> None:
         """Run the remaining epochs. `fit` calls this."""
+        self._modes = Modes(self.model)
         self._notify("before_fit")
+        try:
+            self._train_epochs(resumable)
+        except BaseException:
+            for callback in self.callbacks:
+                callback.after_error(self)
+            raise
+        self._notify("after_fit")
+        self._check_weights()
+
+    def _train_epochs(self, resumable: bool) -> None:
         if ranks.world_size() > 1:
             self._replicas = _replicated(self.model, self.optimizer, self.resumed)
         while self.epoch < self.epochs and not self.stopped:
             if not self._position:
                 self._training.reset()
-                randomness.agree(self._data)
-                self._epoch_began = randomness.capture(self._data) if resumable else None
+                randomness.agree(self.data)
+                self._epoch_began = randomness.capture(self.data) if resumable else None
             self._train_epoch(self._remaining_batches())
             self._finish_epoch()
             self._notify("after_epoch")
-        self._notify("after_fit")
-        self._check_weights()
 
     def _notify(self, event: str) -> None:
-        for callback in self._callbacks:
+        for callback in self.callbacks:
             getattr(callback, event)(self)
+            self._modes.undo_eval()
         self._agree_on_stopping()
 
     def _agree_on_stopping(self) -> None:
@@ -107,26 +118,28 @@ class Run:
     def _remaining_batches(self) -> Iterator[Any]:
         """This epoch's batches. To resume in the middle, its start is played again."""
         if not self._position:
-            return shares(self._data)
+            return shares(self.data)
         assert self._epoch_began is not None
-        now = randomness.capture(self._data)
-        randomness.restore(self._epoch_began, self._data)
-        batches = shares(self._data, start=self._position)
-        randomness.restore(now, self._data)
+        now = randomness.capture(self.data)
+        randomness.restore(self._epoch_began, self.data)
+        batches = shares(self.data, start=self._position)
+        randomness.restore(now, self.data)
         return batches
 
     def _train_epoch(self, source: Iterator[Any]) -> None:
-        hooks = [c.after_step for c in self._callbacks if _has_after_step(c)]
-        readers = [c for c in self._callbacks if _has_after_step(c) and not _is_built_in(c)]
+        hooks = [c.after_step for c in self.callbacks if _has_after_step(c)]
+        readers = [c for c in self.callbacks if _has_after_step(c) and not is_built_in(c)]
         others_may_stop = self._replicas is not None and ranks.anyone("an epoch", bool(hooks))
         batches = on_device(source, self._training.device)
-        while group := list(islice(batches, self._accumulate)):
+        while group := list(islice(batches, self.accumulate)):
             count = len(group)
+            self._modes.undo_eval()  # the data's own code may have run the model, as a callback may
             self._update(group, keep_gradients=bool(readers))
             self.step += 1
             self._position += count
             for hook in hooks:
                 hook(self)
+                self._modes.undo_eval()
             if others_may_stop:
                 self._agree_on_stopping()
             if self.stopped:
@@ -141,49 +154,57 @@ class Run:
             self._learn_all(group)
         else:
             self._learn_together(group, self._replicas)
-        if self._clip_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self.optimizer._parameters(), self._clip_grad_norm)
+        if self.clip_grad_norm is not None:
+            nn.utils.clip_grad_norm_(parameters_of(self.optimizer), self.clip_grad_norm)
         if keep_gradients:
             self.optimizer.step()
         else:
             self.optimizer.step_and_zero_grad()
 
-    def _learn_all(self, group: list[Batch]) -> None:
+    def _learn_all(self, group: list[Batch]) -> Tensor | None:
+        """Record a group's gradients, as of one large batch. Returns its labels' weight, if any."""
         if len(group) == 1:
-            self._learn(group[0], size_of(group[0]), 1.0)
-        else:
-            for batch, share in zip(group, self._training.shares(group), strict=True):
-                self._learn(batch, size_of(batch), share)
-                local.tape.flush()  # so that only one batch's activations are in memory
-        group.clear()  # or the program would have to store the batch
+            return self._learn(group.pop(), None)  # if it were kept, the program would store it
+        whole, total = sum(map(size_of, group)), None
+        while group:
+            if (weight := self._learn(group.pop(0), whole)) is not None:
+                total = weight if total is None else total + weight
+            flush()  # so that only one batch's activations are in memory
+        if total is not None:
+            for param in dict.fromkeys([*self.model.parameters(), *parameters_of(self.optimizer)]):
+                if param.grad is not None:
+                    param.grad = reweighted(param.grad, whole, total.to(param.device))
+        return total
 
     def _learn_together(self, group: list[Batch], replicas: Replicas) -> None:
         """With other ranks, the exchange of gradients cuts the step's program in two."""
         group[:] = filter(size_of, group)
-        count, weight = sum(map(size_of, group)), self._training.divisor(group)
+        count = sum(map(size_of, group))
         with randomness.apart(self.step):
-            self._learn_all(group)
+            weight = self._learn_all(group)
         replicas.average_grads(count, self._training.averages, weight)
 
-    def _learn(self, batch: Batch, count: int, share: float) -> None:
+    def _learn(self, batch: Batch, whole: int | None) -> Tensor | None:
+        count = size_of(batch)
         if count > 1 or not self._batched:
             self._batched = count > 1
-            self._training.learn(batch, count, share, self.step + 1)
-            return
+            return self._training.learn(batch, count, whole, self.step + 1)
         with ExitStack() as stack:  # a sample that is left over has no statistics of its own
             for module in self.model.modules():
                 if isinstance(module, BatchNorm):
                     stack.enter_context(evaluating(module))
-            self._training.learn(batch, count, share, self.step + 1)
+            return self._training.learn(batch, count, whole, self.step + 1)
 
     def _finish_epoch(self) -> None:
         self._training.gather()
         results = self._training.results()
-        if self._validation is not None:
-            validated = measured(self._validating, self._validation)
+        if self.validation is not None:
+            validated = measured(self.objective, self.validation)
             results |= {f"val_{name}": value for name, value in validated.items()}
         for name, value in results.items():
-            self.history.setdefault(name, []).append(value)
+            values = self.history.setdefault(name, [])
+            values += [math.nan] * (self.epoch - len(values))  # a resumed script may add a metric
+            values.append(value)
         self.epoch += 1
         self._position = 0
 
@@ -205,7 +226,7 @@ class Run:
             "optimizer": self.optimizer.state_dict(),
             "callbacks": {name: c.state_dict() for name, c in self._named_callbacks()},
             "history": self.history,
-            "random": randomness.capture(self._data),
+            "random": randomness.capture(self.data),
             "epoch": self.epoch,
             "step": self.step,
             "stopped": self.stopped,
@@ -237,7 +258,7 @@ class Run:
                     f" this data has {self._length}"
                 )
             self._position, self._epoch_began = _count(unfinished["position"]), unfinished["random"]
-            randomness.restore(unfinished["random"], self._data)  # to find any damage now
+            randomness.restore(unfinished["random"], self.data)  # to find any damage now
             totals = [unfinished["totals"], *unfinished.get("other totals", ())]
             self._training.load(totals[ranks.rank() :: ranks.world_size()])
         self.model.load_state_dict(state["model"])
@@ -245,19 +266,19 @@ class Run:
         for name, callback in self._named_callbacks():
             if saved := state["callbacks"].get(name):
                 callback.load_state_dict(saved)
-        randomness.restore(state["random"], self._data)
+        randomness.restore(state["random"], self.data)
         self.resumed = True
 
     def _named_callbacks(self) -> Iterator[tuple[str, Callback]]:
         """Names that stay the same if a resumed run has callbacks of other kinds as well."""
-        kinds = [type(callback).__name__ for callback in self._callbacks]
-        for place, callback in enumerate(self._callbacks):
+        kinds = [type(callback).__name__ for callback in self.callbacks]
+        for place, callback in enumerate(self.callbacks):
             yield f"{kinds[place]}.{kinds[:place].count(kinds[place])}", callback
 
 
 def _replicated(model: nn.Module, optimizer: Optimizer, resumed: bool) -> Replicas:
     """Start all ranks from rank 0's weights, and from what its optimizer remembers."""
-    replicas = Replicas([model, *optimizer._parameters()])
+    replicas = Replicas([model, *parameters_of(optimizer)])
     if not resumed and ranks.anyone("the start of fit()", bool(optimizer.state)):
         optimizer.load_state_dict(ranks.sent_by(0, "the start of fit()", optimizer.state_dict))
     return replicas
@@ -267,9 +288,8 @@ def _has_after_step(callback: Callback) -> bool:
     return getattr(callback.after_step, "__func__", None) is not Callback.after_step
 
 
-def _is_built_in(callback: Callback) -> bool:
-    """Whether it is one of this package's, none of which reads a gradient."""
-    return type(callback).__module__.startswith("lazulite.") and "after_step" not in vars(callback)
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [param for group in optimizer.param_groups for param in group["params"]]
 
 
 def _count(saved: Any) -> int:

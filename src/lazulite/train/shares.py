@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import DataLoader
-from lazulite.data.datasets import columns_of
 from lazulite.data.reading import part_of
-from lazulite.ops.generators import default_generator, drawing_from
+from lazulite.ops.generators import Generator, default_generator, drawing_from
 from lazulite.train import ranks
-from lazulite.train.batches import size_of
-
-_COMPARED_ROWS = 8
+from lazulite.train.batches import is_loader, size_of
+from lazulite.train.fingerprint import differ, fingerprint
 
 
 def shares(data: Iterable[Any], start: int = 0) -> Iterator[Any]:
@@ -26,7 +24,7 @@ def shares(data: Iterable[Any], start: int = 0) -> Iterator[Any]:
     A loader loads no more than that. Any other iterable is read whole by every rank.
     """
     share = ranks.rank(), ranks.world_size()
-    if isinstance(data, DataLoader) and type(data).__iter__ is DataLoader.__iter__:
+    if _can_share(data):
         return data.batches(start=start, share=share)
     batches = iter(data)
     next(islice(batches, start, start), None)
@@ -35,9 +33,16 @@ def shares(data: Iterable[Any], start: int = 0) -> Iterator[Any]:
 
 def shares_in_order(data: Iterable[Any]) -> Iterator[Any]:
     """`shares`, without a loader's shuffling, dropping or drawing from a random generator."""
-    if isinstance(data, DataLoader):
-        return data.in_order().batches(key=0, share=(ranks.rank(), ranks.world_size()))
+    if is_loader(data):
+        data = data.in_order()
+        data.generator = Generator()
     return shares(data)
+
+
+def _can_share(data: Any) -> TypeGuard[DataLoader[Any]]:
+    """Whether this is a loader whose `batches` are what iterating over it gives."""
+    plain = is_loader(data) and type(data).__iter__ is DataLoader.__iter__
+    return plain and (ranks.world_size() == 1 or data.batch_sampler is not None)
 
 
 def _cut_each(batches: Iterator[Any], share: tuple[int, int]) -> Iterator[Any]:
@@ -70,29 +75,11 @@ def check_same(data: Any) -> None:
     """Raise if the ranks' loaders can be seen to differ: each would skip the others' samples."""
     if ranks.world_size() == 1:
         return
-    own = _outline(data) if isinstance(data, DataLoader) else []
-    outlines = ranks.gathered("the start of a pass over data", own)
-    for rank, outline in enumerate(outlines):
-        if outline[:2] != outlines[0][:2] or not _close(outline, outlines[0]):
+    own = (data.batch_size, fingerprint(data, read_samples=False)) if is_loader(data) else None
+    first, *others = ranks.gathered("the start of a pass over data", own)
+    for rank, other in enumerate(others, 1):
+        if first and other and (other[0] != first[0] or differ(first[1], other[1])):
             raise ValueError(
                 f"rank {rank} has other data than rank 0, or another batch size.\n"
                 "  fix: give every rank all of the data, and seed whatever splits or shuffles it."
             )
-
-
-def _close(first: list[float], second: list[float]) -> bool:
-    """Different processors may have prepared the same data with different rounding."""
-    return len(first) == len(second) and np.allclose(first, second, 1e-3, 1e-5, equal_nan=True)
-
-
-def _outline(loader: DataLoader) -> list[float]:
-    """The batch size, the number of samples and, for arrays, the magnitudes of a few rows."""
-    size = len(loader.dataset) if hasattr(loader.dataset, "__len__") else 0
-    outline: list[float] = [loader.batch_size, size]
-    columns = columns_of(loader.dataset)
-    if columns is not None and size:
-        rows = columns.select(np.linspace(0, size - 1, _COMPARED_ROWS, dtype=np.int64)).rows
-        for x in columns.arrays:
-            values = np.asarray(x[rows]).astype(np.float64)
-            outline += np.abs(values).reshape(_COMPARED_ROWS, -1).sum(1).tolist()
-    return outline

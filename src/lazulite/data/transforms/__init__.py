@@ -7,6 +7,7 @@ Random ones draw from lazulite's generator. Sizes are (height, width), or one nu
 # ruff: noqa: F403, F405 (each module lists its public names in `__all__`)
 
 from lazulite.data.transforms import functional as functional
+from lazulite.data.transforms.base import Transform
 from lazulite.data.transforms.colour import *
 from lazulite.data.transforms.composing import *
 from lazulite.data.transforms.converting import *
@@ -23,5 +24,5 @@ __all__ = [
     "RandomCrop", "RandomEqualize", "RandomErasing", "RandomGrayscale", "RandomHorizontalFlip",
     "RandomInvert", "RandomOrder", "RandomPerspective", "RandomPosterize", "RandomResizedCrop",
     "RandomRotation", "RandomSolarize", "RandomVerticalFlip", "Resize", "TenCrop", "ToDtype",
-    "ToImage", "ToPILImage", "ToTensor", "TrivialAugmentWide",
+    "ToImage", "ToPILImage", "ToTensor", "Transform", "TrivialAugmentWide",
 ]  # fmt: skip

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, dataclass_transform
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 import numpy as np
 
@@ -15,14 +15,22 @@ Range = float | Sequence[float]
 
 @dataclass_transform(eq_default=False)
 class Transform:
-    """A subclass lists its settings as a dataclass does, and defines `forward`."""
+    """The base of the transforms. Calling one calls its `forward`."""
+
+    if TYPE_CHECKING:
+        forward: Callable[..., Any]
+    else:
+
+        def forward(self, *inputs):
+            """What the transform does to an image."""
+            raise NotImplementedError(f"{type(self).__name__} does not define forward().")
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith(__package__):  # users' subclasses write their own __init__
-            dataclass(cls, eq=False)  # type: ignore[call-overload]
+        if cls.__module__.startswith(__package__):  # these list their settings as dataclasses do
+            dataclass(eq=False)(cls)
 
     def __call__(self, *inputs: Any) -> Any:
-        return self.forward(*inputs)  # type: ignore[attr-defined]
+        return self.forward(*inputs)
 
 
 def between(low: float, high: float) -> float:

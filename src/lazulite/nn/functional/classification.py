@@ -26,7 +26,7 @@ from lazulite.core.record import composite, gradient_of
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
-from lazulite.nn.functional.reducing import chosen, made_by, reduced
+from lazulite.nn.functional.reducing import chosen, made_by, noted, reduced
 from lazulite.ops.promotion import cast, spread, widened
 
 __all__ = ["accuracy", "cross_entropy", "nll_loss", "one_hot"]
@@ -58,7 +58,8 @@ def cross_entropy(
             raise ValueError(f"cross_entropy: label_smoothing is 0 to 1, not {label_smoothing}.")
         smoothing = float(label_smoothing)
     reduction = chosen(size_average, reduce, reduction)
-    return _cross_entropy(input, target, weight, smoothing, settings=(ignore_index, reduction))
+    loss = _cross_entropy(input, target, weight, smoothing, settings=(ignore_index, reduction))
+    return noted(loss, input, "cross_entropy", reduction, target, weight, ignore_index)
 
 
 def nll_loss(
@@ -77,7 +78,8 @@ def nll_loss(
             " log_softmax; or use cross_entropy with no softmax, to avoid a double activation."
         )
     reduction = chosen(size_average, reduce, reduction)
-    return _nll_loss(input, target, weight, settings=(ignore_index, reduction))
+    loss = _nll_loss(input, target, weight, settings=(ignore_index, reduction))
+    return noted(loss, input, "nll_loss", reduction, target, weight, ignore_index)
 
 
 def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:

@@ -14,11 +14,11 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.primitives import Check, Reshape
 from lazulite.core.lines import warn_once
-from lazulite.core.record import Composite, composite, gradient_of, record
+from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.activations import logsigmoid
-from lazulite.nn.functional.reducing import chosen, made_by, reduced, total
+from lazulite.nn.functional.reducing import chosen, made_by, record_loss, reduced, total
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, common_shape, common_type, floating, spread, unified
 
@@ -40,7 +40,7 @@ def mse_loss(
 ) -> Tensor:
     """(input - target)². With weights, the mean is divided by their sum."""
     static = {"reduction": chosen(size_average, reduce, reduction)}
-    return record(_mse_loss, (input, target, weight), static)
+    return record_loss(_mse_loss, (input, target, weight), static)
 
 
 def l1_loss(
@@ -53,7 +53,7 @@ def l1_loss(
 ) -> Tensor:
     """|input - target|. With weights, the mean is divided by their sum."""
     static = {"reduction": chosen(size_average, reduce, reduction)}
-    return record(_l1_loss, (input, target, weight), static)
+    return record_loss(_l1_loss, (input, target, weight), static)
 
 
 def huber_loss(
@@ -62,7 +62,7 @@ def huber_loss(
     """error² / 2 for an error within `delta`, and a straight line from there on."""
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, not {delta}.")
-    return record(_huber_loss, (input, target, weight, delta), {"reduction": reduction})
+    return record_loss(_huber_loss, (input, target, weight, delta), {"reduction": reduction})
 
 
 def smooth_l1_loss(
@@ -79,7 +79,7 @@ def smooth_l1_loss(
     if beta == 0:
         return l1_loss(input, target, size_average, reduce, reduction)
     static = {"reduction": chosen(size_average, reduce, reduction)}
-    return record(_smooth_l1_loss, (input, target, None, beta), static)
+    return record_loss(_smooth_l1_loss, (input, target, None, beta), static)
 
 
 def binary_cross_entropy(
@@ -92,7 +92,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """-(target * log(input) + (1 - target) * log(1 - input)), where no log goes below -100."""
     static = {"reduction": chosen(size_average, reduce, reduction)}
-    return record(_binary_cross_entropy, (input, target, weight), static)
+    return record_loss(_binary_cross_entropy, (input, target, weight), static)
 
 
 def binary_cross_entropy_with_logits(
@@ -111,7 +111,9 @@ def binary_cross_entropy_with_logits(
             " output of sigmoid: this double activation slows learning. Remove the sigmoid."
         )
     static = {"reduction": chosen(size_average, reduce, reduction)}
-    return record(_binary_cross_entropy_with_logits, (input, target, weight, pos_weight), static)
+    return record_loss(
+        _binary_cross_entropy_with_logits, (input, target, weight, pos_weight), static
+    )
 
 
 def kl_div(
@@ -129,7 +131,7 @@ def kl_div(
     if made_by(input) == "softmax":
         warn_once("kl_div needs log-probabilities, not the output of softmax. Use log_softmax.")
     static = {"reduction": chosen(size_average, reduce, reduction), "log_target": bool(log_target)}
-    return record(_kl_div, (input, target, None), static)
+    return record_loss(_kl_div, (input, target, None), static)
 
 
 def poisson_nll_loss(
@@ -147,7 +149,7 @@ def poisson_nll_loss(
     `full` adds Stirling's approximation to log(target!).
     """
     static = {"reduction": chosen(size_average, reduce, reduction), "log": log_input, "full": full}
-    return record(_poisson_nll_loss, (input, target, None, eps), static)
+    return record_loss(_poisson_nll_loss, (input, target, None, eps), static)
 
 
 def gaussian_nll_loss(

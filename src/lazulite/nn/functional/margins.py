@@ -10,13 +10,13 @@ from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import Kind
 from lazulite.core.ir.primitives import Check, Gather, Iota, Scatter, filled
-from lazulite.core.record import composite, record
+from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.activations import logsigmoid
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.distances import pairwise_distance
 from lazulite.nn.functional.losses import binary_cross_entropy_with_logits, pointwise_loss
-from lazulite.nn.functional.reducing import chosen, reduced
+from lazulite.nn.functional.reducing import chosen, record_loss, reduced
 from lazulite.ops.elementwise import where
 from lazulite.ops.promotion import cast, common_type, floating, shaped, widened
 
@@ -36,7 +36,7 @@ def soft_margin_loss(
 ) -> Tensor:
     """log(1 + exp(-target * input)), for targets of 1 and -1."""
     static = {"reduction": chosen(size_average, reduce, reduction)}
-    return record(_soft_margin_loss, (input, target, None), static)
+    return record_loss(_soft_margin_loss, (input, target, None), static)
 
 
 def hinge_embedding_loss(
@@ -49,7 +49,7 @@ def hinge_embedding_loss(
 ) -> Tensor:
     """For distances: the input where the target is 1, and max(0, margin - input) where it is -1."""
     static = {"reduction": chosen(size_average, reduce, reduction)}
-    return record(_hinge_embedding_loss, (input, target, None, margin), static)
+    return record_loss(_hinge_embedding_loss, (input, target, None, margin), static)
 
 
 def margin_ranking_loss(

@@ -10,7 +10,7 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.lowerings import Operator, implements
-from lazulite.core.ir.primitives import Reduce, filled
+from lazulite.core.ir.primitives import Check, Reduce, filled
 from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
@@ -27,6 +27,11 @@ Normalized = tuple[Tensor, Tensor, Tensor]  # the result, the mean and the biase
 # Half-precision input is normalized in float32, and takes its epsilon.
 _EPSILON = {dtypes.float32: 2.0**-23, dtypes.float64: 2.0**-52}
 
+_ONE_VALUE = (
+    "{}: cannot train on input {}, which has one value for each channel, and so no variance.\n"
+    "  fix: use larger batches, or nn.LayerNorm or nn.GroupNorm."
+)
+
 
 def batch_norm(
     input: Tensor,
@@ -42,6 +47,7 @@ def batch_norm(
 
     Training uses the batch's statistics, and moves the running ones towards them by `momentum`.
     A batch with one value per channel has no variance: it uses the running ones, and leaves them.
+    That is an error if no larger batch has ever moved them.
     """
     running = (running_mean, running_var)
     return channel_norm("batch_norm", input, running, weight, bias, training, momentum, eps)
@@ -121,6 +127,9 @@ def channel_norm(
         count = y.numel() // max(mean.numel(), 1)
         if count == 1:
             Difference.SINGLE_VALUE_NORM.refuse("give the loader drop_last=True.")
+            if not tracked:
+                raise ValueError(_ONE_VALUE.format(name, x.shape))
+            x = _if_ever_tracked(x, *running[:2], name=name)
         if not tracked:
             return y
         if count > 1:
@@ -129,6 +138,14 @@ def channel_norm(
         if len(running) > 2 and not y.numel():  # as in PyTorch, an empty batch is counted
             running[2].add_(1)
     return _fixed_norm(x, running[0], running[1], weight, bias, settings=(name, eps))
+
+
+@composite
+def _if_ever_tracked(x: Tensor, mean: Tensor, variance: Tensor, *, name: str) -> Tensor:
+    """`x`, unless the running statistics are the initial ones, which would normalize nothing."""
+    moved = ((mean != 0) | (variance != 1)).any()
+    Check(ValueError, _ONE_VALUE.format(name, x.shape))(moved, moved)
+    return x * 1
 
 
 @composite

@@ -2,12 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any
+import threading
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from lazulite.core.ir.primitives import Reduce, Reshape
+from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor, history_of
 
 _MOVES = ("reshape", "permute", "slice")
+
+
+class Note(NamedTuple):
+    """How a loss came about. To average it over batches, `fit` must divide as the loss did."""
+
+    loss: Tensor
+    input: Any
+    name: str
+    reduction: str
+    labels: Any = None  # of a loss that counts each by its class's weight, unless it is `ignored`
+    class_weights: Any = None
+    ignored: int | None = None
+
+
+class _Listener(threading.local):
+    notes: list[Note] | None = None
+
+
+listener = _Listener()  # while it has a list, the losses of its thread add to that
+
+
+def noted(loss: Tensor, *details: Any) -> Tensor:
+    if listener.notes is not None:
+        listener.notes.append(Note(loss, *details))
+    return loss
+
+
+def record_loss(op: Composite, operands: tuple[Any, ...], static: Mapping[str, Any]) -> Tensor:
+    return noted(record(op, operands, static), operands[0], op.name, static["reduction"])
 
 
 def chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:

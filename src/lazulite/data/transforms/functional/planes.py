@@ -62,7 +62,7 @@ def on_planes(img: Any, formula: Callable[[Planes], Planes], *, recordable: bool
         planes = formula(np.asarray(img).transpose(2, 0, 1))
         return DeepImage.of(planes) if len(planes) == 3 else Image.fromarray(planes[0])
     if isinstance(img, Image.Image):
-        pixels = formula(np.atleast_3d(img).transpose(2, 0, 1)).transpose(1, 2, 0)
+        pixels = formula(np.atleast_3d(np.asarray(img)).transpose(2, 0, 1)).transpose(1, 2, 0)
         if img.mode == "1":
             return Image.fromarray(pixels[..., 0])
         result = Image.frombytes(img.mode, pixels.shape[1::-1], pixels.tobytes())
