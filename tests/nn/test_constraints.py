@@ -20,7 +20,7 @@ def train(layer, steps=3):
     opt = optim.SGD(layer, 0.05)
     for _ in range(steps):
         opt.zero_grad()
-        layer(X).square().mean().backward()
+        (layer(X) - X[:, :1]).square().mean().backward()
         opt.step()
     layer(X)
     return layer
@@ -80,6 +80,18 @@ def test_removing_a_norm_keeps_the_weight(name):
     before = layer(X).tolist()
     getattr(utils, f"remove_{name}")(layer)
     assert (layer(X).tolist(), sorted(layer.state_dict())) == (before, ["bias", "weight"])
+
+
+@pytest.mark.parametrize("how", ["matrix_exp", "cayley", "householder"])
+@pytest.mark.parametrize("outputs", [2, 3, 4])
+def test_a_weight_stays_orthogonal(how, outputs):
+    layer = nn.Linear(3, outputs).initialize(nn.init.orthogonal_)
+    start = layer.weight.numpy()
+    parametrizations.orthogonal(layer, orthogonal_map=how)
+    assert_allclose(layer.weight.numpy(), start, atol=1e-5)
+    trained = train(layer).weight.numpy()
+    assert abs(trained - start).max() > 1e-4
+    assert_allclose(np.linalg.svd(trained)[1], 1, rtol=1e-5)
 
 
 def test_pruned_weights_stay_zero():

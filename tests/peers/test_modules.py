@@ -233,6 +233,12 @@ CONSTRAINTS = {
     "spectral_norm": lambda utils, m: utils.spectral_norm(m, n_power_iterations=2),
     "parametrized weight_norm": lambda utils, m: utils.parametrizations.weight_norm(m, dim=1),
     "parametrized spectral_norm": lambda utils, m: utils.parametrizations.spectral_norm(m),
+    **{
+        f"orthogonal by {how}": lambda utils, m, how=how: utils.parametrizations.orthogonal(
+            m, "weight", how
+        )
+        for how in ("matrix_exp", "cayley", "householder")
+    },
     "pruned": lambda utils, m: utils.prune.ln_structured(
         utils.prune.l1_unstructured(m, "weight", 0.3), "weight", 1, 2, 1
     ),
@@ -245,11 +251,13 @@ CONSTRAINTS = {
 def test_constraints_on_weights(name, kind, interpreter):
     import torch.nn.utils.prune
 
-    peer, module = (getattr(lib.nn, kind)(4, 3, 2).double() for lib in (torch, lz))
+    peer, module = (getattr(lib.nn, kind)(4, 3, (2, 3)).double() for lib in (torch, lz))
     module.load_state_dict({key: x.numpy() for key, x in peer.state_dict().items()})
     CONSTRAINTS[name](torch.nn.utils, peer)
     CONSTRAINTS[name](nn.utils, module)
-    if "spectral" in name:  # which starts from random vectors
+    if "spectral" in name or "orthogonal" in name:  # which start from random vectors
+        for param in peer.parameters():
+            param.data -= 0.1 * torch.rand_like(param)
         module.load_state_dict({key: x.numpy() for key, x in peer.state_dict().items()})
     x = torch.randn(IMAGE, dtype=torch.float64)
     found = results(lz, module, ((translated(x),), {}), True)

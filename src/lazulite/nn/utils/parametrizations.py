@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from lazulite import linalg
+from lazulite.core.errors import ShapeError
 from lazulite.core.record import composite
 from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.tensors.tensor import Tensor
@@ -12,8 +14,10 @@ from lazulite.nn import functional as F
 from lazulite.nn.layers.convolution import TransposedConvolution
 from lazulite.nn.module import AnyModule, Module
 from lazulite.nn.utils.parametrize import register_parametrization
+from lazulite.ops.creation import eye
+from lazulite.ops.joining import cat
 
-__all__ = ["spectral_norm", "weight_norm"]
+__all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
@@ -39,6 +43,71 @@ def spectral_norm(
     """
     rule = SpectralNorm(getattr(module, name), n_power_iterations, output_dim(module, dim), eps)
     return register_parametrization(module, name, rule)
+
+
+def orthogonal(
+    module: AnyModule,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> AnyModule:
+    """Keep the rows or the columns of a matrix orthonormal, whichever are fewer.
+
+    The weight is a stored orthogonal `base` times a learnt rotation. That comes from the map
+    "matrix_exp" (the default for a square matrix), "householder" (for others) or "cayley".
+    """
+    weight = getattr(module, name)
+    if weight.ndim < 2:
+        raise ShapeError(
+            f"orthogonal: needs a matrix, or a batch of them, not shape {weight.shape}."
+        )
+    if orthogonal_map not in (None, "matrix_exp", "cayley", "householder"):
+        raise ValueError("orthogonal: the map is 'matrix_exp', 'cayley' or 'householder'.")
+    if not use_trivialization:
+        raise ValueError("orthogonal: use_trivialization=False is not supported.")
+    usual = "matrix_exp" if weight.shape[-2] == weight.shape[-1] else "householder"
+    return register_parametrization(module, name, Orthogonal(orthogonal_map or usual))
+
+
+class Orthogonal(Module):
+    base: Tensor
+
+    def __init__(self, orthogonal_map: str) -> None:
+        super().__init__()
+        self.orthogonal_map = orthogonal_map
+        self.register_buffer("base", None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = x.shape[-2] < x.shape[-1]
+        q = self.base @ self._rotation(x.mT if wide else x)
+        return q.mT if wide else q
+
+    def _rotation(self, x: Tensor) -> Tensor:
+        """Orthonormal columns, from the part of a tall matrix below its diagonal."""
+        rows, columns = x.shape[-2:]
+        identity = eye(rows, dtype=x.dtype, device=x.device)
+        if self.orthogonal_map == "householder":
+            # All the reflections at once, in the compact form I - V T⁻¹ Vᵀ.
+            v = x.tril(-1) + identity[:, :columns]
+            gram = v.mT @ v
+            t = (gram.triu(1) + gram.triu()) / 2
+            q = identity[:, :columns] - v @ linalg.solve(t, v.mT[..., :columns])
+            return q * x.diagonal(0, -2, -1).int().unsqueeze(-2)
+        lower = F.pad(x.tril(), (0, rows - columns))
+        skew = lower - lower.mT
+        if self.orthogonal_map == "cayley":
+            return linalg.solve(identity - skew / 2, identity + skew / 2)[..., :columns]
+        return skew.matrix_exp()[..., :columns]
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        """Make the base an orthonormal completion of the weight, and the rotation none."""
+        tall = weight.mT if weight.shape[-2] < weight.shape[-1] else weight
+        rest = tall.new_empty(*tall.shape[:-1], tall.shape[-2] - tall.shape[-1]).normal_()
+        q, r = linalg.qr(cat([tall, rest], -1))
+        self.base = q * (1 - 2 * (r.diagonal(0, -2, -1) < 0).to(q.dtype)).unsqueeze(-2)
+        identity = eye(*weight.shape[-2:], dtype=weight.dtype, device=weight.device)
+        return -identity.expand(weight.shape)
 
 
 class WeightNorm(Module):
