@@ -19,7 +19,7 @@ MODULES = """
     data.transforms
     data.transforms.functional data
     metrics train report models lora autograd distributed linalg files export cuda mps compat
-    special distributions distributions.constraints
+    func autograd.functional special distributions distributions.constraints
 """.split()  # noqa: SIM905
 
 MADE_BY_THE_LIBRARY = (

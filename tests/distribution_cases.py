@@ -38,7 +38,9 @@ DISTRIBUTIONS = {
     "precision": lambda D, t: D.MultivariateNormal(t(A), precision_matrix=t(COVARIANCE)),
     "scale_tril": lambda D, t: D.MultivariateNormal(t(A), scale_tril=t([LOWER, 2 * LOWER]).tril()),
     "Independent": lambda D, t: D.Independent(D.Normal(t(WEIGHTS), t(B)), 1),
-    "Mixture": lambda D, t: D.MixtureSameFamily(D.Categorical(t(P)), D.Normal(t(WEIGHTS), t(B))),
+    "Mixture": lambda D, t: D.MixtureSameFamily(
+        D.Categorical(t([P, A])), D.Normal(t(WEIGHTS), t(B))
+    ),
     "squashed": lambda D, t: D.TransformedDistribution(
         D.Normal(t(P), t(P) / 2), [D.TanhTransform(), D.AffineTransform(t(A), -2.0, event_dim=1)]
     ),

@@ -88,7 +88,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 _SUBPACKAGES = ("autograd", "data", "files", "metrics", "models", "nn", "optim", "report", "train")
-_MATHEMATICS = ("distributions", "linalg", "special")
+_MATHEMATICS = ("distributions", "func", "linalg", "special")
 _SUBMODULES = (
     *_SUBPACKAGES,
     *_MATHEMATICS,
@@ -100,7 +100,7 @@ _SUBMODULES = (
     "mps",
 )
 # Functions whose package is loaded on first use.
-_FUNCTIONS = {"export_onnx": "export", "summary": "report"}
+_FUNCTIONS = {"export_onnx": "export", "summary": "report", "vmap": "func"}
 _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")
 _FUNCTIONS |= dict.fromkeys(("evaluate", "fit", "predict"), "train")
 

@@ -330,6 +330,7 @@ def full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None, r
     """A tensor with one value everywhere, and by default with that value's type."""
 def full_like(x: Tensor, fill_value: Any, *, memory_format: Any = None, **options: Any) -> Tensor:
     """`full`, with the shape and type of `x`."""
+from . import func as func
 def gather(x: Tensor, dim: builtins.int, index: Any, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """out[i, j] = x[i, index[i, j]] for `dim` 1, and likewise for any other."""
 def gcd(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
@@ -344,8 +345,8 @@ def get_default_dtype() -> DType:
 from lazulite.core.programs import get_num_threads as get_num_threads
 def get_rng_state(*, out: Tensor | None = ...) -> Tensor:
     """The state of the default generator."""
-def grad(function: Callable[..., Tensor], argnums: builtins.int | Sequence[builtins.int] = 0) -> Callable[..., Any]:
-    """A function that returns the gradient of `function`. See `value_and_grad`.
+def grad(function: Callable[..., Any], argnums: builtins.int | Sequence[builtins.int] = 0, has_aux: builtins.bool = False) -> Callable[..., Any]:
+    """A function that returns the gradient of `function`, and any `aux`. See `value_and_grad`.
 
     >>> grad(grad(lambda x: x**3))(2.0)
     tensor(12.)
@@ -850,12 +851,12 @@ def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
     """For positions in a flattened tensor of this shape, their position along each dimension."""
 def unsqueeze(x: Tensor, dim: builtins.int, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """A view with a new dimension of size 1 at `dim`."""
-def value_and_grad(function: Callable[..., Tensor], argnums: builtins.int | Sequence[builtins.int] = 0) -> Callable[..., tuple[Tensor, Any]]:
+def value_and_grad(function: Callable[..., Any], argnums: builtins.int | Sequence[builtins.int] = 0, has_aux: builtins.bool = False) -> Callable[..., tuple[Any, Any]]:
     """A function that returns the scalar result of `function`, and its gradient.
 
     The gradient is for the argument at `argnums`, or a tuple for several. An argument may be nested
     lists, tuples and dictionaries of tensors, and its gradient has the same form. No `.grad` is
-    touched.
+    touched. With `has_aux`, the result is a pair, of which only the first part is differentiated.
 
     >>> value_and_grad(lambda x: x**3)(2.0)
     (tensor(8.), tensor(12.))
@@ -864,6 +865,7 @@ def var(x: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keep
     """sum((x - mean) ** 2) / (n - correction). The correction is 1, unless `unbiased` is False."""
 def var_mean(x: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, **options: Any) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
+from lazulite.autograd.vectorizing import vmap as vmap
 def vsplit(x: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the first dimension. A number of parts must divide it."""
 def vstack(tensors: Iterable[Tensor], *, out: Tensor | None = ...) -> Tensor:

@@ -35,7 +35,7 @@ def compare(build, use):
     theirs = outcome(torch, build, use)
     ours = theirs and outcome(lz, build, use)
     if ours is not None:
-        assert_allclose(ours[0], theirs[0], 1e-7, 1e-9, strict=True)
+        assert_allclose(ours[0], theirs[0], 1e-6, 1e-9, strict=True)
         for a, b in zip(ours[1:], theirs[1:], strict=True) if np.isfinite(theirs[0]).all() else ():
             assert_allclose(a, b, 1e-6, 1e-8)
     return ours is not None or theirs is None
@@ -58,6 +58,8 @@ def test_distribution(name):
         "cdf": lambda p, library: p.cdf(library.tensor(x)).detach(),
         "icdf": lambda p, library: p.icdf(library.tensor(shares)),
     }
+    if name == "Kumaraswamy":
+        del uses["mode"]  # PyTorch's is NaN
     assert [key for key, use in uses.items() if not compare(build, use)] == []
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from lazulite.autograd.vectorizing import vmap
 from lazulite.core.autodiff.backward import gradients
+from lazulite.core.recording.grad_mode import in_grad_mode
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import as_tensor, zeros_like
 from lazulite.ops.gradients import accumulate_from, origins, several
@@ -40,14 +43,15 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     only_inputs: bool = True,
-    allow_unused: bool = False,
-    *,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of the outputs for each of the inputs. No `.grad` is touched.
 
     With `create_graph` the results have history, so they can be differentiated in turn. An input
     that the outputs do not depend on gives None if `allow_unused`, or zeros if `materialize_grads`.
+    With `is_grads_batched`, `grad_outputs` and the results have a batch as their first dimension.
 
     >>> x = lz.tensor(2.0, requires_grad=True)
     >>> grad(x**3, x)
@@ -56,6 +60,10 @@ def grad(
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported.\n  fix: use `backward`.")
     inputs = several(inputs)
+    if is_grads_batched:
+        one = functools.partial(grad, outputs, inputs, materialize_grads=materialize_grads)
+        each = vmap(lambda seeds: one(seeds, retain_graph, create_graph, True, allow_unused))
+        return tuple(in_grad_mode(create_graph, each, several(grad_outputs)))
     targets = origins("grad", inputs)
     retain = create_graph if retain_graph is None else retain_graph
     found = gradients(*_seeded("grad", outputs, grad_outputs), targets, retain, create_graph)

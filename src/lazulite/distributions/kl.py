@@ -15,8 +15,16 @@ from lazulite.distributions.categorical import Categorical, OneHotCategorical
 from lazulite.distributions.combined import Independent, TransformedDistribution
 from lazulite.distributions.counts import Bernoulli, Binomial, Geometric, Poisson
 from lazulite.distributions.distribution import Distribution
-from lazulite.distributions.gamma import Beta, Dirichlet, Gamma
-from lazulite.distributions.invertible import Cauchy, Exponential, Gumbel, Laplace, Pareto, Uniform
+from lazulite.distributions.gamma import Beta, Dirichlet, Gamma, InverseGamma
+from lazulite.distributions.invertible import (
+    Cauchy,
+    Exponential,
+    Gumbel,
+    HalfCauchy,
+    Laplace,
+    Pareto,
+    Uniform,
+)
 from lazulite.distributions.multivariate_normal import Gaussian, LowRankMultivariateNormal
 from lazulite.distributions.normal import HalfNormal, Normal
 from lazulite.distributions.utils import softplus, sum_rightmost
@@ -132,11 +140,12 @@ def _betas(p: Beta, q: Beta) -> Tensor:
 
 
 @register_kl(Gamma, Gamma)
+@register_kl(InverseGamma, InverseGamma)
 @register_kl(Gamma, Exponential)
 @register_kl(Exponential, Gamma)
 @register_kl(Exponential, Exponential)
 def _gammas(p: Any, q: Any) -> Tensor:
-    a, b = (x.concentration if isinstance(x, Gamma) else x.rate.new_ones(()) for x in (p, q))
+    a, b = (x.rate.new_ones(()) if isinstance(x, Exponential) else x.concentration for x in (p, q))
     ratio = q.rate / p.rate
     return (a - b) * a.digamma() - a.lgamma() + b.lgamma() - b * ratio.log() + a * (ratio - 1)
 
@@ -157,6 +166,11 @@ def _normal_and_laplace(p: Normal, q: Laplace) -> Tensor:
 @register_kl(Cauchy, Cauchy)
 def _cauchys(p: Cauchy, q: Cauchy) -> Tensor:
     return (((p.scale + q.scale) ** 2 + (p.loc - q.loc) ** 2) / (4 * p.scale * q.scale)).log()
+
+
+@register_kl(HalfCauchy, HalfCauchy)
+def _half_cauchys(p: HalfCauchy, q: HalfCauchy) -> Tensor:
+    return ((p.scale + q.scale) ** 2 / (4 * p.scale * q.scale)).log()
 
 
 @register_kl(Gumbel, Gumbel)

@@ -88,6 +88,11 @@ class _Chosen(threading.local):
 _chosen = _Chosen()
 
 
+def current_generator() -> Generator:
+    """The generator that this thread draws from by default."""
+    return _chosen.generator
+
+
 def next_key(generator: Generator | None = None) -> Any:
     """The next key of a generator, or of the default one. It has 63 bits, so it fits an int64."""
     key = _advanced(generator)

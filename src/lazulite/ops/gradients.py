@@ -15,6 +15,7 @@ from lazulite.core.recording.grad_mode import in_grad_mode, is_grad_enabled
 from lazulite.core.tensors.history import GradNode, Leaf, behind
 from lazulite.core.tensors.tensor import Tensor, attribute, method
 from lazulite.ops.creation import as_tensor, zeros_like
+from lazulite.ops.trees import leaves, mapped, refilled
 
 __all__ = ["grad", "value_and_grad"]
 
@@ -96,90 +97,111 @@ def backward(
         accumulate_from((x,), (seed,), retain, create_graph, inputs)
 
 
-def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Nested lists, tuples and dictionaries, with `function` applied to all that they hold."""
-    if isinstance(tree, dict):
-        copy = tree.copy()
-        copy.update((key, _mapped(function, item)) for key, item in tree.items())
-        return copy
-    if isinstance(tree, (list, tuple)):
-        items = [_mapped(function, item) for item in tree]
-        return getattr(tree, "_make", type(tree))(items)
-    return None if tree is None else function(tree)
+class Differentiated:
+    """One call of a function, with history for some of its arguments whatever the grad mode."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        argnums: int | Sequence[int],
+        has_aux: bool = False,
+    ) -> None:
+        positions = (argnums,) if isinstance(argnums, int) else tuple(argnums)
+        if not all(-len(args) <= position < len(args) for position in positions):
+            raise TypeError(f"{name}: argnums is {argnums}, but {len(args)} arguments were given.")
+        self.name, self.tracking = name, is_grad_enabled()
+        chosen = {p % len(args): mapped(self._watched, args[p]) for p in positions}
+        trees = tuple(chosen[p % len(args)] for p in positions)
+        self.inputs = trees[0] if isinstance(argnums, int) else trees
+        self.nodes = [x._origin for x in leaves(trees)]  # now, as the function may write to them
+        result = in_grad_mode(True, function, *(chosen.get(p, x) for p, x in enumerate(args)))
+        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError(f"{name}: with has_aux, the function must return a pair.")
+        self.outputs, self.aux = result if has_aux else (result, None)
+
+    def _watched(self, given: Any) -> Tensor:
+        # A node of its own tells this use of a tensor from any other, as in f(x, x).
+        x = as_tensor(given)
+        if not x.dtype.is_floating_point:
+            raise DTypeError(f"{self.name}: needs floating-point arguments, not {x.dtype.name}.")
+        origin = x._history()
+        if self.tracking and origin is not None and origin.intact():
+            return x.clone()
+        return Tensor(x._current()).requires_grad_()
+
+    def is_wanted(self, *trees: Any) -> bool:
+        """Whether anything outside, such as a parameter, could use the history of these."""
+        roots = (x._history() for x in leaves(trees) if isinstance(x, Tensor))
+        own = set(self.nodes)
+        return self.tracking and any(not x.parents and x not in own for x in behind(roots))
+
+    def handed_out(self, tree: Any) -> Any:
+        """Results, without a history that leads only to the function's own inputs."""
+        if self.is_wanted(tree):
+            return tree
+        return mapped(lambda x: x.detach() if isinstance(x, Tensor) else x, tree)
+
+    def pulled_back(self, seeds: Sequence[Any], retain: bool, create: bool) -> list[Any]:
+        """For each input, its gradient from those of the outputs; or None if it is unused."""
+        pairs = zip(leaves(self.outputs), seeds, strict=True)
+        used = [(y, seed) for y, seed in pairs if y.requires_grad]
+        if not used or not self.nodes:
+            return [None] * len(self.nodes)
+        found = passes.gradients(*zip(*used, strict=True), self.nodes, retain, create)  # type: ignore[call-arg]
+        return list(map(found.get, self.nodes))
+
+    def as_inputs(self, grads: Sequence[Tensor | None]) -> Any:
+        """Gradients, nested as the inputs are, with zeros for None."""
+        pairs = zip(leaves(self.inputs), grads, strict=True)
+        return refilled(self.inputs, (zeros_like(x) if g is None else g for x, g in pairs))
 
 
 def value_and_grad(
-    function: Callable[..., Tensor], argnums: int | Sequence[int] = 0
-) -> Callable[..., tuple[Tensor, Any]]:
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
     """A function that returns the scalar result of `function`, and its gradient.
 
     The gradient is for the argument at `argnums`, or a tuple for several. An argument may be nested
     lists, tuples and dictionaries of tensors, and its gradient has the same form. No `.grad` is
-    touched.
+    touched. With `has_aux`, the result is a pair, of which only the first part is differentiated.
 
     >>> value_and_grad(lambda x: x**3)(2.0)
     (tensor(8.), tensor(12.))
     """
-    positions = (argnums,) if isinstance(argnums, int) else tuple(argnums)
 
     @functools.wraps(function, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-        if not all(-len(args) <= position < len(args) for position in positions):
-            raise TypeError(f"grad: argnums is {argnums}, but {len(args)} arguments were given.")
-        tracking = is_grad_enabled()
-        steps: dict[GradNode, Tensor] = {}
-
-        def watched(given: Any) -> GradNode:
-            # A step of its own tells this use of a tensor from any other, as in f(x, x).
-            x = as_tensor(given)
-            if not x.dtype.is_floating_point:
-                raise DTypeError(f"grad: needs floating-point arguments, not {x.dtype.name}.")
-            origin = x._history()
-            if tracking and origin is not None and origin.intact():
-                x = x.clone()
-            else:
-                x = Tensor(x._current()).requires_grad_()
-            assert x._origin is not None
-            steps[x._origin] = x
-            return x._origin
-
-        trees = {p % len(args): _mapped(watched, args[p]) for p in positions}
-        inputs = [_mapped(steps.get, trees[p]) if p in trees else x for p, x in enumerate(args)]
-        value = in_grad_mode(True, lambda: function(*inputs, **kwargs))
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        call = Differentiated("grad", functools.partial(function, **kwargs), args, argnums, has_aux)
+        value = call.outputs
         if not isinstance(value, Tensor) or value._spec.size != 1:
             found = f"shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
             raise ShapeError(
                 f"grad: the function must return a scalar tensor, not {found}.\n"
                 "  fix: return its sum() or mean()."
             )
-
-        # History is kept only if someone could ask for more: an outer `grad`, or a parameter.
-        root = value._history()
-        keep = tracking and any(not s.parents and s not in steps for s in behind([root]))
-        found_for = {}
-        if root is not None and steps:
-            found_for = passes.gradients((value,), (None,), list(steps), keep, keep)
-
-        def gradient(step: GradNode) -> Tensor:
-            return found_for[step] if step in found_for else zeros_like(steps[step])
-
-        grads = tuple(_mapped(gradient, trees[p % len(args)]) for p in positions)
+        keep, aux = call.is_wanted(value), call.handed_out(call.aux)
+        grads = call.as_inputs(call.pulled_back([None], keep, keep))
         value = value if keep else Tensor(value._current())
-        return value, grads[0] if isinstance(argnums, int) else grads
+        return (value, aux) if has_aux else value, grads
 
     return differentiated
 
 
-def grad(function: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """A function that returns the gradient of `function`. See `value_and_grad`.
+def grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the gradient of `function`, and any `aux`. See `value_and_grad`.
 
     >>> grad(grad(lambda x: x**3))(2.0)
     tensor(12.)
     """
-    both = value_and_grad(function, argnums)
+    both = value_and_grad(function, argnums, has_aux)
 
     @functools.wraps(function, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        return both(*args, **kwargs)[1]
+        value, grads = both(*args, **kwargs)
+        return (grads, value[1]) if has_aux else grads
 
     return gradient

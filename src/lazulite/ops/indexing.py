@@ -105,6 +105,10 @@ def _select(shape: Shape, items: Sequence[Any]) -> Sliced:
     return Sliced(Region(tuple(starts), tuple(steps), (*sizes, *rest), (*kept, *rest)), offsets)
 
 
+def _is_traced(x: Tensor) -> bool:
+    return local.tape.tracing or x._current().tape.diverts
+
+
 def _item(item: Any, device: Device) -> Any:
     """One part of an index, as a basic item or a tensor on the device."""
     if item.__class__ in _BASIC:
@@ -127,7 +131,7 @@ def _item(item: Any, device: Device) -> Any:
             "index: a uint8 tensor may be a mask, as in PyTorch, or hold positions.\n"
             "  fix: say which, with `.bool()` or `.long()`."
         )
-    if item.ndim == 0 and item.dtype.kind is Kind.INTEGER and not local.tape.tracing:
+    if item.ndim == 0 and item.dtype.kind is Kind.INTEGER and not _is_traced(item):
         return item.item()  # it selects a view, as a Python integer does
     return item
 
