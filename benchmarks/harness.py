@@ -27,6 +27,7 @@ class Options:
     seed: int
     loops: list[str]
     scripts: Path | None = None
+    tables: Path | None = None
 
     def among(self, *frameworks: str) -> list[str]:
         """Those of `frameworks` that the user chose."""

@@ -99,6 +99,7 @@ _SUBMODULES = (
     "lora",
     "mps",
 )
+_WITH_EXTRAS = ("sklearn",)  # left out of `dir`, so that tools which walk it import no extra
 # Functions whose package is loaded on first use.
 _FUNCTIONS = {"export_onnx": "export", "summary": "report", "vmap": "func"}
 _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")
@@ -108,7 +109,7 @@ _FUNCTIONS |= dict.fromkeys(("evaluate", "fit", "predict"), "train")
 def __getattr__(name: str) -> object:
     if name in _FUNCTIONS:
         return getattr(__getattr__(_FUNCTIONS[name]), name)
-    if name not in _SUBMODULES:
+    if name not in (*_SUBMODULES, *_WITH_EXTRAS):
         raise AttributeError(f"module 'lazulite' has no attribute {name!r}")
     return _importlib.import_module(f"lazulite.{name}")
 

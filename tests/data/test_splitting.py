@@ -6,6 +6,7 @@ import pytest
 
 import lazulite as lz
 from lazulite.data import ConcatDataset, Subset, Table, TensorDataset, random_split, split
+from lazulite.data.splitting import time_order
 
 LABELS = np.repeat([0, 1, 2], [50, 40, 10])  # sorted by class
 ROWS = np.arange(100)
@@ -86,3 +87,24 @@ def test_random_parts_join_up_to_the_whole(lengths, sizes):
 def test_lengths_must_add_up(lengths):
     with pytest.raises(ValueError, match="neither shares"):
         random_split(range(10), lengths)
+
+
+DAYS = np.datetime64("2024-01-01") + np.arange(30)
+
+
+@pytest.mark.parametrize(
+    ("columns", "first"),
+    [
+        ({"day": DAYS}, [0, 1]),
+        ({"day": DAYS[::-1]}, [29, 28]),
+        ({"day": np.tile(DAYS, 3)}, [0, 30]),
+        ({"day": [*DAYS[:9], None, *DAYS[9:]]}, [0, 1]),
+        ({"year": np.repeat([2001, 2002, 2003], 5)}, [0, 1]),
+        ({"day": np.random.default_rng(0).permutation(DAYS)}, None),
+        ({"month": np.tile(np.arange(1, 13), 5)}, None),
+        ({"height": np.arange(30)}, None),
+    ],
+)
+def test_time_order(columns, first):
+    found = time_order(Table(columns))
+    assert (found and found[1][:2].tolist()) == first

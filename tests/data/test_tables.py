@@ -1,20 +1,21 @@
-"""Reading tables as people save them, and encoding them as features."""
+"""Reading tables as people save them."""
 
 import csv
 import gzip
 import io
-import json
 import random
+import re
 import subprocess
 import sys
+import zipfile
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from lazulite.data import Table, TableEncoder, read_table, table_files
+from lazulite.data import Table, coded, read_table, table_files
 
 CLEAN = 'name,mass,tame\nZoë,1.5,yes\n"Al, ""Jr""",NA,no\n#7,-20,\n'
 SEMICOLONS = 'name;mass;tame\nZoë;1,5;yes\n"Al, ""Jr""";;no\n#7;-20;\n'
@@ -90,7 +91,8 @@ def test_encodings_compression_and_odd_names(read):
     assert_clean(read(CLEAN, "g[1].csv"))
 
 
-def test_parquet(tmp_path):
+def test_parquet(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_files, "_FETCHED", 6)
     rows = "('Zoë', 1.5, 'yes'), ('Al, \"Jr\"', NULL, 'no'), ('#7', -20, NULL)"
     duckdb.sql(f"FROM (VALUES {rows}) t(name, mass, tame)").to_parquet(str(tmp_path / "g.parquet"))
     duckdb.sql("SELECT 1").to_parquet(str(tmp_path / "g1.parquet"))
@@ -117,6 +119,8 @@ def test_headers(read):
         ("gull,unknown,,", True),
         ("gull,about 2,about 3,1.2.2024", True),
         ("gull,,,", True),
+        ("Ace,high,low,", True),
+        (",tbd,tbd,", True),
     ],
 )
 def test_a_row_of_units_is_told_from_a_sample(read, first, is_sample):
@@ -124,9 +128,101 @@ def test_a_row_of_units_is_told_from_a_sample(read, first, is_sample):
     assert len(table) == 2 + is_sample
 
 
-def test_columns_are_fetched_in_groups(read, monkeypatch):
-    monkeypatch.setattr(table_files, "_FETCHED", 10)
-    assert_clean(read(CLEAN))
+@pytest.mark.parametrize(
+    ("last", "is_sample"),
+    [
+        ("Total,73,111,", False),
+        ("Total,36.5,111,", False),
+        ("TOTAL:,,,", False),
+        ("Source: a survey,,,", False),
+        ("Total,26,10,left", True),
+        ("Total,73,111,left", True),
+        ("Total,26,10,", True),
+        ("Big Firm,,,", True),
+    ],
+)
+def test_a_footer_is_told_from_a_sample(read, last, is_sample):
+    table = read(f"name,size,staff,side\nBay,31,50,left\nCove,42,61,right\n{last}\n")
+    assert len(table) == 2 + is_sample
+    assert any("Skipping line 4" in note for note in table.notes) != is_sample
+
+
+def test_every_line_is_the_header_a_row_or_reported(read):
+    rng = random.Random(0)
+    extras = ["", ",,", "---,---,---", "# checked", "name,mass,note"]
+    for _ in range(20):
+        lines = ["A title"] * rng.randrange(2) + ["name,mass,note"]
+        for row in range(12):
+            lines += [f"n{row},{row}.5,ok", *rng.sample(extras, rng.randrange(2))]
+        table = read("\n".join(lines) + "\n")
+        seen = [lines.index("name,mass,note") + 1]
+        for text in (*table.notes, table.where(slice(None))):
+            for first, last in re.findall(r"(\d+)-?(\d*)", text):
+                seen += range(int(first), int(last or first) + 1)
+        assert len(table) == 12
+        assert sorted(seen) == list(range(1, len(lines) + 1))
+
+
+def test_lines_are_counted_through_a_cell_with_a_line_break(read):
+    with pytest.raises(ValueError, match="line 5 has 'x'"):
+        read('a,b\n"p\nq",1\n\nr,x\n').numbers("b")
+
+
+@pytest.mark.parametrize(
+    ("text", "has_header"),
+    [
+        ("0,0,p\n1,1,q\n2,2,p\n", False),
+        ("Al,5.5\nBo,7\n", False),
+        ("2024-01-01,rain\n2024-01-02,sun\n", False),
+        ("ham\tSee you at noon then\nspam\tWin a big prize today\nham\tOn my way home\n", False),
+        ("x,s,y\nx,f,n\nb,s,y\n", False),
+        ("unknown,3,p\n1,4,p\n2,5,q\n", False),
+        ("1,,\n2,3,4\n5,6,7\n", False),
+        ("country,2019,2020\nPeru,5,6\nChad,7,8\n", True),
+        ("shop,2024-01,2024-02\nA,5,6\nB,7,8\n", True),
+        ("0,1,2,label\n5,3,4,p\n6,1,9,q\n", True),
+        ("text,spam\nSee you at noon then,ham\nWin a big prize today,spam\n", True),
+        ("colour,shape\nred,round\nblue,round\n", True),
+        ("1st,2nd\n5,6\n7,8\n", True),
+    ],
+)
+def test_a_header_is_told_from_a_first_row(read, text, has_header):
+    table = read(text)
+    assert (len(table), table.named) == (text.count("\n") - has_header, has_header)
+
+
+def test_names_repeat_and_match_in_any_case(read):
+    table = read("a,A, Mass ,a,a\n1,2,3,4,5\n")
+    assert table.names == ["a", "A", "Mass", "a.1", "a.2"]
+    assert [table[name][0] for name in ("A", " mass", "a.2")] == [2, 3, 5]
+    with pytest.raises(ValueError, match="could be any of 'ab', 'AB'"):
+        Table({"ab": [1], "AB": [2]})["Ab"]
+
+
+@pytest.mark.parametrize("cells", [['"Hi" she said', "ok"], ['"open', "ok"], ['"open', 'a 5"']])
+def test_stray_quotes_between_tabs_are_text(read, cells):
+    table = read("n\ttext\n" + "".join(f"1\t{cell}\n" for cell in cells))
+    assert table["text"].tolist() == cells
+
+
+def test_json_zips_and_workbooks(read, tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN))
+    assert_clean(read(frame.to_json(orient="records", lines=True), "table.jsonl"))
+    assert_clean(read(frame.to_json(orient="records", indent=2), "table.json"))
+    with zipfile.ZipFile(tmp_path / "table.zip", "w") as archive:
+        for name in ("data/t.csv", "__MACOSX/data/._t.csv", "README.txt"):
+            archive.writestr(name, CLEAN)
+    assert_clean(read_table(tmp_path / "table.zip"))
+
+    other = pd.DataFrame({"day": [pd.Timestamp("2024-02-01")], "x": [1.234], "y": ["0,5"]})
+    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        frame.to_excel(book, sheet_name="Animals", index=False, startrow=2, startcol=1)
+        other.to_excel(book, sheet_name="Days", index=False)
+    table = read_table(tmp_path / "table.xlsx")
+    assert_clean(table)
+    assert (table.where([0]), "'Days'" in table.notes[0]) == ("line 4", True)
+    table = read_table(tmp_path / "table.xlsx", sheet="Days")
+    assert [table[name][0] for name in table] == [np.datetime64("2024-02-01"), 1.234, 0.5]
 
 
 def test_a_late_cell_counts(read):
@@ -141,14 +237,28 @@ def test_a_late_cell_counts(read):
         (CLEAN.encode("utf-16-le"), {}, "not UTF-8 text"),
         (CLEAN, {"encoding": "klingon"}, "unknown encoding"),
         ("", {}, "the file is empty"),
-        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", {}, "3 columns, but the row '4, 5' has 2"),
-        ("a,b,c\n1,2,3\n4,5,5,5\n6,7,8\n", {}, "3 columns, but the row '4, 5, 5, 5' has 4"),
-        ("a,b\n" + "1,2\n" * 30_000 + "1,2,3\n", {}, "Line: 30002"),
-        ("a,a\n1,2\n", {}, "more than one column is named 'a'"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", {}, "3 columns, but line 3 has 2: '4, 5'"),
+        ("a,b,c\n1,2,3\n4,5,5,5\n6,7,8\n", {}, "3 columns, but line 3 has 4"),
+        ("a,b\n" + "1,2\n" * 30_000 + "1,2,3\n", {}, "line 30002 has 3"),
         ("a\n1,5\n2,5\n", {}, "whether 'a' is a title or the header"),
         ('a,b\n1,2\n1,"2\n3,4\n', {}, "quote is never closed"),
         ('"a,b\n1,2\n', {}, "quote is never closed"),
-        ('a,b\n1,"2"x\n', {}, "unterminated quote"),
+        ('a,b\n1,"2"x\n', {}, "quote is followed by more text, in the row .* line 2"),
+        ("a,b\n1,2\n3\n", {}, "line 3 has 1"),
+        ("a,b\nAl,2\nBo\n", {}, "line 3 has 1"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(40), {}, "of the type png"),
+        (b"%PDF-1.7\n%\xe2\xe3\n", {}, "a PDF document"),
+        (b"\x80\x04\x95\0\0\0", {}, "a binary file"),
+        ("BMI,b\n1,\xe9\n".encode("cp1252"), {}, "not UTF-8 text"),
+        ("<!DOCTYPE html>\n<html>", {}, "an HTML page"),
+        ('[{"a": 1}]', {}, "but JSON"),
+        ('{"a": 1}\n{"a": \n', {"name": "table.jsonl"}, "line 3"),
+        ("[1]", {"name": "table.json"}, "must be a JSON object"),
+        ("[" * 100_000, {"name": "table.json"}, "recursion"),
+        (CLEAN, {"name": "table.xlsx"}, "cannot read the workbook"),
+        (CLEAN, {"name": "table.zip"}, "not a zip file"),
+        (CLEAN, {"name": "table.bz2"}, "Invalid data"),
+        (CLEAN, {"sheet": "A"}, "takes no sheet"),
         (CLEAN, {"separator": ";;"}, "one character"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {"name": "table.csv.gz"}, "ended before"),
         (CLEAN, {"name": "table.parquet"}, "magic bytes"),
@@ -161,15 +271,15 @@ def test_a_bad_file_is_named_with_the_cause(read, data, options, message):
         read(data, **options)
 
 
-@pytest.mark.parametrize("limit", ["MAX_CHARACTERS", "MAX_CELLS", "MAX_COLUMNS"])
+@pytest.mark.parametrize("limit", ["MAX_CHARACTERS", "MAX_LINE", "MAX_CELLS", "MAX_COLUMNS"])
 def test_limits(read, monkeypatch, limit):
-    monkeypatch.setattr(table_files, limit, 2)
+    monkeypatch.setattr(table_files if hasattr(table_files, limit) else coded, limit, 2)
     with pytest.raises(ValueError, match="limit of 2"):
         read(CLEAN)
 
 
 def test_a_notebook_without_widgets_reads_tables(tmp_path):
-    (tmp_path / "table.csv").write_text("a,b\n1,2\n")
+    duckdb.sql("SELECT 1 AS a, 2 AS b").to_parquet(str(tmp_path / "table.parquet"))
     script = """
 import sys, types
 shell = types.SimpleNamespace(config={"IPKernelApp": {}})
@@ -178,14 +288,14 @@ ipython.get_ipython, sys.modules["ipywidgets"] = lambda: shell, None
 from lazulite.data import read_table
 print(read_table(sys.argv[1]))
 """
-    command = [sys.executable, "-c", script, tmp_path / "table.csv"]
+    command = [sys.executable, "-c", script, tmp_path / "table.parquet"]
     assert subprocess.check_output(command, text=True) == "Table(1 rows: a, b)\n"
 
 
 def test_the_extra_is_named(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     with pytest.raises(ImportError, match=r"lazulite\[tables\]"):
-        read(CLEAN)
+        read(CLEAN, "table.parquet")
 
 
 def days(*dates):
@@ -209,6 +319,27 @@ def days(*dates):
         (["01.02.2024"], days("2024-02-01")),
         (["1 February 2024", "9-Nov-2007"], days("2024-02-01", "2007-11-09")),
         (["2024-13-01"], ["2024-13-01"]),
+        (["1", "#NULL!", "#DIV/0!", "(2.5)", "3-"], [1, np.nan, np.nan, -2.5, -3]),
+        (["36.7 mm", "4", "NA"], [36.7, 4, np.nan]),
+        (["1,5kg", "2kg"], [1.5, 2]),
+        (["1 year", "2 years"], [1, 2]),
+        (["80 m2", "95 m2"], [80, 95]),
+        (["5 kg", "300 g"], ["5 kg", "300 g"]),
+        (["5k", "7k"], ["5k", "7k"]),
+        (["12", "12A"], ["12", "12A"]),
+        (["9:30", "12:15 AM", "1:00:36 pm"], [9.5, 0.25, 13.01]),
+        (["02134", "90210"], ["02134", "90210"]),
+        (["EU", "NA", "APAC", ""], ["EU", "NA", "APAC", None]),
+        (["MALE", "NA", "FEMALE"], ["MALE", None, "FEMALE"]),
+        (["YES", "NA", "NO"], ["YES", None, "NO"]),
+        (["1949-01", "2/1949", "Mar-49", "April 1949"], days(*(f"1949-0{m}" for m in "1234"))),
+        (["3/15/50", "3/1/19 3:10 PM"], days("1950-03-15", "2019-03-01T15:10")),
+        (["23-Mar-19", "Sat, March 2nd, 2019"], days("2019-03-23", "2019-03-02")),
+        (["2024/02/01 12:00 AM EST", "2024-02-01 8:00 GMT+3"], days(*["2024-02-01T05"] * 2)),
+        (["13/01/2024", "01/13/2024"], ["13/01/2024", "01/13/2024"]),
+        (["10-20", "1.2.3"], ["10-20", "1.2.3"]),
+        (["May", "June"], ["May", "June"]),
+        (["12 March Road 4"], ["12 March Road 4"]),
     ],
 )
 def test_what_a_column_holds(cells, expected):
@@ -225,61 +356,25 @@ def test_an_ambiguous_column_follows_the_others_or_raises():
             Table({"x": [cell]})["x"]
 
 
-TRAIN = {"mass": [1, None, 3, 2], "zip": ["A1", "02", "02", None], "year": [1, 1, 3, 3]}
+def test_options_settle_what_is_in_doubt():
+    dates = {"x": ["01/02/03"]}
+    for given, day in (("day-first", "2003-02-01"), ("%y/%m/%d", "2001-02-03")):
+        assert Table(dates, date_format=given)["x"] == np.datetime64(day)
+    with pytest.raises(ValueError, match="either century"):
+        Table({"x": ["1/13/39", "1/13/40"]})["x"]
+    assert Table({"x": ["EU", "NA"]}, missing=["NA"])["x"].tolist() == ["EU", None]
+    assert Table({"x": ["Asia", "NA", ""]}, missing=[""])["x"].tolist() == ["Asia", "NA", None]
+    assert_array_equal(Table({"x": [1, -999.0]}, missing=["-999"])["x"], [1, np.nan])
+    table = Table({"ZipCode": [1], "shop": [1], "zipper": [1]}, categorical=["Shop"])
+    assert list(map(table.kind, table)) == ["text", "text", "number"]
+    assert Table({"date": [20240201]})["date"] == np.datetime64("2024-02-01")
 
 
-def test_features_are_learnt_on_the_training_rows_and_matched_by_name():
-    encoder = TableEncoder.fit(Table(pd.DataFrame(TRAIN)))
-    assert encoder.features == [
-        "mass", "mass is missing", "zip is A1", "zip is 02", "zip is missing", "year",
-    ]  # fmt: skip
-    encoder = TableEncoder.from_dict(json.loads(json.dumps(encoder.to_dict(), allow_nan=False)))
-    new = Table({"year": [5, None], "extra": "ab", "zip": ["02", "7"], "mass": [3, "inf"]})
-    expected = np.float32([[1.5**0.5, 0, 0, 1, 0, 3], [0, 1, 0, 0, 0, 0]])
-    assert_allclose(encoder.transform(new), expected, atol=1e-6, strict=True)
-    assert encoder.transform(Table({**TRAIN, "zip": ["a1"] * 4}))[:, 2].all()
-
-    with pytest.raises(ValueError, match="no column 'zip', only 'year', 'extra', 'mass'"):
-        encoder.transform(new.drop("zip"))
-    with pytest.raises(ValueError, match="'mass' should hold numbers, but its row 2 has 'big'"):
-        encoder.transform(Table({**TRAIN, "mass": [1, "big", 2, 3]}))
-    with pytest.raises(ValueError, match="does not describe"):
-        TableEncoder.from_dict({"columns": [{"kind": "text"}]})
+def test_case_matters_only_in_short_codes():
+    cells = {"a": ["Male", "male", "male", "F"], "b": ["Aa", "AA", "aa", "Aa"]}
+    table = Table(cells | {"c": ["no", "No", "no", "yes"]})
+    assert [len(set(table.categories(name))) for name in table] == [2, 3, 2]
 
 
 def test_a_table_becomes_a_frame(read):
     assert_clean(Table(pd.DataFrame(dict(read(CLEAN)))))
-
-
-def test_the_encoder_takes_frames_and_dictionaries():
-    expected = TableEncoder.fit(Table(TRAIN)).transform(Table(TRAIN))
-    for data in (TRAIN, pd.DataFrame(TRAIN)):
-        assert_array_equal(TableEncoder.fit(data).transform(data), expected)
-
-
-def test_identifiers_are_left_out_and_dates_are_numbers():
-    rows = np.arange(400)
-    table = Table(
-        {
-            "PassengerId": rows,
-            "name": [f"n{row}" for row in rows],
-            "ship": ["one"] * 400,
-            "nothing": [None] * 400,
-            "paid": rows,
-            "huge": rows * 1e300,
-            "day": np.datetime64("2020-01-01") + rows * np.timedelta64(1, "D"),
-            "town": [f"t{row % 150}" for row in rows],
-        }
-    )
-    encoder = TableEncoder.fit(table)
-    assert list(encoder.ignored) == ["PassengerId", "name", "ship", "nothing"]
-    matrix = encoder.transform(table.drop(*encoder.ignored))
-    assert matrix.shape == (400, 103)
-    assert_allclose(matrix[:, :3].T, [(rows - rows.mean()) / rows.std()] * 3, atol=1e-6)
-    with pytest.raises(ValueError, match="no column to learn from: 'ship' is constant"):
-        TableEncoder.fit(Table({"ship": ["one"] * 2}))
-
-
-def test_one_stray_cell_does_not_lose_a_column_of_numbers():
-    with pytest.raises(ValueError, match="row 51 has 'about 4'"):
-        TableEncoder.fit(Table({"x": [*range(50), "about 4"]}))

@@ -73,7 +73,7 @@ def test_saving_and_batches_change_nothing(path, data, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("source", "path", "value", "cause"),
     [
-        (TABLE, "predictor", 2, "version 2"),
+        (TABLE, "predictor", 3, "version 3"),
         (TABLE, "description architecture kind", "os.system", "architecture cannot be"),
         (TABLE, "description architecture widths", [10**12], "a width must be"),
         (TABLE, "description architecture widths", [1] * 999, "number of widths"),
@@ -123,7 +123,8 @@ def test_any_change_gives_answers_or_a_value_error(path, data, tmp_path):
     refused = 0
     for place, value in random.Random(0).sample(cases, 100):
         try:
-            answers = load_predictor(edited(path, tmp_path / "model", place, value)).predict(data)
+            model = load_predictor(edited(path, tmp_path / "model", place, value))
+            answers = model.answers(data, report=len)["prediction"]
         except ValueError:
             refused += 1
         else:
@@ -131,6 +132,7 @@ def test_any_change_gives_answers_or_a_value_error(path, data, tmp_path):
     assert 50 < refused < 100
 
 
+@pytest.mark.filterwarnings("ignore:In column")
 def test_records():
     model = load_predictor(TABLE)
     records = [{"size": 2, "colour": "green"}, {"size": 8, "colour": "red"}, {"colour": "red"}]

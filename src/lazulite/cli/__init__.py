@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from lazulite import __version__
-from lazulite.cli import chat, classify, demo, info, predict, run, serve, train
+from lazulite.cli import chat, classify, demo, export, info, predict, run, serve, train
 from lazulite.cli.arguments import one_line
 
 COMMANDS = {
     "run": run,
     "train": train,
     "predict": predict,
+    "export": export,
     "classify": classify,
     "chat": chat,
     "serve": serve,

@@ -1,16 +1,18 @@
 """Argument types, options and checks that the subcommands share."""
 
 import argparse
+import io
 import math
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from lazulite.data import Table, read_table
 from lazulite.models.architectures import CLASSIFIERS
 
 DEFAULT_CLASSIFIER = "efficientnet_v2_s"
-TABLE_OPTIONS = ("separator", "encoding", "decimal")
+TABLE_OPTIONS = ("separator", "encoding", "sheet", "header", "decimal", "date_format", "missing")
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
@@ -39,12 +41,33 @@ def between(low: float, high: float = math.inf) -> Callable[[str], float]:
     return number
 
 
+def utf8(text: str) -> str:
+    """An argument or a file's name, with the bytes that an ASCII locale left out read as UTF-8."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def print_in_utf8() -> None:
+    """So that a user's names and classes can be written under any locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
 def add_table_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("tables")
     add = group.add_argument
     add("--separator", metavar="TEXT", help="between cells (default: any of , ; | and tab)")
     add("--encoding", metavar="NAME", help="of the text, such as cp1252 (default: UTF-8)")
+    add("--sheet", type=utf8, metavar="NAME", help="of a workbook (default: the first)")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row has names")
     add("--decimal", metavar="MARK", help="'.' or ',', if the numbers do not show which")
+    add("--date-format", metavar="FORMAT", help="day-first, month-first, or such as %%y%%m%%d")
+    add(
+        "--missing",
+        action="append",
+        type=utf8,
+        metavar="TEXT",
+        help="also means a gap; may repeat. With '', no word such as NA does",
+    )
     return group
 
 
@@ -55,17 +78,16 @@ def add_classifier_options(add: Callable[..., object], *others: str) -> None:
     add("--weights", type=Path, metavar="FOLDER", help="the model's own (default: download them)")
 
 
-def table_at(path: Path, args: argparse.Namespace) -> Table:
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder, but this needs a table.")
-    return read_table(path, args.separator, args.encoding, decimal=args.decimal)
+def table_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options for `read_table` that were given."""
+    return {name: value for name in TABLE_OPTIONS if (value := getattr(args, name)) is not None}
 
 
 def refuse(args: argparse.Namespace, kind: str, *options: str) -> None:
     """Raise if any of these options was given, since it would do nothing."""
     for option in options:
         if getattr(args, option):
-            raise ValueError(f"--{option} does not apply to {kind}.")
+            raise ValueError(f"--{option.replace('_', '-')} does not apply to {kind}.")
 
 
 def check_destination(path: Path, *others: Path | None) -> None:

@@ -1,10 +1,18 @@
 """`lazulite classify`: what a pretrained network sees in photos."""
 
 import argparse
+import sys
 from pathlib import Path
 
 import lazulite as lz
-from lazulite.cli.arguments import DEFAULT_CLASSIFIER, add_classifier_options, at_least, one_line
+from lazulite.cli.arguments import (
+    DEFAULT_CLASSIFIER,
+    add_classifier_options,
+    at_least,
+    one_line,
+    print_in_utf8,
+    utf8,
+)
 from lazulite.data import find_images
 from lazulite.models.architectures import CLASSIFIERS
 
@@ -24,14 +32,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    print_in_utf8()
     photos = [photo for path in args.photos for photo in _photos_at(path)]
     lz.set_default_device(args.device)
     model = CLASSIFIERS[args.model or DEFAULT_CLASSIFIER].load(args.weights or True, None)
+    failures = 0
     for photo in photos:
-        [results] = model.classify(photo, args.top)
-        print(one_line(photo))
+        try:
+            [results] = model.classify(photo, args.top)
+        except (ValueError, OSError) as error:
+            if len(photos) == 1:
+                raise
+            print(one_line(str(error)), file=sys.stderr)
+            failures += 1
+            continue
+        print(one_line(utf8(photo)))
         for result in results:
             print(f"{result.probability:8.1%}  {result.label}")
+    if failures:
+        raise ValueError(f"{failures:,} of {len(photos):,} images could not be read.")
 
 
 def _photos_at(path: Path) -> list[str]:

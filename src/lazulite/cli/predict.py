@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import math
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -13,13 +14,15 @@ from lazulite.cli.arguments import (
     TABLE_OPTIONS,
     add_table_options,
     check_destination,
+    one_line,
+    print_in_utf8,
     refuse,
-    table_at,
+    table_options,
+    utf8,
 )
-from lazulite.data import find_images
 from lazulite.files.atomic import replacing
 from lazulite.models import load_predictor
-from lazulite.models.processing import TableInputs
+from lazulite.models.processing import Classes, TableInputs, Target
 
 SUMMARY = "Write a model's predictions for a table or for images, as CSV."
 EXAMPLES = """
@@ -35,43 +38,67 @@ _NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a file from `lazulite train`")
+    add("model", type=Path, metavar="MODEL", help="from `lazulite train`, or a classifier's folder")
     add("data", type=Path, metavar="DATA", help="a table, an image, or a folder with images")
     add("--out", type=Path, metavar="FILE", help="the CSV to write (default: standard output)")
+    add("--probabilities", action="store_true", help="add a column for each class")
     add("--device", default="cpu", help="one that `lazulite info` lists (default: cpu)")
     add = add_table_options(parser).add_argument
-    add("--keep", action="append", default=[], metavar="COLUMN", help="copy it out; may repeat")
+    add("--keep", action="append", type=utf8, metavar="COLUMN", help="copy it out; may repeat")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.out is not None:
-        check_destination(args.out, args.model, args.data)
+        check_destination(args.out, args.model, args.model / "model.safetensors", args.data)
+    print_in_utf8()
     lz.set_default_device(args.device)
     model = load_predictor(args.model)
 
-    data: Any
-    if isinstance(model.description.inputs, TableInputs):
-        data = table_at(args.data, args)
-        columns = {name: data.text(name) for name in args.keep}
+    data, columns = args.data, dict[str, Any]()
+    if isinstance(inputs := model.description.inputs, TableInputs):
+        data = inputs.read(args.data, **table_options(args))
+        columns = {name: data.text(name) for name in args.keep or []}
     else:
         refuse(args, "a model of images", "keep", *TABLE_OPTIONS)
-        data = find_images(args.data) if args.data.is_dir() else [str(args.data)]
-        columns = {"file": data}
-    answers = model.answers(data)
-    if clashes := columns.keys() & answers.keys():
+    answers = model.answers(data, probabilities=args.probabilities, report=_report)
+    if model.columns is None:
+        columns["file"] = [utf8(str(path)) for path in answers.pop("file", [data])]
+    written = _as_columns(answers, model.description.target)
+    if clashes := columns.keys() & written.keys():
         raise ValueError(f"cannot keep the column {min(clashes)!r}: the output has its own.")
-    if "probability" in answers:
-        answers["probability"] = answers["probability"].round(4)
 
+    count, failures = len(written["prediction"]), written["prediction"].count(None)
     if args.out is None:
-        _write(columns | answers, sys.stdout)
-        return
-    with (
-        replacing(args.out) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        _write(columns | answers, file)
-    print(f"Wrote {len(answers['prediction']):,} predictions to {args.out}")
+        _write(columns | written, sys.stdout)
+    else:
+        with (
+            replacing(args.out) as draft,
+            draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            _write(columns | written, file)
+        print(f"Wrote {count - failures:,} predictions to {utf8(str(args.out))}")
+    if failures:
+        raise ValueError(f"{failures:,} of {count:,} images could not be read.")
+
+
+def _report(note: str) -> None:
+    print(one_line(note), file=sys.stderr)
+
+
+def _as_columns(answers: dict[str, Any], target: Target) -> dict[str, list[Any]]:
+    """With each class as the training rows wrote it, and None where there is no answer."""
+    predictions = answers["prediction"].tolist()
+    if not isinstance(target, Classes):
+        return {"prediction": predictions}
+    names = dict(zip(target.labels, target.names, strict=True))
+    columns = {"prediction": list(map(names.get, predictions))}
+    shares = {"probability": answers["probability"].round(4)}
+    if "probabilities" in answers:
+        each = zip(target.names, answers["probabilities"].T, strict=True)
+        shares |= {f"probability_{name}": column for name, column in each}
+    for name, column in shares.items():
+        columns[name] = [None if math.isnan(x) else float(f"{x:.6g}") for x in column.tolist()]
+    return columns
 
 
 def _write(columns: Mapping[str, Iterable[Any]], file: TextIO) -> None:

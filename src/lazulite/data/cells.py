@@ -1,11 +1,11 @@
-"""What a column of text holds: numbers, dates or categories."""
+"""What the text of a cell can mean: a gap, a number, or one spelling of a category."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,76 +14,74 @@ Kind = Literal["number", "date", "text"]
 
 GAPS = frozenset({"", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n", "?"})
 # Among numbers or dates these are gaps too, but each could be the name of a category.
-_LIKELY_GAPS = GAPS | {"none", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "n.a.", "missing"}
+_LIKELY_GAPS = (
+    GAPS
+    | {"none", "missing", "unknown", "n.a.", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "."}
+    | {"#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!", "#error!"}
+)
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_CURRENCIES = "$€£¥"
+_CURRENCIES = "$€£¥₹"
+_UNIT = re.compile(r"(.*\d\)?)(\s?)((?:[^\W\d_]|°)(?:[^\W\d_]|[/°²³]){0,11}(?:(?<=m)[23])?)")
+_MULTIPLIERS = frozenset({"k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "lakh"})
+_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([ap])m)?", re.IGNORECASE)
+_CODE = re.compile(r"[A-Z][A-Z0-9]{1,4}")
+_SHORT_WORDS = frozenset({"no", "yes", "ok", "on", "off", "true", "false", "male", "low", "high"})
 
 
 class Spelling(NamedTuple):
     """One way to write numbers or dates. `read` raises ValueError on text that does not fit."""
 
     name: str
-    kind: Kind
     read: Callable[[str], float]
 
 
 def _numbers(mark: str, other: str) -> Spelling:
     digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+)"
     body = rf"(?:{digits}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf(?:inity)?"
-    sign, unit = "[-+\N{MINUS SIGN}]?", f"[{_CURRENCIES}]"
+    sign, money = "[-+\N{MINUS SIGN}]?", f"[{_CURRENCIES}]"
     pattern = re.compile(
-        rf"{sign}(?:{unit}\s?{sign})?(?:{body})(?:\s?(?:{unit}|%))?", re.IGNORECASE
+        rf"{sign}(?:{money}\s?{sign})?(?:{body})(?:\s?(?:{money}|%))?", re.IGNORECASE
     )
     plain = re.compile(rf"-?\d+(?:[{mark}]\d+)?")
+    accountants = re.compile(r"\((.*\d.*)\)|(.*\d)-")  # their ways to write a negative number
     cleaned = str.maketrans(mark + "\N{MINUS SIGN}", ".-", other + _SPACES + _CURRENCIES + "%")
 
     def read(cell: str) -> float:
         if plain.fullmatch(cell):  # several times quicker, and nearly always so
             return float(cell.replace(mark, "."))
+        if len(cell) < 64 and (negative := accountants.fullmatch(cell)):
+            cell = "-" + (negative[1] or negative[2])
         if not pattern.fullmatch(cell):
             raise ValueError(cell)
         return float(cell.translate(cleaned)) / (100 if cell.endswith("%") else 1)
 
-    return Spelling(mark, "number", read)
+    return Spelling(mark, read)
 
 
-def _dates(name: str, pattern: str) -> Spelling:
-    match = re.compile(pattern + r"(?:[ T](?P<time>\d.*))?").fullmatch
-
-    def read(cell: str) -> float:
-        found = match(cell)
-        if not found:
-            raise ValueError(cell)
-        time = re.sub(r"^(?=\d:)", "0", found["time"] or "00")
-        month = _MONTHS.index(found["m"][:3].lower()) + 1 if found["m"].isalpha() else found["m"]
-        moment = datetime.fromisoformat(f"{found['y']}-{month:0>2}-{found['d']:0>2}T{time}")
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-    return Spelling(name, "date", read)
+def _hours(cell: str) -> float:
+    found = _CLOCK.fullmatch(cell)
+    if not found:
+        raise ValueError(cell)
+    hour, minute, second = (float(part or 0) for part in found.groups()[:3])
+    if found[4]:
+        hour = hour % 12 + 12 * (found[4] in "pP")
+    return hour + minute / 60 + second / 3600
 
 
-POINT, COMMA = _numbers(".", ","), _numbers(",", ".")
-DATES = (
-    _dates("year first", r"(?P<y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)"),
-    _dates("day first", r"(?P<d>\d\d?)[-/.](?P<m>\d\d?)[-/.](?P<y>\d{4})"),
-    _dates("month first", r"(?P<m>\d\d?)[-/](?P<d>\d\d?)[-/](?P<y>\d{4})"),
-    _dates("day and name", r"(?P<d>\d\d?)[- ](?P<m>[A-Za-z]+)[- ](?P<y>\d{4})"),
-    _dates("name and day", r"(?P<m>[A-Za-z]+) (?P<d>\d\d?),? (?P<y>\d{4})"),
-)
+POINT, COMMA, CLOCK = _numbers(".", ","), _numbers(",", "."), Spelling("clock", _hours)
 
 
-def readings(cells: Sequence[str], spellings: Sequence[Spelling]) -> dict[Spelling, np.ndarray]:
-    """The cells' values under each spelling that fits them all, with NaN for gaps.
+def readings(cells: Sequence[str], spellings: Sequence[Spelling]) -> dict[str, np.ndarray]:
+    """The cells' values under each spelling that fits them all, by its name, with NaN for gaps.
 
-    Dates are in seconds since 1970. No entry means that the column is text. Several mean that it
-    is ambiguous, unless they agree.
+    Several entries mean that the column is ambiguous, unless they agree.
     """
     found = {}
-    for spelling in spellings:
+    for name, read in spellings:
+        values = (math.nan if is_gap(cell) else read(cell) for cell in cells)
         try:
-            found[spelling] = np.fromiter(_values(cells, spelling), np.float64, len(cells))
+            found[name] = np.fromiter(values, np.float64, len(cells))
         except ValueError:
             continue
     return found
@@ -91,7 +89,7 @@ def readings(cells: Sequence[str], spellings: Sequence[Spelling]) -> dict[Spelli
 
 def fits(cell: str, spellings: Sequence[Spelling] = (POINT, COMMA)) -> bool:
     """Whether one cell is a gap, or can be read in one of these spellings."""
-    return bool(readings([cell], spellings))
+    return any(readings([cell], [spelling]) for spelling in spellings)
 
 
 def is_gap(cell: str) -> bool:
@@ -99,6 +97,51 @@ def is_gap(cell: str) -> bool:
     return cell.lower() in _LIKELY_GAPS
 
 
-def _values(cells: Sequence[str], spelling: Spelling) -> Iterator[float]:
+def split_unit(cell: str) -> tuple[str, str]:
+    """The number and the unit in "36.7 mm". Without a unit, the second is empty."""
+    found = _UNIT.fullmatch(cell) if len(cell) < 64 and not cell[-1:].isdigit() else None
+    found = found or (_UNIT.fullmatch(cell) if cell.endswith(("m2", "m3")) else None)
+    if not found or found[3] in _MULTIPLIERS or not fits(found[1]):
+        return cell, ""
+    return found[1], found[3].removesuffix("s") if len(found[3]) > 3 else found[3]
+
+
+def without_unit(cells: Sequence[str]) -> tuple[Sequence[str], str]:
+    """The cells without the one unit that they share, and that unit; or else as they are."""
+    numbers, units, bare, joined = [], set(), False, False
     for cell in cells:
-        yield math.nan if is_gap(cell) else spelling.read(cell)
+        number, unit = split_unit(cell)
+        numbers.append(number)
+        if unit:
+            units.add(unit)
+            joined |= not cell[len(number)].isspace()
+        else:
+            bare |= not is_gap(cell)
+        if len(units) > 1 or (bare and joined):  # such as house numbers: 12, 12A and 14
+            return cells, ""
+    return numbers, units.pop() if units else ""
+
+
+def are_codes(cells: Collection[str]) -> bool:
+    """Whether these are short upper-case codes, such as EU and APAC, among which NA is one more."""
+    others = [cell for cell in cells if cell.lower() not in GAPS]
+    return bool(others) and all(
+        _CODE.fullmatch(cell) and cell.lower() not in _SHORT_WORDS for cell in others
+    )
+
+
+def folded(text: str) -> str:
+    """The form in which names are compared, whatever their letter case."""
+    return unicodedata.normalize("NFKC", text).casefold().strip()
+
+
+def case_matters(variants: Collection[str], longest: int) -> bool:
+    """Whether cells that differ only in case are different codes, as Aa and AA are.
+
+    `longest` is the length of the column's longest cell: among words, "us" is "US".
+    """
+    word = folded(next(iter(variants)))
+    if longest > 4 or word in _SHORT_WORDS:
+        return False
+    odd = any(cell not in (cell.lower(), cell.upper(), cell.title()) for cell in variants)
+    return odd or len(word) <= 2 or len(set(word)) == 1

@@ -2,122 +2,123 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections import Counter
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import wraps
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from lazulite.data.cells import Kind, fits
+from lazulite.data.features import Categorical, Hashed, Report, Rule, Scaled, Tokens, learn
 from lazulite.data.table import Table, as_table
 
-MAX_CATEGORIES = 100  # for one column; rarer ones count as unknown
-_FEW = 20  # up to this many distinct values, a column is never taken for an identifier
-_FARTHEST = 1e6  # in standard deviations, so that float32 holds every feature
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?(id|key|no\.?|number)|id[\W_].*|index|row.*|#|column0|unnamed: 0)|.*[a-z]I[dD]"
-)
+TEXT_WIDTH = 1024  # the features that `transform` folds the terms of one column of text into
 
 
-@dataclass(frozen=True)
-class _Scaled:
-    """Numbers or dates in standard deviations from their mean, which also stands in for gaps."""
+class _AlsoOnTheClass:
+    """A method that, called on the class, works on a new instance."""
 
-    name: str
-    kind: Kind
-    mean: float
-    scale: float
-    marks_gaps: bool
+    def __init__(self, method: Callable[..., TableEncoder]) -> None:
+        self.method, self.__doc__ = method, method.__doc__
 
-    @property
-    def features(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"][: 1 + self.marks_gaps]
+    def __get__(self, instance: Any, owner: type) -> Callable[..., TableEncoder]:
+        if instance is not None:
+            return self.method.__get__(instance)
 
-    def write(self, table: Table, out: np.ndarray) -> None:
-        values = table.numbers(self.name, self.kind)
-        gaps = ~np.isfinite(values)
-        scaled = np.where(gaps, 0, (values - self.mean) / self.scale)
-        out[:, 0] = scaled.clip(-_FARTHEST, _FARTHEST)
-        out[:, 1:] = gaps[:, None]
+        @wraps(self.method)
+        def on_new(*args: Any, **kwargs: Any) -> TableEncoder:
+            given = args and isinstance(args[0], owner)
+            return self.method(*args, **kwargs) if given else self.method(owner(), *args, **kwargs)
+
+        return on_new
 
 
-@dataclass(frozen=True)
-class _OneHot:
-    """A feature for each category, where None is a gap. An unknown one is all zeros."""
-
-    name: str
-    kind: Kind
-    categories: list[str | None]
-
-    @property
-    def features(self) -> list[str]:
-        return [f"{self.name} is {category or 'missing'}" for category in self.categories]
-
-    def write(self, table: Table, out: np.ndarray) -> None:
-        cells = table.text(self.name).tolist()
-        exact = {category: place for place, category in enumerate(self.categories)}
-        # Case can matter, as in "Aa" and "AA", so it is overlooked only where nothing matches.
-        loose = {_folded(category): place for category, place in reversed(exact.items())}
-        places = {cell: exact.get(cell, loose.get(_folded(cell), -1)) for cell in set(cells)}
-        found = np.fromiter(map(places.get, cells), int)
-        known = np.flatnonzero(found >= 0)
-        out[known, found[known]] = 1
-
-
-def _folded(cell: str | None) -> str | None:
-    return cell and unicodedata.normalize("NFKC", cell).casefold()
-
-
-@dataclass(frozen=True)
+@dataclass(repr=False)
 class TableEncoder:
-    """Scales numbers and dates, fills and marks gaps, and gives each category a feature.
+    """Scales numbers, gives dates their cycles, marks gaps, and encodes categories and free text.
 
         encoder = TableEncoder.fit(train.drop("species"))
         x = encoder.transform(validation)          # float32, (rows, len(encoder.features))
         encoder.ignored                            # {"tag": "an identifier", ...}
         same = TableEncoder.from_dict(json.loads(json.dumps(encoder.to_dict())))
 
-    Both take a `Table`, a data frame or a dictionary of lists. `transform` finds its columns by
-    name, and needs none of those that were ignored.
+    Both take a `Table`, a data frame, a dictionary of lists or records. `transform` finds its
+    columns by name, and needs none of those that were ignored. `TableEncoder()` is also a step
+    for a scikit-learn `Pipeline`.
     """
 
-    columns: list[_Scaled | _OneHot]
-    ignored: dict[str, str]
+    columns: list[Rule] = field(default_factory=list)
+    ignored: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)  # the training table's own marks for gaps
+    version: Literal[2] = 2
 
-    @classmethod
-    def fit(cls, table: Any) -> Self:
+    def __repr__(self) -> str:
+        return f"TableEncoder({', '.join(column.name for column in self.columns)})"
+
+    @_AlsoOnTheClass
+    def fit(self, table: Any, y: Any = None) -> TableEncoder:
         """Learn from these rows. Columns that are constant or name their rows are left out."""
         table = as_table(table)
         if not len(table):
             raise ValueError("the table has no rows to learn from.")
-        columns, ignored = [], {}
-        for name in table.names:
-            learnt = (_one_hot if table.kind(name) == "text" else _scaled)(table, name)
-            if isinstance(learnt, str):
-                ignored[name] = learnt
-            else:
-                columns.append(learnt)
-        if not columns:
+        learnt = {name: learn(table, name) for name in table.names}
+        ignored = {name: why for name, why in learnt.items() if isinstance(why, str)}
+        if len(ignored) == len(learnt):
             reasons = "; ".join(f"{name!r} is {why}" for name, why in list(ignored.items())[:10])
             raise ValueError(f"the table has no column to learn from: {reasons or 'none is left'}.")
-        return cls(columns, ignored)
+        self.columns = [rule for rule in learnt.values() if not isinstance(rule, str)]
+        self.ignored, self.missing = ignored, table.missing
+        return self
 
     @property
     def features(self) -> list[str]:
         """A name for each column of the matrix."""
+        terms = [f"{c.name} terms {i}" for c in self._texts() for i in range(_folded_width(c))]
+        return self.dense_features + terms
+
+    @property
+    def dense_features(self) -> list[str]:
+        """A name for each column of the matrix that `encode` gives."""
         return [feature for column in self.columns for feature in column.features]
 
+    @property
+    def vocabulary(self) -> int:
+        """How many different tokens `encode` can give."""
+        return sum(column.vocabulary for column in self.columns)
+
     def transform(self, table: Any) -> np.ndarray:
-        """The table's rows as a float32 matrix."""
-        table = as_table(table)
-        matrix, start = np.zeros((len(table), len(self.features)), np.float32), 0
-        for column in self.columns:
-            stop = start + len(column.features)
-            column.write(table, matrix[:, start:stop])
-            start = stop
+        """The table's rows as a float32 matrix. Rare categories count as unknown."""
+        table = self._table(table)
+        matrix, start = self._dense(table, len(self.features)), len(self.dense_features)
+        for column in self._texts():
+            (ids, weights), width = column.tokens(table), _folded_width(column)
+            signs = 1 - 2 * (ids // width % 2)  # so that terms which share a feature do not add up
+            np.add.at(matrix, (np.arange(len(ids))[:, None], start + ids % width), weights * signs)
+            start += width
         return matrix
+
+    def encode(self, table: Any) -> tuple[np.ndarray, ...]:
+        """The arguments of a `TableNetwork`: a matrix and, for any tokens, ids and weights.
+
+        Unlike `transform`, this keeps each term of a text and each rare category apart.
+        """
+        table = self._table(table)
+        matrix, parts, start = self._dense(table, len(self.dense_features)), [], 0
+        for column in self.columns:
+            if column.vocabulary and not isinstance(column, Scaled):
+                ids, weights = column.tokens(table)
+                parts.append(Tokens(ids + start, weights))
+                start += column.vocabulary
+        return matrix, *map(np.hstack, zip(*parts, strict=True))
+
+    def check(self, table: Any, report: Report) -> None:
+        """Give `report` a sentence on each column with unseen categories, or with new gaps.
+
+        It raises if nearly every value is new, in a column that had only a few categories.
+        """
+        table = self._table(table)
+        for column in self.columns:
+            column.check(table, report)
 
     def to_dict(self) -> dict[str, Any]:
         """All that was learnt, as plain data for JSON."""
@@ -127,37 +128,70 @@ class TableEncoder:
     def from_dict(cls, data: dict[str, Any]) -> Self:
         """The encoder that `to_dict` describes."""
         try:
-            columns = [(_OneHot if c["kind"] == "text" else _Scaled)(**c) for c in data["columns"]]
-            return cls(columns, dict(data["ignored"]))
+            data = migrated(data)
+            if data["version"] != cls.version:
+                raise ValueError(f"this TableEncoder is of version {data['version']!r:.20}.")
+            columns = [_rule_of(column)(**column) for column in data["columns"]]
+            return cls(columns, dict(data["ignored"]), list(data["missing"]))
         except (KeyError, TypeError) as error:
             raise ValueError(f"this does not describe a TableEncoder: {error}") from None
 
+    def fit_transform(self, table: Any, y: Any = None) -> np.ndarray:
+        """`fit`, and then `transform` of the same rows."""
+        table = as_table(table)
+        return self.fit(table).transform(table)
 
-def _scaled(table: Table, name: str) -> _Scaled | str:
-    """The rule for a column of numbers or dates, or the reason to leave it out."""
-    values = table.numbers(name, table.kind(name))
-    known = values[np.isfinite(values)]
-    distinct, gaps = len(np.unique(known)), len(known) < len(values)
-    if distinct + gaps < 2:
-        return "constant" if distinct else "empty"
-    # Only the name tells a serial number from a measurement that never repeats, such as a year.
-    if _IDENTIFIER.fullmatch(name) and distinct == len(known) > _FEW and not (known % 1).any():
-        return "an identifier"
-    unit = float(np.abs(known).max()) or 1.0  # so that no square overflows
-    mean, scale = float((known / unit).mean()) * unit, float((known / unit).std()) * unit
-    return _Scaled(name, table.kind(name), mean, scale if distinct > 1 else unit, gaps)
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The `features`, for scikit-learn."""
+        return np.array(self.features, object)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings, for scikit-learn. There are none."""
+        return {}
+
+    def set_params(self) -> Self:
+        """Change no setting, for scikit-learn."""
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return bool(self.columns)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
+
+        takes = InputTags(allow_nan=True, categorical=True, string=True)
+        return Tags(None, TargetTags(False), TransformerTags(["float32"]), input_tags=takes)
+
+    def _table(self, data: Any) -> Table:
+        if not self.columns:
+            raise ValueError("this TableEncoder has learnt nothing yet: call fit first.")
+        return as_table(data).with_missing(self.missing)
+
+    def _texts(self) -> list[Hashed]:
+        return [column for column in self.columns if isinstance(column, Hashed)]
+
+    def _dense(self, table: Table, width: int) -> np.ndarray:
+        matrix, start = np.zeros((len(table), width), np.float32), 0
+        for column in self.columns:
+            stop = start + len(column.features)
+            column.write(table, matrix[:, start:stop])
+            start = stop
+        return matrix
 
 
-def _one_hot(table: Table, name: str) -> _OneHot | str:
-    """The rule for a column of text, or the reason to leave it out."""
-    counts = Counter(table.text(name).tolist())
-    if len(counts) < 2:
-        return "constant"
-    written = len(table) - counts.get(None, 0)
-    if len(counts) > _FEW:
-        if sum(times for cell, times in counts.items() if cell and fits(cell)) > 0.9 * written:
-            table.numbers(name)  # raises, naming the stray cell that made these numbers text
-        if len(counts) > written / 2:
-            return "an identifier or free text"
-    common = dict(counts.most_common(MAX_CATEGORIES))
-    return _OneHot(name, "text", [cell for cell in counts if cell in common])
+def migrated(data: dict[str, Any]) -> dict[str, Any]:
+    """A description in today's form. One of version 1, which has no number, keeps its features."""
+    if "version" in data:
+        return data
+    for_text = {"rare": [], "exact": [], "numeric": False}
+    for_others = {"spelling": "", "unit": "", "cycles": []}
+    columns = [c | (for_text if c["kind"] == "text" else for_others) for c in data["columns"]]
+    return data | {"columns": columns, "missing": [], "version": 2}
+
+
+def _rule_of(column: dict[str, Any]) -> type[Rule]:
+    return Scaled if column["kind"] != "text" else Hashed if "buckets" in column else Categorical
+
+
+def _folded_width(column: Hashed) -> int:
+    return min(column.vocabulary, TEXT_WIDTH)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,10 @@ import numpy as np
 from lazulite.core.arrays import is_pytorch
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.datasets import Subset, TensorDataset, common_length, is_array
+from lazulite.data.table import Table
 from lazulite.ops.generators import Generator, next_key
+
+_TIME = re.compile(r"(?i)(.*[\W_])?(year|yr|month|week|day|date|datetime|time|timestamp|period)")
 
 
 def split(
@@ -65,6 +69,29 @@ def random_split(
         raise ValueError(f"random_split: {lengths} are neither shares of 1 nor parts of {size}.")
     order = np.random.default_rng(next_key(generator)).permutation(size)
     return [Subset(dataset, part) for part in np.split(order, counts.cumsum()[:-1])]
+
+
+def time_order(table: Table) -> tuple[str, np.ndarray] | None:
+    """If the rows are in time order, the column that shows it, and their numbers from the earliest.
+
+    That is a column of dates, or of numbers under a name such as "year". It may run backwards, or
+    start again now and then, as it does for each shop in a table of sales.
+    """
+    kinds = {name: table.kind(name) for name in table.names}
+    dates = [name for name, kind in kinds.items() if kind == "date"]
+    for name in dates + [n for n, kind in kinds.items() if kind == "number" and _TIME.fullmatch(n)]:
+        times = table.numbers(name, kinds[name])
+        known = np.isfinite(times)
+        steps = np.sign(np.diff(times[known]))
+        changes, net = np.count_nonzero(steps), int(steps.sum())
+        # A month or a day of the week also starts again, but the later ones are not the higher.
+        restarts = kinds[name] == "date" or (changes >= 20 and times[known].min() > 1000)
+        if changes >= 2 and abs(net) >= (0.8 if restarts else 1) * changes and known.mean() > 0.9:
+            rows = np.arange(len(table))
+            times = np.interp(rows, rows[known], times[known])  # a gap stays among its neighbours
+            rows = rows[:: np.sign(net)]
+            return name, rows[np.argsort(times[rows], kind="stable")]
+    return None
 
 
 def _labels(data: Any) -> Any:

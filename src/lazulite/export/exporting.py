@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lazulite.core.extras import require
@@ -22,7 +22,14 @@ from lazulite.report.observe import tensors_in
 _MISFITS = (ValueError, RuntimeError, IndexError, AssertionError)  # of a batch's size to a model
 
 
-def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_batch: bool = False) -> None:
+def export_onnx(
+    model: Module,
+    example: Any,
+    path: FilePath,
+    *,
+    fixed_batch: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
     """Write what `model(example)` computes in eval mode as an ONNX file, for any batch size.
 
         lz.export_onnx(model, lz.zeros(1, 3, 32, 32), "model.onnx")
@@ -30,6 +37,7 @@ def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_batch: boo
     The example is a tensor or an array, or a tuple of arguments. Only shapes and types count. The
     first dimension is the batch, in each argument where it is as long as in the first. What cannot
     be exported raises an `ExportError` that names the operation, and leaves the path as it was.
+    `metadata` becomes the file's `metadata_props`.
     """
     onnx = require("onnx", "onnx")
     if not isinstance(model, Module):
@@ -44,7 +52,7 @@ def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_batch: boo
     shapes = [[x.spec.shape for x in (*graph.inputs, *graph.outputs)] for graph in graphs]
     dimensions = list(map(_dimensions, zip(*shapes, strict=True)))
     graph = graphs[0] if fixed_batch else merged(graphs)
-    contents = serialized(onnx, type(model).__name__, graph, dimensions)
+    contents = serialized(onnx, type(model).__name__, graph, dimensions, metadata or {})
     with replacing(path) as draft:
         draft.write_bytes(contents)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lazulite.core.ir.dtypes import DType
@@ -15,7 +15,13 @@ MAX_BYTES = 2**31 - 2**24  # protobuf's limit for a message, less some room for 
 Dimensions = Sequence[int | str | None]  # a name for the batch, and None where a size follows it
 
 
-def serialized(onnx: Any, name: str, graph: Translated, shapes: Sequence[Dimensions]) -> bytes:
+def serialized(
+    onnx: Any,
+    name: str,
+    graph: Translated,
+    shapes: Sequence[Dimensions],
+    metadata: Mapping[str, str],
+) -> bytes:
     """The file's contents. `shapes` are those of the inputs, and then of the outputs."""
     helper = onnx.helper
     arrays = [x.data for x in graph.nodes if x.op in (WEIGHT, CONSTANT)]
@@ -46,6 +52,7 @@ def serialized(onnx: Any, name: str, graph: Translated, shapes: Sequence[Dimensi
             model.graph.node.append(helper.make_node(node.op, inputs, [label], **given))
     model.graph.input.extend(map(declared, graph.inputs, shapes))
     model.graph.output.extend(map(declared, graph.outputs, shapes[len(graph.inputs) :]))
+    helper.set_model_props(model, dict(metadata))
     return model.SerializeToString()
 
 

@@ -9,3 +9,7 @@ from lazulite.models.language import language_model as language_model
 from lazulite.models.predictor import Predictor as Predictor
 from lazulite.models.predictor import load_predictor as load_predictor
 from lazulite.models.residual import resnet as resnet
+from lazulite.models.table_training import fit_table_network as fit_table_network
+from lazulite.models.tabm import PiecewiseLinear as PiecewiseLinear
+from lazulite.models.tabm import TableNetwork as TableNetwork
+from lazulite.models.tabm import TabM as TabM
