@@ -37,6 +37,7 @@ def main() -> None:
         )
     parser.add_argument("--quick", action="store_true", help="short runs, for rough figures")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="all of Fashion-MNIST, as IDX")
+    parser.add_argument("--tables", type=Path, metavar="FOLDER", help="CSV files to score on")
     parser.add_argument("--scripts", type=Path, metavar="FOLDER", help="PyTorch scripts to time")
     parser.add_argument("--seed", type=int, default=0, help="for the drawn networks")
     parser.add_argument("--avx2", action="store_true", help="hold every framework to AVX2")
@@ -62,7 +63,7 @@ def main() -> None:
     options = Options(
         args.networks, args.models, args.frameworks, args.quick, args.data, args.seed, args.loops
     )
-    options = dataclasses.replace(options, scripts=args.scripts)
+    options = dataclasses.replace(options, scripts=args.scripts, tables=args.tables)
     print_machine(packages(args.frameworks), args.quick)
     for name in chosen:
         importlib.import_module(f"{suites.__name__}.{name}").run(options)

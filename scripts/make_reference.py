@@ -20,6 +20,7 @@ MODULES = """
     data.transforms.functional data
     metrics train report models lora autograd distributed linalg files export cuda mps compat
     func autograd.functional special distributions distributions.constraints
+    sklearn
 """.split()  # noqa: SIM905
 
 MADE_BY_THE_LIBRARY = (
@@ -102,6 +103,7 @@ def members_of(kind: type, everything: list[Any], owners: dict[int, str]) -> Ite
     for name in sorted(dir(kind), key=str.lower):
         found = inspect.getattr_static(kind, name)
         inherited = any(hasattr(base, name) for base in bases)
+        inherited |= type(found).__module__.startswith("sklearn.")  # its bases write methods
         if name[0] == "_" or inherited or (kind is lz.Tensor and mark_of(name.removesuffix("_"))):
             continue
         if is_described(x := getattr(kind, name)):

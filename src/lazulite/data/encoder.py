@@ -25,7 +25,7 @@ class _AlsoOnTheClass:
         if instance is not None:
             return self.method.__get__(instance)
 
-        @wraps(self.method)
+        @wraps(self.method.__get__(owner))
         def on_new(*args: Any, **kwargs: Any) -> TableEncoder:
             given = args and isinstance(args[0], owner)
             return self.method(*args, **kwargs) if given else self.method(owner(), *args, **kwargs)
