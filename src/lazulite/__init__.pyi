@@ -648,6 +648,7 @@ def promote_types(type1: Any, type2: Any) -> DType:
     """The smallest type that serves for both."""
 def quantile(x: Tensor, q: Any, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: str = 'linear', axis: builtins.int | None = ..., keepdims: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
     """The value below which a share `q` of the elements lie. Several come as a first dimension."""
+from lazulite.nn.quantization import quantize as quantize
 def rad2deg(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """Radians as degrees."""
 def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = ...) -> Tensor:

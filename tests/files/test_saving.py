@@ -257,7 +257,7 @@ def entry(dtype="U8", shape=(1,), offsets=(0, 1)):
         (entry(shape=(2**40,), offsets=(0, 2**40)), "not fully covered"),
         (entry(shape=(1,) * 100), "dimension"),
         (entry("F8_E4M3"), "w has the type F8_E4M3"),
-        (entry() | ours(version=3), "format version 3"),
+        (entry() | ours(version=4), "format version 4"),
         (entry() | ours(metadata=[1]), "damaged"),
         (entry() | ours(structure=[{"tensor": "w"}, {"tensor": "w"}]), "fits nothing"),
         (entry() | ours(structure={"dict": [[[], 1]]}), "fits nothing"),

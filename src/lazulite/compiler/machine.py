@@ -11,6 +11,7 @@ class Costs(NamedTuple):
 
     multiply_add: float = 0.5  # for a vector, as two can start in each cycle
     load: float = 0.55  # of a vector from L1
+    block_word: int = 4  # multiply-adds that take as long as a vector of quantised words
     latency: int = 4  # of a multiply-add
     store: float = 2  # of a contraction's result vector, and its later load
     launch: float = 100  # of a kernel on one slice

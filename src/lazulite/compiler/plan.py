@@ -20,10 +20,10 @@ from lazulite.compiler.rewrite.cpu import CpuRewriter
 from lazulite.compiler.rewrite.simplify import Simplifier
 from lazulite.compiler.schedule.kernels import KernelSchedule, choose_kernel
 from lazulite.compiler.schedule.stages import choose_stages
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import StopGradient
+from lazulite.core.ir.symbolic import hint
 from lazulite.core.job import Job
 
 
@@ -136,10 +136,11 @@ def lowered(
         inputs[i].unassigned = lasting and not source.pinned and hint(specs[i].size) > 1
     graph = _with_own_outputs(builder.finish(nodes, builder.walk(job.graph, values)))
 
+    same_shape = [(o, i) for o, i in job.replaces if specs[i].shape == job.graph.inputs[i].shape]
     kept = [node for i, node in enumerate(nodes) if i not in job.reusable]
     lowering = lowerer(
         dict(zip(nodes, inputs, strict=True)),
-        {graph.outputs[output]: inputs[i] for output, i in replaced.items()},
+        {graph.outputs[output]: inputs[i] for output, i in same_shape},
         {*graph.outputs, *kept},
     )
     groups = fuse(graph, lowering.machine)

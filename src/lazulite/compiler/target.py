@@ -13,10 +13,27 @@ class DotProduct(NamedTuple):
     operands: str  # the type of the narrow elements
     feature: str  # LLVM's name for the extension that has it
     vector_bytes: int
+    input_bits: int  # of the elements that they are multiplied by
 
 
 # For each type of operand, the fastest comes first.
-DOT_PRODUCTS = (DotProduct("vdpbf16ps", "bfloat16", "+avx512bf16", 64),)
+DOT_PRODUCTS = (
+    DotProduct("vdpbf16ps", "bfloat16", "+avx512bf16", 64, 16),
+    *(
+        DotProduct(name, operands, feature, size, 8)
+        for name, feature, size in (
+            ("vpdpbusd", "+avx512vnni", 64),
+            ("vpdpbusd", "+avxvnni", 32),
+            ("sdot", "+dotprod", 16),
+        )
+        for operands in ("int8", "int4")
+    ),
+    *(
+        DotProduct(name, operands, feature, size, bits)
+        for name, operands, bits in (("pmaddwd", "int8", 16), ("pmaddubsw", "int4", 8))
+        for feature, size in (("+avx512bw", 64), ("+avx2", 32), ("+ssse3", 16))
+    ),
+)
 
 
 @dataclass(frozen=True)

@@ -21,15 +21,16 @@ from lazulite.core import devices
 from lazulite.core.devices import Device
 from lazulite.core.ir import dtypes
 from lazulite.core.strictness import Difference
-from lazulite.core.tensors.tensor import Tensor, current_value
+from lazulite.core.tensors.tensor import Tensor, current_value, from_array
 from lazulite.files.atomic import replacing
 from lazulite.files.structure import Parts, put_together
 from lazulite.ops.creation import tensor
+from lazulite.ops.quantized import Quantized, quantized_form, words_shape
 
 FilePath = str | os.PathLike[str]
 File = FilePath | IO[bytes]
 
-VERSIONS = (1, 2)
+VERSIONS = (1, 2, 3)
 _KEY = "lazulite"  # one entry, since safetensors would write several in a varying order
 
 # The names that safetensors gives to the types that can be loaded.
@@ -64,25 +65,36 @@ def save(
     parts = Parts()
     structure = parts.take_apart(obj.state_dict() if hasattr(obj, "state_dict") else obj)
     header, tensors = {"version": parts.version, "structure": structure}, parts.tensors
+    forms = {name: form for name, x in tensors.items() if (form := quantized_form(x))}
+    if forms:
+        described = {name: [x.bits, x.shape, x.transposed] for name, x in forms.items()}
+        header |= {"version": 3, "quantized": described}
     if metadata is not None:
         header["metadata"] = dict(metadata)
     try:
         text = json.dumps(header, separators=(",", ":"), default=_plain)
     except TypeError as error:
         raise TypeError(f"save: metadata holds JSON values only. {error}.") from None
-    _write(tensors, target, {_KEY: text})
+    words = {name: form.words for name, form in forms.items()}
+    _write(tensors, target, {_KEY: text}, words)
 
 
 def save_plain(tensors: Mapping[str, Tensor], path: FilePath) -> None:
     """Write tensors with the one header entry that Hugging Face's libraries look for."""
-    _write(tensors, path, {"format": "pt"})
+    _write(tensors, path, {"format": "pt"}, {})
 
 
-def _write(tensors: Mapping[str, Tensor], target: Any, header: dict[str, str]) -> None:
+def _write(
+    tensors: Mapping[str, Tensor], target: Any, header: dict[str, str], words: Mapping[str, Any]
+) -> None:
+    """`words` are written in place of the tensors with their names."""
     # While the values are held, their buffers can be written out without a copy.
     values = {name: current_value(x) for name, x in tensors.items()}
     # safetensors would silently write an array that is not in C order as if it were.
-    arrays = {name: np.asarray(value.stored().read(), order="C") for name, value in values.items()}
+    arrays = {
+        name: np.asarray(words[name] if name in words else value.stored().read(), order="C")
+        for name, value in values.items()
+    }
     with (replacing if _is_path(target) else _sending)(target) as draft:
         try:
             save_file(arrays, draft, header)
@@ -123,7 +135,7 @@ def load(
         home = placement(None)
         with _opened(local, source) as file:
             header = _header(file)
-            tensors = {name: tensor(_array(file, name), device=home) for name in file.offset_keys()}
+            tensors = {name: _tensor(array, home) for name, array in _arrays(file)}
             return put_together(header["structure"], tensors) if "structure" in header else tensors
 
 
@@ -139,11 +151,10 @@ def _placed(map_location: Any, saved: str | None) -> Device:
     return devices.device(map_location)
 
 
-def arrays_in(path: FilePath) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
-    """Each array in a safetensors file with its name, read when its turn comes."""
+def arrays_in(path: FilePath) -> Iterator[tuple[str, Any]]:
+    """Each array or `Quantized` in a safetensors file with its name, read when its turn comes."""
     with _opened(path) as file:
-        for name in file.offset_keys():
-            yield name, _array(file, name)
+        yield from _arrays(file)
 
 
 def load_metadata(path: File) -> dict[str, Any]:
@@ -230,7 +241,9 @@ def _header(file: Any) -> dict[str, Any]:
     if _KEY not in entries:
         return {"metadata": entries}
     header = json.loads(entries[_KEY])
-    if not isinstance(header, dict) or not isinstance(header.get("metadata", {}), dict):
+    if not isinstance(header, dict) or not all(
+        isinstance(header.get(key, {}), dict) for key in ("metadata", "quantized")
+    ):
         raise ValueError("its header is damaged")
     if header.get("version") not in VERSIONS:
         raise ValueError(
@@ -238,6 +251,28 @@ def _header(file: Any) -> dict[str, Any]:
             f" up to version {VERSIONS[-1]}"
         )
     return header
+
+
+def _arrays(file: Any) -> Iterator[tuple[str, Any]]:
+    quantized = _header(file).get("quantized", {})
+    for name in file.offset_keys():
+        array = _array(file, name)
+        yield name, _as_quantized(name, array, quantized[name]) if name in quantized else array
+
+
+def _as_quantized(name: str, words: np.ndarray[Any, Any], description: Any) -> Quantized:
+    match description:
+        case [int(8 | 4 as bits), [int(rows), int(columns)], bool(transposed)]:
+            fits = words.shape == words_shape((rows, columns), bits, transposed)
+            if fits and words.dtype == np.uint32 and min(rows, columns) > 0:
+                return Quantized(words, (rows, columns), bits, transposed)
+    raise ValueError(f"{name} does not fit its description as a quantised matrix")
+
+
+def _tensor(array: Any, device: Device) -> Tensor:
+    if isinstance(array, Quantized):
+        return from_array(array, dtypes.float32, device)
+    return tensor(array, device=device)
 
 
 def _array(file: Any, name: str) -> np.ndarray[Any, Any]:

@@ -27,3 +27,4 @@ from lazulite.nn.layers.transformer import *
 from lazulite.nn.module import Buffer as Buffer
 from lazulite.nn.module import Module as Module
 from lazulite.nn.parameter import Parameter as Parameter
+from lazulite.nn.quantization import quantize as quantize

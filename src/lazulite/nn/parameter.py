@@ -24,6 +24,7 @@ from lazulite.core.tensors.tensor import Tensor, current_value, from_array, make
 from lazulite.core.tensors.writes import assign
 from lazulite.ops import random
 from lazulite.ops.limits import get_default_dtype
+from lazulite.ops.quantized import Quantized
 
 Pattern = tuple[int | None, ...]  # a shape, with None for each size that is not known yet
 Rule = Callable[[Tensor], object]  # fills a tensor in place
@@ -194,4 +195,5 @@ def snapshot(source: Any, dtype: DType, device: Device | None = None) -> Tensor:
         source, device = source.numpy(), device or source.device
     if isinstance(source, Tensor):
         return Tensor(current_value(source)).to(device, dtype)
-    return from_array(np.asarray(source), dtype, device)
+    narrow = isinstance(source, Quantized) and dtype is dtypes.float32
+    return from_array(source if narrow else np.asarray(source), dtype, device)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lazulite.backends.cpu import running
 from lazulite.backends.cpu.memory import Buffer, Descriptor, descriptor_for, stored
 from lazulite.backends.interpreter import Interpreted
+from lazulite.compiler.encodings import BlockScaled
 from lazulite.compiler.loops.layout import checked
 from lazulite.core.devices import Program
 from lazulite.core.ir import dtypes
@@ -78,6 +79,7 @@ class Backend:
         return (
             None
             if descriptor is Descriptor(descriptor.spec)
+            or isinstance(descriptor.encoding, BlockScaled)
             else [descriptor.pinned, descriptor.layout.axes]
         )
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from lazulite.backends.cpu import running
-from lazulite.compiler.encodings import BFLOAT16, Encoding
+from lazulite.compiler.encodings import BFLOAT16, BlockScaled, Encoding
 from lazulite.compiler.loops.layout import Layout, row_major
 from lazulite.core.cache import InternTable, missing
 from lazulite.core.devices import CPU
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
+from lazulite.ops.quantized import Quantized
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 POOL_BYTES = 256 << 20
@@ -155,13 +156,21 @@ class Buffer:
             descriptor.pieces, descriptor.stored.dtype.numpy, self.block[0], 0, descriptor.strides
         )
 
-    def read(self) -> np.ndarray[Any, Any]:
+    def read(self) -> Any:
+        """The value as an array, or as a `Quantized` if it is stored so."""
         running.wait()
-        return self.in_pieces().reshape(self.descriptor.spec.shape)
+        spec, encoding = self.descriptor.spec, self.descriptor.encoding
+        array = self.in_pieces().reshape(self.descriptor.stored.shape)
+        if isinstance(encoding, BlockScaled):
+            return Quantized(array[: spec.shape[encoding.transposed]], spec.shape, *encoding)
+        return array
 
 
 def descriptor_for(array: Any, spec: Spec) -> Descriptor:
     """How to store an array. A bfloat16 matrix stays that narrow, even as a float32 value."""
+    if isinstance(array, Quantized):
+        encoding = BlockScaled(array.bits, array.transposed)
+        return Descriptor(spec, encoding.layout(spec), True, encoding)
     narrow = spec.dtype is dtypes.float32 and array.itemsize == 2 and array.ndim > 1
     if narrow and array.dtype.name == "bfloat16":
         return Descriptor(spec, encoding=BFLOAT16)
@@ -170,6 +179,8 @@ def descriptor_for(array: Any, spec: Spec) -> Descriptor:
 
 def stored(array: Any, descriptor: Descriptor) -> Buffer:
     """A copy of an array, in the given descriptor."""
+    if isinstance(array, Quantized):
+        array = np.pad(array.words, [(0, descriptor.stored.shape[0] - len(array.words)), (0, 0)])
     buffer = Buffer(descriptor)
     buffer.in_pieces()[...] = np.reshape(array, descriptor.pieces)
     return buffer

@@ -12,6 +12,7 @@ from lazulite.core.devices import Program
 from lazulite.core.errors import DeviceError
 from lazulite.core.ir.graph import Spec
 from lazulite.core.job import Job
+from lazulite.ops.quantized import Quantized
 
 
 def device_count() -> int:
@@ -39,6 +40,7 @@ class Backend(cpu.Backend):
         self.gpu.wait()
 
     def store(self, array: Any, spec: Spec) -> Any:
+        array = array.__array__() if isinstance(array, Quantized) else array
         return self.gpu.uploader.stored(array, descriptor_for(array, spec))
 
     def convert(self, buffer: Any, descriptor: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from lazulite.compiler.loops.expressions import Access, Expr, MemRef
 from lazulite.compiler.loops.index import Affine, Axis, Lookup, leaves
 from lazulite.compiler.schedule.summary import AccessSummary, NestSummary, choose_vector_axis
-from lazulite.compiler.sizes import hint
+from lazulite.core.ir.symbolic import hint
 
 
 class Store(NamedTuple):
@@ -143,7 +143,9 @@ class Nest:
         factors, itemsize = [], 4
         if self.vector_axis is not None and self.reduction is not None:
             operands = [self.code[i] for i in self.code[self.reduction.operands[0]].operands]
-            factors = [(self.code[x.operands[0]] if x.op == "cast" else x).detail for x in operands]
+            factors = [
+                (self.code[x.operands[0]] if x.op == "cast" else x).detail for x in operands[:2]
+            ]
             itemsize = 8 if self.reduction.dtype.endswith("64") else 4
         summary = NestSummary(
             tuple(map(hint, self.sizes)),
@@ -158,6 +160,7 @@ class Nest:
             itemsize,
             hint(self.partials),
             self.vector_axis,
+            in_blocks=bool(factors) and len(operands) > 2,
         )
         return summary if factors else summary._replace(vector_axis=choose_vector_axis(summary))
 

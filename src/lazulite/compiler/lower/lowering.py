@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lazulite.compiler.encodings import Widen
+from lazulite.compiler.encodings import BlockContract, Widen
 from lazulite.compiler.loops.expressions import (
     Access,
     Expr,
@@ -21,6 +21,7 @@ from lazulite.compiler.loops.index import Affine, Axis, Index, address, leaves
 from lazulite.compiler.loops.layout import Layout, in_order, row_major
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.loops.transforms import Guard, Transform, transformed
+from lazulite.compiler.lower.blocks import block_reduction
 from lazulite.compiler.lower.contractions import Contractions, Factor
 from lazulite.compiler.lower.fusion import FusionGroup, extent
 from lazulite.compiler.lower.guards import guard_nest
@@ -37,12 +38,12 @@ from lazulite.compiler.lower.reductions import Reduction, in_memory_order, in_pa
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.simplify import constant_of
 from lazulite.compiler.schedule.reductions import choose_reduction
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Check, Contract, Reduce, Scan, Scatter, Windows, Write
 from lazulite.core.ir.primitives.movement import Movement
+from lazulite.core.ir.symbolic import hint
 
 
 def fresh(shape: Shape) -> tuple[list[Axis], list[Affine]]:
@@ -214,6 +215,8 @@ class Lowering:
             )
             body = reader.read(x, [a + b for a, b in zip(index, inner, strict=True)])
             return self._reduction(op, body.to(dtypes.accumulator(body.dtype)), axes, summed)
+        if isinstance(op, BlockContract):
+            return block_reduction(reader, reducer, axes, index)
         assert isinstance(op, Contract)
         sizes = op.sizes(*reducer.specs)
         letters = [letter for letter in op.left if letter not in op.out]

@@ -1,8 +1,9 @@
-"""The choice of method for each contraction on the CPU: direct, Winograd's, or in bfloat16."""
+"""The choice of method for each contraction on the CPU: direct, Winograd's, or in fewer bits."""
 
 from __future__ import annotations
 
 from lazulite.compiler.machine import Machine
+from lazulite.compiler.rewrite.blocks import in_blocks
 from lazulite.compiler.rewrite.pairs import in_pairs
 from lazulite.compiler.rewrite.simplify import Simplifier
 from lazulite.compiler.rewrite.winograd import Convolution
@@ -18,6 +19,8 @@ class CpuRewriter(Simplifier):
 
     def make(self, primitive: Primitive, *inputs: Node, spec: Spec | None = None) -> Node:
         if type(primitive) is Contract and all(x.spec.size for x in inputs):
+            if blocked := in_blocks(self, primitive, inputs[0], inputs[1], self.machine.target):
+                return blocked
             machine, rounds = self.machine, self.precision == "bfloat16"
             paired = in_pairs(self, primitive, inputs[0], inputs[1], machine) if rounds else None
             if convolution := Convolution.match(primitive, *inputs):

@@ -8,21 +8,13 @@ from __future__ import annotations
 
 import math
 
-from lazulite.compiler.encodings import DotContract
+from lazulite.compiler.encodings import DotContract, Typed
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.simplify import Simplifier
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
-from lazulite.core.ir.graph import Spec
-from lazulite.core.ir.primitives import Contract, Elementwise, Slice, Windows
-
-
-class Pair(Elementwise):
-    """Two float32 values, rounded to bfloat16, as the halves of a uint32."""
-
-    def infer(self, *operands: Spec) -> Spec:
-        return Spec(operands[0].shape, dtypes.uint32)
+from lazulite.core.ir.primitives import Contract, Slice, Windows
+from lazulite.core.ir.symbolic import hint
 
 
 def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node, machine: Machine) -> Node | None:
@@ -51,7 +43,7 @@ def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node, machine: Machi
         shape = tuple(n // 2 if d == dim else n for d, n in enumerate(x.spec.shape))
         starts = [tuple(at * (d == dim) for d in range(len(shape))) for at in (0, shape[dim])]
         halves = [builder.make(Slice(start, (1,) * len(shape), shape), x) for start in starts]
-        return builder.make(Pair("pair"), *halves)
+        return builder.make(Typed("pair", dtypes.uint32), *halves)
 
     pairs = folded(a, op.left.index(letter)), folded(b, op.right.index(letter))
     return builder.make(DotContract(op.left, op.right, op.out, instruction.name), *pairs)

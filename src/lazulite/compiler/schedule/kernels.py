@@ -74,7 +74,9 @@ def _choose_tile(nest: NestSummary, runs: Sequence[tuple[int, ...]], machine: Ma
         roles = bool(strides[0]), bool(strides[1]), axis == vector_axis
         axes.append(TileAxis(axis, lengths, *roles, conflicts))
     both = bool(rows.strides[vector_axis])
-    tile = dict(best_tile(tuple(axes), machine.target.registers, both, machine.costs))
+    # Unpacking codes, and keeping float totals beside the integer ones, takes registers too.
+    registers = machine.target.registers * (11 if nest.in_blocks else 16) // 16
+    tile = dict(best_tile(tuple(axes), registers, both, machine.costs))
     if vector_axis < nest.outer:
         tile.setdefault(vector_axis, 1)
     return tuple(sorted(tile.items()))
@@ -99,6 +101,9 @@ def _choose_prefetching(
     (rows, columns), counts = nest.factors, dict(tile or ())
     epilogue = {a.storage: (i, a) for i, a in streams if not any(a.strides[nest.outer :])}
     prefetched = tuple(i for i, a in epilogue.values() if misses(a, nest.points(a)))
+    if nest.in_blocks:  # each panel is one stream, and the kernel fetches ahead within it
+        reuse = math.prod(nest.sizes[a] for a in range(nest.outer) if not columns.strides[a])
+        return None, nest.outer if reuse <= machine.costs.few_rows else None, prefetched
 
     # Each tile starts new rows, and the processor notices such short streams too late.
     axes = [a for a, n in counts.items() if rows.strides[a] and not columns.strides[a] and n > 1]

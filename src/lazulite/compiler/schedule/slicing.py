@@ -61,6 +61,7 @@ class NestCosts:
 
         iterations = math.prod(_in_vectors(nest, axis, lanes) for axis in range(len(nest.sizes)))
         operations = 1 if nest.factors else nest.instructions + 3 * len(sliced)
+        operations *= machine.costs.block_word if nest.in_blocks else 1
         self.cycles = nest.cycles or iterations * operations * machine.costs.multiply_add
         self.rows = math.inf  # how many rows of register tiles the slices have between them
         if self.axes and transposed == self.axes[-1]:

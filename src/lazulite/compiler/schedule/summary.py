@@ -38,6 +38,7 @@ class NestSummary(NamedTuple):
     partials: int
     vector_axis: int | None
     cycles: float = 0  # a routine's estimate of its time, which its loops do not show
+    in_blocks: bool = False  # whether it is a contraction with a block-quantised matrix
 
     def points(self, access: AccessSummary) -> int:
         """How many elements an access touches, at most."""

@@ -44,7 +44,7 @@ class Mirror:
 
     def latest(self, value: Value) -> Value:
         """`value` if the array still holds the same bits, and else a copy of the array."""
-        ours, theirs = value.stored().read(), self.array
+        ours, theirs = np.asarray(value.stored().read()), self.array
         if ours.dtype != theirs.dtype:  # a weight may be kept in fewer bits
             ours = ours.astype(theirs.dtype)
         if theirs.nbytes <= _SMALL:

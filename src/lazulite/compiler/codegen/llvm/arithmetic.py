@@ -308,6 +308,10 @@ OPERATIONS: dict[str, Callable[..., Register]] = {
     "add": _add,
     "multiply_add": fma,
     "pair": _pair,
+    "as_float": Register.as_float,
+    "magnitude": lambda x: abs(x).bits(),
+    # Adding 1.5 * 2^23 rounds a product to an integer, and leaves that in the low bits.
+    "code": lambda x, by: fma(x, by, x.like(1.5 * 2**23)).bits() - 0x4B400000,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
@@ -330,7 +334,9 @@ OPERATIONS: dict[str, Callable[..., Register]] = {
 }
 
 # Given values of a half type, these give one too, so they need no rounding.
-_EXACT = frozenset({"neg", "abs", "floor", "ceil", "round", "trunc", "maximum", "minimum", "where"})
+_EXACT = frozenset(
+    {"neg", "abs", "floor", "ceil", "round", "trunc", "maximum", "minimum", "where", "as_float"}
+)
 
 
 def apply(code: ir.IRBuilder, name: str, dtype: str, *operands: ir.Value) -> ir.Value:

@@ -16,7 +16,7 @@ from typing import Any
 from llvmlite import ir
 
 from lazulite.compiler.codegen.kernel import Kernel
-from lazulite.compiler.codegen.llvm import arithmetic, dot_products, shuffles
+from lazulite.compiler.codegen.llvm import arithmetic, block_dots, dot_products, shuffles
 from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Scope
 from lazulite.compiler.codegen.llvm.guards import FilterGuard, TileGuard
@@ -156,7 +156,7 @@ class Tiled(Emitter):
 
         def iteration(within: Scope) -> None:
             rows, columns = kernel.code[reduction.operands[0]].operands
-            factors = [self._factor(i, within, last_mask) for i in (rows, columns)]
+            factors = [self.factor(i, within, last_mask) for i in (rows, columns)]
             if kernel.next_rows is not None:
                 self._prefetch(kernel.next_rows, rows, within)
             if kernel.next_columns is not None:
@@ -169,7 +169,12 @@ class Tiled(Emitter):
                 a, b = (fetch(cell) for fetch, _, _ in factors)
                 code.store(multiply_add(a, b, code.load(total, typ=kind)), total)
 
-        self._summed(kernel.outer, corner, iteration)
+        if product.op == "block_dot":
+            block_dots.accumulate(
+                self, product, corner, dict(zip(cells, totals, strict=True)), last_mask
+            )
+        else:
+            self._summed(kernel.outer, corner, iteration)
         results = [code.load(total, typ=kind) for total in totals]
         if not self.in_lanes:
 
@@ -230,7 +235,7 @@ class Tiled(Emitter):
             with self.code.loop(*self.range_of(axis, scope)) as position:
                 self._summed(axis + 1, scope.inside(axis, position), body)
 
-    def _factor(self, slot: int, scope: Scope, last_mask: ir.Value | None) -> tuple[Any, int, Any]:
+    def factor(self, slot: int, scope: Scope, last_mask: ir.Value | None) -> tuple[Any, int, Any]:
         """For one operand of a contraction: a function that loads it for a cell of the tile, the
         number of distinct loads, and a function from a cell to the key of its load."""
         code, kernel = self.code, self.kernel

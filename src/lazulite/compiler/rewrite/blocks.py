@@ -1,0 +1,111 @@
+"""Contractions with a block-quantised matrix, for integer dot-product instructions.
+
+The other operand is quantised too, in the same blocks. Codes are unsigned, so with an offset z:
+
+    sum(x * w) = w_scale * (x_scale * sum(x_code * w_code) - z * x_scale * sum(x_code))
+
+The last term does not depend on the weights, and is computed along with the input's codes.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from lazulite.compiler.encodings import BlockContract, Dequantize, Typed
+from lazulite.compiler.rewrite.simplify import Simplifier
+from lazulite.compiler.target import Target
+from lazulite.core.ir import dtypes
+from lazulite.core.ir.expand import Node
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import (
+    Broadcast,
+    Cast,
+    Contract,
+    Permute,
+    Reduce,
+    Reshape,
+    Slice,
+    Write,
+)
+from lazulite.ops.quantized import BLOCK, GROUP
+
+_SMALLEST = 1e-30  # of a block's largest magnitude, so that its reciprocal is finite
+
+
+def in_blocks(builder: Simplifier, op: Contract, a: Node, b: Node, target: Target) -> Node | None:
+    """The contraction in integers, if it sums along the blocks of a quantised matrix."""
+    for x, rows, weight, columns in ((a, op.left, b, op.right), (b, op.right, a, op.left)):
+        if isinstance(weight.primitive, Permute):
+            weight, columns = weight.inputs[0], columns[::-1]
+        found = _words(builder, weight)
+        if found is None or columns[0] in rows or columns[1] in op.out:
+            continue
+        (words, bits), (count, length) = found, weight.spec.shape
+        instruction = target.dot_product(f"int{bits}")
+        if instruction is None or length <= GROUP or count == 1:  # a kernel needs both loops
+            continue
+        others = rows.replace(columns[1], "")
+        x = builder.make(Permute(tuple(map(rows.index, others + columns[1]))), x)
+        operands = _quantized(builder, x, instruction.input_bits, offset=1 << bits - 1)
+        y = builder.make(
+            BlockContract(op.left, op.right, op.out, instruction, bits), *operands, words
+        )
+        y = _part(builder, y, 0, count)
+        return builder.make(Permute(tuple(map((others + columns[0]).index, op.out))), y)
+    return None
+
+
+def _words(builder: Simplifier, weight: Node) -> tuple[Node, int] | None:
+    """The words and the bits of a quantised matrix, or of some of its rows."""
+    op = weight.primitive
+    if isinstance(op, Dequantize):
+        return op.words, op.bits
+    if isinstance(op, Slice) and isinstance(whole := weight.inputs[0].primitive, Dequantize):
+        count, length = op.shape
+        if op.steps == (1, 1) and op.starts[1] == 0 and length == weight.inputs[0].spec.shape[1]:
+            rows = Slice(op.starts, op.steps, (count, whole.words.spec.shape[1]))
+            return builder.make(rows, whole.words, *weight.inputs[1:]), whole.bits
+    return None
+
+
+def _part(builder: Simplifier, x: Node, start: int, size: int) -> Node:
+    """A range of the last axis."""
+    lead = x.spec.shape[:-1]
+    return builder.make(Slice((*[0] * len(lead), start), (1,) * (len(lead) + 1), (*lead, size)), x)
+
+
+def _quantized(builder: Simplifier, x: Node, bits: int, offset: int) -> tuple[Node, Node, Node]:
+    """For each block of x: its packed codes, its scale, and its term of the formula above."""
+    lead, groups = x.spec.shape[:-1], -(-x.spec.shape[-1] // GROUP)
+    zeros = builder.filled(Spec((*lead, groups * GROUP), dtypes.float32), 0)
+    x = builder.make(Write((0,) * (len(lead) + 1), (1,) * (len(lead) + 1)), zeros, x)
+    x = builder.make(Reshape((*lead, groups, 2, BLOCK)), x)
+    within, limit = (len(lead) + 2,), (1 << bits - 1) - 1
+
+    def by(function: str, x: Node, number: float) -> Node:
+        return builder.apply(function, x, builder.filled(x.spec, number))
+
+    def codes(part: Node) -> Node:
+        shape: Shape = part.spec.shape
+        return builder.make(
+            Typed("code", dtypes.int32), part, builder.make(Broadcast(shape), inverse)
+        )
+
+    # As integers, magnitudes compare in the same order, and a NaN is the largest.
+    largest = builder.make(
+        Reduce("maximum", within), builder.make(Typed("magnitude", dtypes.int32), x)
+    )
+    largest = by("maximum", builder.make(Typed("as_float", dtypes.float32), largest), _SMALLEST)
+    inverse = builder.apply("div", builder.filled(largest.spec, limit), largest)
+    scale = by("mul", largest, 1 / limit)
+    total = builder.make(Cast(dtypes.float32), builder.make(Reduce("add", within), codes(x)))
+    fields = [
+        by(
+            "shift_left",
+            by("and", codes(_part(builder, x, i * bits, bits)), 2 * limit + 1),
+            i * bits,
+        )
+        for i in range(32 // bits)
+    ]
+    packed = functools.reduce(functools.partial(builder.apply, "or"), fields)
+    return packed, scale, builder.apply("mul", by("mul", total, -offset), scale)
