@@ -1,6 +1,7 @@
 """Write the list of names in PyTorch's main namespaces, which `lazulite run` answers from."""
 
 import pkgutil
+import sys
 import textwrap
 from pathlib import Path
 
@@ -15,12 +16,14 @@ NAMESPACES = """
 
 
 def names_in(path: str) -> list[str]:
-    """Attributes and submodules. Of a class, only the public ones."""
+    """Attributes, and submodules with a slash after each. Of a class, only the public names."""
     found = pkgutil.resolve_name(path)
-    submodules = [module.name for module in pkgutil.iter_modules(getattr(found, "__path__", []))]
+    names = {name: name for name in dir(found)}
+    loaded = [name for name in names if f"{path}.{name}" in sys.modules]
+    stored = [module.name for module in pkgutil.iter_modules(getattr(found, "__path__", []))]
+    names |= {name: f"{name}/" for name in (*loaded, *stored)}
     hidden = "_" if isinstance(found, type) else "__"
-    names = {*dir(found), *submodules}
-    return sorted(name for name in names if not name.startswith(hidden) or name == "__version__")
+    return sorted(x for x in names.values() if not x.startswith(hidden) or x == "__version__")
 
 
 def main() -> None:

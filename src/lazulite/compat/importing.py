@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from lazulite.compat.table import SOURCES
 from lazulite.compat import namespaces, tensors
 from lazulite.compat.namespaces import Namespace
 from lazulite.core import strictness
@@ -24,9 +25,8 @@ class _Importer:
     """A finder and loader for `sys.meta_path`."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name.partition(".")[0] in _PACKAGES:
-            return ModuleSpec(name, self, is_package=True) if namespaces.exists(name) else None  # type: ignore[arg-type]
-        return None
+        ours = name.partition(".")[0] in _PACKAGES and namespaces.exists(name, as_module=True)
+        return ModuleSpec(name, self, is_package=True) if ours or name in SOURCES else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return Namespace(spec.name)

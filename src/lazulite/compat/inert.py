@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import repeat
 from typing import Any
+
+from lazulite.core.tensors.tensor import Tensor
 
 
 def ignored(*args: Any, **kwargs: Any) -> None:
@@ -78,13 +81,15 @@ GRAD_MODES = Only("lazulite", ["enable_grad", "inference_mode", "no_grad", "set_
 INTERPOLATION = Only("lazulite.data.transforms", ["InterpolationMode"])
 
 
-class ForEach:
-    """The source of `_foreach_add_` and its kin, which call a method of each tensor in a list."""
+class Methods:
+    """The source of functions that call a method: `relu_(x)`, or `_foreach_add_` for a list."""
 
     def __getattr__(self, name: str) -> Any:
         method = name.removeprefix("_foreach_")
-        if method == name:
+        if not inspect.isfunction(function := getattr(Tensor, method)):
             raise AttributeError(name)
+        if method == name:
+            return function
 
         def for_each(tensors: Any, *args: Any, **kwargs: Any) -> list[Any]:
             lists = (arg if isinstance(arg, list | tuple) else repeat(arg) for arg in args)

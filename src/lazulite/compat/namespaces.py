@@ -23,11 +23,12 @@ def _pytorch_names() -> dict[str, frozenset[str]]:
     return {words[0].removesuffix(":"): frozenset(words[1:]) for words in map(str.split, blocks)}
 
 
-def exists(path: str) -> bool:
+def exists(path: str, as_module: bool = False) -> bool:
     """Whether PyTorch has this dotted name. Outside its main namespaces, it may have any."""
     parent, _, name = path.rpartition(".")
-    listed = _pytorch_names().get(parent)
-    return name in listed if listed else not name.startswith("__") or name in _own(parent)
+    if listed := _pytorch_names().get(parent):
+        return f"{name}/" in listed or (name in listed and not as_module)
+    return not name.startswith("__") or name in _own(parent)
 
 
 def _own(path: str) -> dict[str, Any]:
@@ -77,7 +78,8 @@ class Namespace(ModuleType):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         found = _served(self.__name__, name)
         if found is _ABSENT:
-            found = importlib.import_module(path) if self.__spec__ else Namespace(path)
+            importable = self.__spec__ is not None and exists(path, as_module=True)
+            found = importlib.import_module(path) if importable else Namespace(path)
         vars(self)[name] = found
         return found
 
@@ -87,7 +89,7 @@ class Namespace(ModuleType):
             vars(self)[name] = value
 
     def __dir__(self) -> list[str]:
-        names = _pytorch_names().get(self.__name__)
+        names = {name.rstrip("/") for name in _pytorch_names().get(self.__name__, ())}
         return sorted(names or {name for x in _sources(self.__name__) for name in _names_in(x)})
 
     def __repr__(self) -> str:

@@ -12,8 +12,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from safetensors.numpy import save_file
 
 import lazulite as lz
+from lazulite.files.saving import arrays_in
 from lazulite.files.atomic import replacing
 from lazulite.nn import Parameter
 
@@ -168,3 +170,16 @@ def load(f: Any, map_location: Any = None, *, weights_only: Any = None, **option
     if start is not None:
         f.seek(start)
     return lz.load(f, map_location, **options)
+
+
+class Safetensors:
+    """`safetensors.torch`, on `safetensors.numpy`."""
+
+    @staticmethod
+    def load_file(filename: Any, device: Any = "cpu") -> dict[str, lz.Tensor]:
+        return {name: lz.tensor(array, device=device) for name, array in arrays_in(filename)}
+
+    @staticmethod
+    def save_file(tensors: dict[str, lz.Tensor], filename: Any, metadata: Any = None) -> None:
+        with replacing(filename) as draft:
+            save_file({name: np.array(x) for name, x in tensors.items()}, draft, metadata)

@@ -20,6 +20,7 @@ _DATA, _TRANSFORMS = "lazulite.data", "lazulite.data.transforms"
 
 # Kernels that PyTorch also offers at the top level, with the arguments that they have in `F`.
 _FUNCTIONAL = """
+    adaptive_avg_pool1d alpha_dropout bilinear dropout hardshrink
     avg_pool1d celu channel_shuffle conv1d conv2d conv3d conv_transpose1d conv_transpose2d
     conv_transpose3d cosine_similarity group_norm layer_norm max_pool1d max_pool2d max_pool3d
     pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold
@@ -35,6 +36,7 @@ _COMPILER_HINTS = {
 _FLAGS = {"allow_tf32": False, "benchmark": False, "deterministic": False, "enabled": True}
 
 SOURCES: dict[str, list[Any]] = {
+    "safetensors.torch": ["lazulite.compat.saving:Safetensors"],  # its own reads PyTorch's memory
     "torch": [
         {
             "__version__": inert.VERSION,
@@ -54,7 +56,7 @@ SOURCES: dict[str, list[Any]] = {
         inert.Only("lazulite.nn.functional", _FUNCTIONAL),
         inert.Only("lazulite.func", ["vmap"]),
         inert.Only(_NN, ["compile"]),
-        inert.ForEach(),
+        inert.Methods(),
     ],
     "torch._C": [inert.Only("lazulite", ["Generator", "Size", "device", "dtype"])],
     "torch._dynamo": [_NOT_COMPILING, _COMPILER_HINTS],
@@ -133,6 +135,7 @@ SOURCES: dict[str, list[Any]] = {
     "torch.random": [_TENSORS, "lazulite"],
     "torch.serialization": ["lazulite.compat.saving"],
     "torch.special": ["lazulite:special"],
+    "torch.testing": ["lazulite.compat.testing"],
     "torch.utils": [],
     "torch.utils.checkpoint": ["lazulite.autograd:checkpoint", "lazulite.autograd"],
     "torch.utils.data": [_DATA],
@@ -141,7 +144,8 @@ SOURCES: dict[str, list[Any]] = {
     "torch.utils.tensorboard.writer": ["torch.utils.tensorboard"],
     "torch.version": [{"__version__": inert.VERSION, "cuda": None, "hip": None}],
     "torch.xpu": [{"is_available": always(False), "device_count": always(0)}],
-    "torchvision": [{"__version__": inert.Version("0.29.1"), "get_image_backend": always("PIL")}],
+    "torchvision": [{"__version__": inert.Version("0.29.1"), "get_image_backend": always("PIL")},
+{"disable_beta_transforms_warning": ignored}],
     "torchvision.datasets": [_DATA],
     "torchvision.datasets.folder": ["lazulite.data.folders"],
     "torchvision.datasets.*": [_DATA],

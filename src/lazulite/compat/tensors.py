@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 import lazulite as lz
 from lazulite.ops.creation import adopted
 
 as_tensor = adopted
+spmm = lz.mm  # which PyTorch's also is, for dense matrices
 
 
 class _AnyTensor(type):
@@ -22,6 +25,22 @@ class Variable(metaclass=_AnyTensor):
 
     def __new__(cls, data: lz.Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
         return data.detach().requires_grad_(requires_grad)
+
+
+def range(start: float, end: float, step: float = 1, *, dtype: Any = None, **options: Any) -> Any:
+    """The old `arange`, which includes its end and gives floats."""
+    count = lz.arange(int((end - start) / step + 1), **options)
+    return (start + step * count.double()).to(dtype or lz.get_default_dtype())
+
+
+def frombuffer(buffer: Any, *, dtype: lz.dtype, count: int = -1, offset: int = 0) -> lz.Tensor:
+    """A vector in the memory of an object such as a `bytearray`."""
+    return adopted(np.frombuffer(buffer, dtype.numpy, count, offset))
+
+
+def typename(obj: Any) -> str:
+    """A tensor's `type()`, or else the name of an object's class."""
+    return obj.type() if isinstance(obj, lz.Tensor) else type(obj).__qualname__
 
 
 def seed() -> int:
