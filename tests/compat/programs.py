@@ -393,10 +393,11 @@ def settings_are_accepted():
 def a_scaler_scales_skips_and_grows():
     weight = nn.Parameter(torch.ones(1))
     optimizer = torch.optim.SGD([weight], lr=0.25)
+    autocast = torch.autocast("cpu", dtype=torch.bfloat16)
     scaler, seen = torch.amp.GradScaler("cpu", init_scale=4.0, growth_interval=2), []
     for factor in (1.0, math.inf, 1.0, 1.0):
         optimizer.zero_grad()
-        with torch.autocast("cpu", dtype=torch.bfloat16):
+        with autocast:
             assert torch.is_autocast_enabled("cpu")
             loss = (weight * factor).sum()
         scaler.scale(loss).backward()

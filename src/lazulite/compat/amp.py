@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, ExitStack
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 
 import lazulite as lz
 from lazulite.compat.inert import decorator
@@ -21,22 +20,26 @@ def _present(device_type: str) -> bool:
     return device_type in ("cpu", lz.preferred_device().type)
 
 
-@contextmanager
-def autocast(
-    device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: bool | None = None
-) -> Iterator[None]:
-    """Let this block's products round their operands, if the machine has such a device."""
-    if not _present(device_type):
-        yield
-        return
-    dtype = dtype or get_autocast_dtype(device_type)
-    enabled = enabled and dtype in _PRECISIONS
-    token = _active.set((device_type, dtype) if enabled else None)
-    try:
-        with lz.autocast(_PRECISIONS[dtype] if enabled else "float32"):
-            yield
-    finally:
-        _active.reset(token)
+class autocast(ContextDecorator):
+    """Let a block's products round their operands, if the machine has such a device."""
+
+    def __init__(
+        self, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None
+    ) -> None:
+        self.device_type, self.dtype = device_type, dtype or get_autocast_dtype(device_type)
+        self.enabled = enabled and self.dtype in _PRECISIONS
+        self._open: list[ExitStack] = []  # programs make one of these, and use it for every step
+
+    def __enter__(self) -> Self:
+        self._open.append(stack := ExitStack())
+        if _present(self.device_type):
+            chosen = (self.device_type, self.dtype) if self.enabled else None
+            stack.callback(_active.reset, _active.set(chosen))
+            stack.enter_context(lz.autocast(_PRECISIONS[self.dtype] if chosen else "float32"))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._open.pop().close()
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lazulite.compat.table import SOURCES
 from lazulite.compat import namespaces, tensors
 from lazulite.compat.namespaces import Namespace
+from lazulite.compat.table import SOURCES
 from lazulite.core import strictness
 from lazulite.core.recording.tape import known_calls
 from lazulite.core.tensors.tensor import Tensor

@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ContextDecorator, nullcontext
 from itertools import repeat
 from typing import Any
 
@@ -27,10 +27,11 @@ def decorator(fn: Any = None, *args: Any, **kwargs: Any) -> Any:
     return fn if callable(fn) else unchanged
 
 
-@contextmanager
-def block(*args: Any, **kwargs: Any) -> Iterator[None]:
-    """A `with` block that cannot change a result."""
-    yield
+class block(ContextDecorator, nullcontext[None]):
+    """A `with` block or a decorator that cannot change a result."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
 
 
 def always(answer: Any) -> Callable[..., Any]:

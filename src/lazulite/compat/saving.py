@@ -15,8 +15,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import lazulite as lz
-from lazulite.files.saving import arrays_in
 from lazulite.files.atomic import replacing
+from lazulite.files.saving import arrays_in
 from lazulite.nn import Parameter
 
 _MARK = "archive/lazulite"  # a record that tells this writer's modules from PyTorch's own

@@ -39,7 +39,9 @@ def assert_close(
 def _pairs(actual: Any, expected: Any) -> list[tuple[lz.Tensor, lz.Tensor]]:
     if not isinstance(actual, Mapping | list | tuple):
         return [(lz.as_tensor(actual), lz.as_tensor(expected))]
-    keys, others = (x.keys() if isinstance(x, Mapping) else range(len(x)) for x in (actual, expected))
+    keys, others = (
+        x.keys() if isinstance(x, Mapping) else range(len(x)) for x in (actual, expected)
+    )
     if keys != others:
         raise AssertionError("the two containers differ in their keys or lengths.")
     return [pair for key in keys for pair in _pairs(actual[key], expected[key])]

@@ -82,7 +82,7 @@ class Backend(Protocol):
 
 
 _TYPES = ("cuda", "mps", "cpu")  # fastest first
-_NAME = re.compile(r"(cpu|mps)(?::0)?|cuda(?::([0-9]{1,4}))?")
+_NAME = re.compile(r"(cpu|meta|mps|xla|xpu)(?::0)?|cuda(?::([0-9]{1,4}))?")
 
 
 class Device:
@@ -96,7 +96,10 @@ class Device:
     type: str
     index: int | None  # only CUDA devices are numbered
 
-    def __new__(cls, name: Device | str | int | None = None, index: int | None = None) -> Device:
+    def __new__(
+        cls, name: Device | str | int | None = None, index: int | None = None, *, type: Any = None
+    ) -> Device:
+        name = type or name
         if index is not None:
             name = f"{name}:{index}"
         if name is None or isinstance(name, Device):
@@ -139,6 +142,16 @@ class Device:
             return _full_name(other) == self.name
         return other is self
 
+    def __enter__(self) -> Device:
+        """Make this the default device for a block."""
+        before = default
+        set_default_device(self)
+        _outer_defaults.append(before)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        set_default_device(_outer_defaults.pop())
+
     def __hash__(self) -> int:
         return hash(self.name)
 
@@ -163,6 +176,7 @@ def _module(kind: str) -> Any:
     return importlib.util.find_spec(name) and importlib.import_module(name)
 
 
+_outer_defaults: list[Device] = []
 _named: dict[str, Device] = {}
 default = CPU = Device("cpu")
 opened = {"cpu": CPU}  # the devices that have been used; the CPU's back end loads when needed

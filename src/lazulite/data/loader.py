@@ -147,9 +147,7 @@ class DataLoader(Generic[Sample]):
         return len(self.batch_sampler if self._batched else self.sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        if self.collate_fn is default_collate and not Difference.TUPLE_BATCHES.holds():
-            return map(_listed, self.batches())
-        return self.batches()
+        return self.batches() if Difference.TUPLE_BATCHES.holds() else _ListedPass(self)
 
     def in_order(self) -> Self:
         """The same loader without shuffling or dropping.
@@ -277,6 +275,20 @@ class DataLoader(Generic[Sample]):
                 workers.close()
 
 
+class _ListedPass(Iterator[Any]):
+    """One pass as PyTorch's loader gives it: with a length, and with lists for tuples."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._loader, self._batches = loader, loader.batches()
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        batch = next(self._batches)
+        return _listed(batch) if self._loader.collate_fn is default_collate else batch
+
+
 def _listed(batch: Any) -> Any:
     """A batch that was cut from whole columns, as `default_collate` would have made it."""
     plain = type(batch) is tuple and not any(isinstance(part, (str, bytes)) for part in batch)
@@ -300,7 +312,7 @@ def _skipped(items: Iterator[Any], count: int) -> Iterator[Any]:
 def _as_dataset(data: Any) -> Any:
     if isinstance(data, tuple) and Difference.TUPLE_BATCHES.holds():
         return TensorDataset(*data)
-    if is_array(data):
+    if is_array(data) and Difference.TUPLE_BATCHES.holds():
         return Rows(data)
     if isinstance(data, (str, bytes)) or not (isinstance(data, Iterable) or not is_stream(data)):
         raise TypeError(

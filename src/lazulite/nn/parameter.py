@@ -45,7 +45,8 @@ class Parameter(Tensor):
     __slots__ = ()
     _role = WEIGHT
 
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        data = Tensor() if data is None else data
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a tensor, not {type(data).__name__}.")
         super().__init__(current_value(data))

@@ -82,12 +82,17 @@ def _natural_type(data: Any, array: np.ndarray[Any, Any]) -> DType:
             raise OverflowError(f"tensor: {array.max()} does not fit in int64.")
         return _STAND_INS[array.dtype.name]
     dtype = dtypes.as_dtype(array.dtype)
-    if dtype is dtypes.float64 and data is not array:
-        while isinstance(data, (list, tuple)) and data:
-            data = data[0]
-        if not hasattr(data, "__array__") or np.asarray(data).dtype != np.float64:
-            return get_default_dtype()
-    return dtype
+    plain = dtype is dtypes.float64 and not _holds_float64(data)
+    return get_default_dtype() if plain else dtype
+
+
+def _holds_float64(data: Any) -> bool:
+    """Whether anything in nested lists has that type, which a Python float does not."""
+    if isinstance(data, (list, tuple)):
+        return not {int, float}.issuperset(map(type, data)) and any(map(_holds_float64, data))
+    if isinstance(data, Tensor):
+        return data.dtype is dtypes.float64
+    return hasattr(data, "__array__") and np.asarray(data).dtype == np.float64
 
 
 def _spelled_out(array: np.ndarray[Any, Any], dtype: DType) -> Tensor:

@@ -94,6 +94,13 @@ def resize_as_(x: Tensor, other: Tensor) -> Tensor:
 
 
 @method()
+def set_(x: Tensor, source: Tensor) -> Tensor:
+    """Let `x` have the shape of `source`, and share its elements."""
+    x.data = source
+    return x
+
+
+@method()
 def pin_memory(x: Tensor) -> Tensor:
     """A copy. Transfers to a GPU need no pinned memory here."""
     pinned: Tensor = x.clone()

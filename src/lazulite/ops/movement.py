@@ -43,7 +43,7 @@ def _reshaping(name: str, shape: Shape, sizes: tuple[int, ...]) -> Reshaped:
     return Reshaped(new)
 
 
-@method()
+@method("resize")
 def reshape(x: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     """`x` in a new shape, of which one size may be -1. It is a view wherever PyTorch's is."""
     new = integers(sizes if shape is None else (*sizes, shape))

@@ -123,9 +123,10 @@ def _redraw(op: Composite, x: Tensor, offset: float, scale: float, generator: An
 
 @method()
 def uniform_(
-    x: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None
+    x: Tensor, a: float = 0, b: float = 1, *, to: Any = None, generator: Generator | None = None
 ) -> Tensor:
-    """Fill `x` with numbers drawn uniformly between `a` and `b`."""
+    """Fill `x` with numbers drawn uniformly between `a` and `b`, which PyTorch calls `to`."""
+    b = b if to is None else to
     if not a <= b:
         raise ValueError(f"uniform_: the lower bound {a} must not be above the upper bound {b}.")
     return _redraw(_uniform, x, a, b - a, generator)

@@ -957,6 +957,8 @@ class TensorMethods:
         """`x` in a new shape, of which one size may be -1. It is a view wherever PyTorch's is."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`x.reshape(other.shape)`."""
+    def resize(self, *sizes: Any, shape: Any = None) -> Tensor:
+        """`x` in a new shape, of which one size may be -1. It is a view wherever PyTorch's is."""
     def resize_(self, *sizes: Any, memory_format: Any = None) -> Tensor:
         """Give `x` another shape. It keeps as many of its elements as fit, and gains zeros."""
     def resize_as_(self, other: Tensor) -> Tensor:
@@ -998,6 +1000,8 @@ class TensorMethods:
         """The view at one position along `dim`, without that dimension."""
     def select_scatter(self, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
         """`x`, with `src` in place of `x.select(dim, index)`."""
+    def set_(self, source: Tensor) -> Tensor:
+        """Let `x` have the shape of `source`, and share its elements."""
     def short(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int16)`."""
     def sigmoid(self) -> Tensor:
@@ -1142,8 +1146,8 @@ class TensorMethods:
         """A view with one dimension divided into several, of which one may be -1."""
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
         """A view of the windows of `size`, `step` apart along a dimension, in a new last one."""
-    def uniform_(self, a: builtins.float = 0, b: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
-        """Fill `x` with numbers drawn uniformly between `a` and `b`."""
+    def uniform_(self, a: builtins.float = 0, b: builtins.float = 1, *, to: Any = None, generator: Generator | None = None) -> Tensor:
+        """Fill `x` with numbers drawn uniformly between `a` and `b`, which PyTorch calls `to`."""
     @overload
     def unique(self, sorted: builtins.bool = True, *, dim: builtins.int | None = None) -> Tensor:
         """The distinct elements, or slices along `dim`, always in order.

@@ -25,6 +25,9 @@ class Size(tuple[int, ...]):
     def __add__(self, other: Any) -> Size:
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
+    def __radd__(self, other: Any) -> Size:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
     def __repr__(self) -> str:
         return repr(tuple(self)) if Difference.OWN_SPELLING.holds() else f"torch.Size({list(self)})"
 
