@@ -92,7 +92,7 @@ def _holds_float64(data: Any) -> bool:
         return not {int, float}.issuperset(map(type, data)) and any(map(_holds_float64, data))
     if isinstance(data, Tensor):
         return data.dtype is dtypes.float64
-    return hasattr(data, "__array__") and np.asarray(data).dtype == np.float64
+    return hasattr(data, "__array__") and np.asarray(data).dtype.name == "float64"
 
 
 def _spelled_out(array: np.ndarray[Any, Any], dtype: DType) -> Tensor:
