@@ -13,7 +13,7 @@ _strict = False
 
 
 class Difference(Enum):
-    """Each departure, described as what lazulite does. `docs/pytorch.md` has a row for each."""
+    """Each departure, described as what lazulite does. `docs/pytorch.md` lists them all."""
 
     UNSHARED_ARRAYS = "a tensor that shares no memory with its NumPy array"
     OWN_SPELLING = "shapes and dtypes that print without PyTorch's name"

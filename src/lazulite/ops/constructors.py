@@ -44,6 +44,8 @@ def constructed(given: Sequence[Any], dtype: DType | None, device: Any) -> Tenso
 
 
 def _construct(x: Tensor, given: Sequence[Any], device: Any) -> None:
+    if hasattr(x, "__torch_function__"):
+        raise NotImplementedError("lazulite lacks subclasses of Tensor with __torch_function__.")
     made = constructed(given, None, device)
     x._spec, x._value, x._origin, x.grad = made._spec, made._value, made._origin, None
     x._alias = made._alias
