@@ -16,6 +16,7 @@ from benchmarks.report import print_comparison
 from benchmarks.suites.startup import launch
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODELS = [MODEL, "HuggingFaceTB/SmolLM2-360M-Instruct"]
 SHORT, LONG = list(range(1000, 1032)), list(range(1000, 1512))
 WARM_UP = 4  # tokens
 
