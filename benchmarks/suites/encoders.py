@@ -1,4 +1,4 @@
-"""Embedding sentences with all-MiniLM-L6-v2, from text to vectors, beside ONNX Runtime and OpenVINO."""
+"""From sentences to vectors with all-MiniLM-L6-v2, beside ONNX Runtime and OpenVINO."""
 
 import os
 import random
@@ -50,12 +50,12 @@ def sentences(count: int) -> list[str]:
     """Real prose that needs no download: Python's language reference, and NumPy's docstrings."""
     documents = [*topics.values(), *(x.__doc__ or "" for x in vars(np).values() if callable(x))]
     prose = " ".join(" ".join(documents).split())
-    found = sorted(set(re.findall(r"(?<=[.-] )[A-Z][^.>=*]{20,400}\.(?= )", prose)))
+    found = sorted(set(re.findall(r"(?<= )[A-Z][a-z]* [^.>=*:-]{20,400}\.(?= )", prose)))
     return random.Random(0).sample(found, count)
 
 
 def measure(load: Callable[[], Embed], texts: list[str], quick: bool) -> tuple:
-    """The median seconds for a length not met before, the seconds for all texts, and their vectors."""
+    """Seconds for a length not met before and for all the texts, and the texts' vectors."""
     embed = load()
 
     def seconds(batch: list[str]) -> float:
@@ -73,7 +73,9 @@ def measure(load: Callable[[], Embed], texts: list[str], quick: bool) -> tuple:
 def lazulite(precision: str, threads: int) -> Embed:
     import lazulite as lz
 
-    return lz.models.text_encoder(MODEL, **({} if precision == "float32" else {"quantize": precision})).embed
+    return lz.models.text_encoder(
+        MODEL, **({} if precision == "float32" else {"quantize": precision})
+    ).embed
 
 
 def onnxruntime(precision: str, threads: int) -> Embed:

@@ -22,7 +22,9 @@ def run(options: Options) -> None:
     times, peaks = {}, {}
     for model in MODELS[: 1 if options.quick else None] if makers else ():
         shape, steps = (batch, length + 1), 2 if options.quick else 7
-        found = {name: isolated(measure, make, model, shape, steps) for name, make in makers.items()}
+        found = {
+            name: isolated(measure, make, model, shape, steps) for name, make in makers.items()
+        }
         times[model] = {name: seconds * 1e3 for name, (seconds, _) in found.items()}
         peaks[model] = {name: megabytes for name, (_, megabytes) in found.items()}
     if times:
@@ -59,7 +61,9 @@ def peft(name: str) -> Step:
 
 
 def stepping(library, model, logits: Callable, **options: bool) -> Step:
-    optimizer = library.optim.AdamW([p for p in model.parameters() if p.requires_grad], RATE, **options)
+    optimizer = library.optim.AdamW(
+        [p for p in model.parameters() if p.requires_grad], RATE, **options
+    )
 
     def step(ids: np.ndarray) -> float:
         x, y = library.tensor(ids[:, :-1]), library.tensor(ids[:, 1:])

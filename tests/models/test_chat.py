@@ -67,6 +67,17 @@ def test_a_tokenizer_that_drops_a_leading_space_keeps_the_later_ones(folder, scr
     assert (model.generate("a"), model.chat("a")) == (" b a b", "b a b")
 
 
+def test_bytes_and_spaces_of_a_tokenizer_like_that_of_llama_2(folder, scripted):
+    words = ["<unk>", "▁", "x", "▁x", *(f"<0x{byte:X}>" for byte in "é🦊".encode())]
+    pieces = models.BPE({w: i for i, w in enumerate(words)}, [("▁", "x")], unk_token="<unk>")
+    Tokenizer(pieces).save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "LlamaTokenizerFast", "chat_template": "x"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    scripted("x  é🦊 x")
+    model = language_model(folder)
+    assert (model.generate("x🦊"), model.chat("x")) == (" x  é🦊 x", "x  é🦊 x")
+
+
 def test_stops_do_not_depend_on_how_the_text_is_cut():
     rng = random.Random(0)
     for _ in range(500):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 from collections.abc import Callable
 from itertools import islice
@@ -26,6 +27,7 @@ class Embeddings:
     def __init__(self, model: TextEncoder, name: str) -> None:
         self._model, self._name = model, name
         self._size = model.embed([]).shape[1]
+        self._counting = asyncio.Lock()  # tokenizing a full body can take hundreds of megabytes
         self.worker = Grouping(_TEXTS_AT_ONCE)
         self.routes = {"/v1/embeddings": self.embed}
         if model.labels:
@@ -66,8 +68,9 @@ class Embeddings:
         self, request: Request, fields: Fields, function: Callable[..., Any]
     ) -> tuple[list[Any], int]:
         texts, rows = fields.texts("input", MOST_TEXTS), []
-        with blaming_the_request():
-            counts = await run_in_threadpool(self._model.count_tokens, texts)
+        async with self._counting:
+            with blaming_the_request():
+                counts = await run_in_threadpool(self._model.count_tokens, texts)
         if (longest := max(counts)) > (most := self._model.max_length):
             message = f"input {counts.index(longest)} is over this model's limit of {most} tokens."
             raise Refusal(400, message, "context_length_exceeded")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -23,7 +22,6 @@ from lazulite.models.text.config import Config
 from lazulite.models.text.inputs import ids_and_mask
 from lazulite.models.text.layers import linear
 from lazulite.models.text.published import PublishedModel
-from lazulite.nn.modes import evaluating, needs_evaluating
 
 Dense = Callable[[int, int], nn.Linear]
 Text = str | tuple[str, str]
@@ -210,7 +208,7 @@ class TextEncoder(PublishedModel):
             return self._in_batches([""], function)[:0]
         device = self._body.embeddings.word_embeddings.weight.device
         order, parts = [], []
-        with lz.no_grad(), evaluating(self) if needs_evaluating(self) else nullcontext():
+        with lz.no_grad(), self.inferring():
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
                 encodings = self._encodings(texts[start : start + _TEXTS_AT_ONCE])
                 for batch in by_length([len(encoding) for encoding in encodings]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from lazulite.models.language.cache import Cache
 from lazulite.models.language.sampling import Sampler
 from lazulite.models.language.streaming import TextStream
-from lazulite.nn.modes import evaluating, needs_evaluating
 
 if TYPE_CHECKING:
     from lazulite.models.language.model import LanguageModel
@@ -70,7 +68,6 @@ class Batch:
 
     def __init__(self, model: LanguageModel, keeps_caches: bool = False) -> None:
         self._model, self._keeps_caches = model, keeps_caches
-        self._mode = evaluating if needs_evaluating(model) else nullcontext  # switching is slow
         self._reading: dict[Generation, Cache] = {}  # each reads its prompt alone, without padding
         self._decoding: list[Generation] = []  # one for each sequence of the cache
         self._cache: Cache | None = None
@@ -87,7 +84,7 @@ class Batch:
 
     def step(self) -> list[tuple[Generation, Any]]:
         """Decode a token for each generation, or read a chunk of its prompt. Give what is new."""
-        with self._mode(self._model):  # for each step, so that the caller sees no change
+        with self._model.inferring():  # for each step, so that the caller sees no change
             ready = [*self._decode(), *self._read()]
         news = [(g, piece) for g, logits in ready if not g.ending for piece in g.advance(logits)]
         self._regroup([g for g, _ in ready if g in self._reading])

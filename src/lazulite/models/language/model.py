@@ -234,13 +234,11 @@ class LanguageModel(PublishedModel):
         With `text`, a prompt of ids gives text too: a reply, or the sequel of the prompt.
         """
         sampler, (ends, texts), pieces = self.sampler.changed(**sampling), self._stops(stop), None
-        if text or isinstance(prompt, str):
-            texts = self.stop_texts if stop is None else texts
-            pieces = TextStream(self.tokenizer, texts, continues=text != "reply" and bool(prompt))
-        elif texts:
-            raise ValueError("generate: with a prompt of ids, stop holds ids too, and not text.")
         if isinstance(prompt, str):
             prompt = self._encoded(prompt, add_special_tokens=True) or self.start_tokens
+            text = text or "sequel"
+        if texts and not text:
+            raise ValueError("generate: with a prompt of ids, stop holds ids too, and not text.")
         self._check_length(len(prompt))
         ids = self._checked("the prompt", prompt.tolist() if hasattr(prompt, "tolist") else prompt)
         if not ids:
@@ -251,6 +249,9 @@ class LanguageModel(PublishedModel):
         chances: Any = np.zeros(count)
         if sampler.temperature:
             chances = np.array(lz.rand(count).numpy(), float) if rng is None else rng.random(count)
+        if text:
+            texts = self.stop_texts if stop is None else texts
+            pieces = TextStream(self.tokenizer, texts, ids if text == "sequel" else [])
         return Generation(ids, chances, sampler, ends, pieces)
 
     def _results(

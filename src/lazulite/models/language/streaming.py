@@ -8,19 +8,22 @@ from itertools import compress
 from lazulite.models.text.tokenizer import Tokenizer
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+_LONGEST_CHARACTER = 4  # bytes, and so tokens
 
 
 class TextStream:
-    """The text of a generation. With `continues`, it follows an earlier text."""
+    """The text of a generation. It continues the text of the ids `before`, if there are any."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], continues: bool) -> None:
+    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], before: Sequence[int]) -> None:
         self._decode, self.stops = tokenizer.decode, Stops(stops)
         # Decoding leaves out special tokens, but a stop text may name them.
         special = tokenizer.special_tokens.items()
         self._named = {i: text for i, text in special if any(text in stop for stop in stops)}
-        # Some tokenizers drop the space that starts a text, so later ones are decoded after a word.
-        self._word = tokenizer.encode("a", add_special_tokens=False)
-        self._before = self._word if continues else []
+        # Some tokenizers drop the space that starts a text, so tokens are decoded after the last
+        # few, which must start with a whole character.
+        plain = [token for token in before if token not in tokenizer.special_tokens]
+        tails = (plain[-count:] for count in range(1, _LONGEST_CHARACTER + 1))
+        self._before = next((x for x in tails if _INCOMPLETE not in self._decode(x)), [])
         self._waiting: list[int] = []
 
     def add(self, token: int) -> str:
@@ -36,11 +39,11 @@ class TextStream:
         return self._release(self._decoded()) + self.stops.close()
 
     def _decoded(self) -> str:
-        return self._decode(self._before + self._waiting).removeprefix(self._decode(self._before))
+        return self._decode(self._before + self._waiting)[len(self._decode(self._before)) :]
 
     def _release(self, text: str) -> str:
         if text:
-            self._before, self._waiting = self._word, []
+            self._before, self._waiting = self._waiting, []
         return self.stops.add(text)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -17,7 +19,9 @@ from lazulite.models.text import vocabulary
 from lazulite.models.text.config import Config
 from lazulite.models.text.tokenizer import Tokenizer
 from lazulite.nn.adapters import merged_parameters
+from lazulite.nn.modes import evaluating, needs_evaluating
 from lazulite.nn.parameter import UnshapedParameter, describe, fits
+from lazulite.nn.structure import Watch
 from lazulite.ops.creation import tensor
 
 M = TypeVar("M", bound="PublishedModel")
@@ -34,16 +38,32 @@ def load(repository: Repository, families: Mapping[str, Callable[..., M]], **opt
     return model(repository, config, **options)._load()
 
 
+@dataclass
+class _Descendants:
+    """A model's modules. Walking it anew for each token or sentence takes half a millisecond."""
+
+    watch: Watch
+    modules: list[nn.Module]
+
+
 class PublishedModel(nn.Module):
     """Its parameters have the names and shapes that they have in transformers."""
 
     tokenizer: Tokenizer
+    _descendants: _Descendants | None = None
 
     def __init__(self, repository: Repository, config: Config) -> None:
         super().__init__()
         self.name_or_folder = repository.name
         self._repository, self._config = repository, config
         self.tokenizer = Tokenizer(repository, config)
+
+    def inferring(self) -> AbstractContextManager[None]:
+        """A block in eval mode, after which each module has its own mode back."""
+        if self._descendants is None or self._descendants.watch.changed():
+            self._descendants = _Descendants(Watch(self), list(self.modules())[1:])
+        needed = needs_evaluating([self, *self._descendants.modules])
+        return evaluating(self) if needed else nullcontext()
 
     def save(self, folder: FilePath) -> None:
         """Write a folder that lazulite and transformers can load, with float32 weights.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from lazulite.models.hub import Repository
 from lazulite.models.text.config import Config
@@ -24,8 +24,9 @@ class Tokenizer:
         self.vocabulary = Vocabulary(repository, config)
         self._template_file = repository.find("chat_template.jinja")
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # nothing changes it, and a compiled template cannot be copied
+    def __getstate__(self) -> dict[str, Any]:
+        """A compiled template can be neither copied nor pickled, so a copy compiles its own."""
+        return {name: value for name, value in vars(self).items() if name != "template"}
 
     @cached_property
     def _codec(self) -> Any:
