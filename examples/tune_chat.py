@@ -46,6 +46,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--out", type=Path, default=Path("runs/adapters"))
     parser.add_argument("--merged", type=Path, help="a folder for the whole tuned model, too")
+    parser.add_argument("--quantize", choices=["int8", "int4"], help="the frozen weights")
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=4)
@@ -54,7 +55,7 @@ def main():
     args = parser.parse_args()
 
     lz.manual_seed(0)
-    model = lz.lora.add(lz.models.language_model(args.model), args.rank)
+    model = lz.lora.add(lz.models.language_model(args.model, quantize=args.quantize), args.rank)
     samples = read_conversations(
         args.conversations, model, min(args.max_length, model.context_length)
     )

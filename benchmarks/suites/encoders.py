@@ -73,9 +73,8 @@ def measure(load: Callable[[], Embed], texts: list[str], quick: bool) -> tuple:
 def lazulite(precision: str, threads: int) -> Embed:
     import lazulite as lz
 
-    return lz.models.text_encoder(
-        MODEL, **({} if precision == "float32" else {"quantize": precision})
-    ).embed
+    quantize = None if precision == "float32" else precision
+    return lz.models.text_encoder(MODEL, quantize=quantize).embed
 
 
 def onnxruntime(precision: str, threads: int) -> Embed:

@@ -17,7 +17,7 @@ EXAMPLES = """
   lazulite chat --model my/folder --system "Answer in French."
 """
 
-MODEL_OPTIONS = ("adapter",)
+MODEL_OPTIONS = ("adapter", "quantize")
 
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which could steer the terminal
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--quantize", choices=["int8", "int4"], help="keep weights in fewer bits")
     parser.add_argument(
         "--adapter", metavar="NAME", help="LoRA adapters, in a folder or on the hub"
     )
@@ -52,8 +53,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def loaded(load: Callable[..., Any], args: argparse.Namespace) -> Any:
     """A text model, with the options of `add_model_options` applied."""
-    model = load(args.model)
-    return lz.lora.merge(lz.lora.load(model, args.adapter)) if args.adapter else model
+    model = load(args.model, quantize=args.quantize)
+    # They stay apart, since merging would turn small weights into float32 ones.
+    return lz.lora.load(model, args.adapter) if args.adapter else model
 
 
 def run(args: argparse.Namespace) -> None:

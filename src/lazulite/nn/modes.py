@@ -56,8 +56,3 @@ def training(model: Module) -> AbstractContextManager[None]:
 
 def evaluating(model: Module) -> AbstractContextManager[None]:
     return _own_mode(model, False)
-
-
-def needs_evaluating(model: Module) -> bool:
-    """Whether any module is in train mode."""
-    return any(module.training for module in model.modules())
