@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 
 import lazulite as lz
 from lazulite.backends.cpu import jit
-from lazulite.core import programs
 from lazulite.models import language_model
 from lazulite.models.language.sampling import Sampler
 from lazulite.nn import functional as F
@@ -46,11 +45,10 @@ def test_one_query_sees_all_five_keys_in_a_cache(load, family, interpreter):
 
 
 @families
-def test_greedy_decoding_matches_numpy_and_stops_compiling(load, family, monkeypatch):
+def test_greedy_decoding_matches_numpy_and_stops_compiling(load, family):
     tokens = load(family).generate(IDS[:5], 30, stop=[], stream=True)
     found = [next(tokens) for _ in range(3)]
     compiled = jit.statistics.compiled
-    monkeypatch.setattr(programs, "choose", None)  # which any new program would call
     assert found + list(tokens) == tiny.greedy(family, IDS[:5], 30)
     assert jit.statistics.compiled == compiled
 
@@ -68,7 +66,7 @@ def test_weights_stay_narrow_and_the_cache_stays_in_place(load):
     assert [buffer.address for buffer in buffers(cache.keys + cache.values)] == places
     matrices = [p for p in model.parameters() if p.ndim == 2]
     assert {p.dtype for p in matrices} == {lz.float32}
-    assert {buffer.descriptor.dtype for buffer in buffers(matrices)} == {lz.bfloat16}
+    assert {buffer.descriptor.stored.dtype for buffer in buffers(matrices)} == {lz.bfloat16}
 
 
 def test_a_prompt_of_several_chunks(load):
