@@ -170,6 +170,8 @@ def samples(op, dtype, most):
             options.setdefault("_random_samples", draws)
         if "dropout_p" in options:  # so that attention has one right answer
             options["dropout_p"] = 0.0
+    if "multi_head" in op.name:  # whose dropout is a positional argument
+        every = [((*args[:10], 0.0, *args[11:]), options) for args, options in every]
     every = [sample for sample in every if not any(map(is_foreign, leaves(sample)))]
     return every[::-1][:: -(-len(every) // most) or 1]
 

@@ -34,13 +34,13 @@ __all__ = [
 class L1Unstructured:
     """For `global_unstructured`: the elements nearest to zero go first."""
 
-    scores = staticmethod(lambda x: x.abs())
+    _scores = staticmethod(Tensor.abs)
 
 
 class RandomUnstructured:
     """For `global_unstructured`: elements go in a random order."""
 
-    scores = staticmethod(rand_like)
+    _scores = staticmethod(rand_like)
 
 
 def custom_from_mask(module: AnyModule, name: str, mask: Tensor) -> AnyModule:
@@ -73,7 +73,7 @@ def global_unstructured(
     pairs = list(parameters)
     masks = [_mask(*pair) for pair in pairs]
     values = parameters_to_vector((importance_scores or {}).get(p, getattr(*p)) for p in pairs)
-    kept = _kept(pruning_method.scores(values.detach()), parameters_to_vector(masks) != 0, amount)
+    kept = _kept(pruning_method._scores(values.detach()), parameters_to_vector(masks) != 0, amount)
     for pair, old, new in zip(pairs, masks, kept.split([m.numel() for m in masks]), strict=True):
         custom_from_mask(*pair, new.reshape(old.shape))
 
