@@ -19,7 +19,7 @@ MODULES = """
     data.transforms
     data.transforms.functional data
     metrics train report models lora autograd distributed linalg files export cuda mps compat
-    func autograd.functional special distributions distributions.constraints
+    fft func autograd.functional special distributions distributions.constraints
     sklearn
 """.split()  # noqa: SIM905
 

@@ -37,6 +37,7 @@ from lazulite.ops.arranging import *  # noqa: F403
 from lazulite.ops.blocks import *  # noqa: F403
 from lazulite.ops.calculus import *  # noqa: F403
 from lazulite.ops.combinatorics import *  # noqa: F403
+from lazulite.ops.complex_numbers import *  # noqa: F403
 from lazulite.ops.constructors import *  # noqa: F403
 from lazulite.ops.conversion import *  # noqa: F403
 from lazulite.ops.creation import *  # noqa: F403
@@ -44,6 +45,7 @@ from lazulite.ops.draws import *  # noqa: F403
 from lazulite.ops.einsum import *  # noqa: F403
 from lazulite.ops.elementwise import *  # noqa: F403
 from lazulite.ops.formulas import *  # noqa: F403
+from lazulite.ops.fourier import *  # noqa: F403
 from lazulite.ops.generators import *  # noqa: F403
 from lazulite.ops.gradients import *  # noqa: F403
 from lazulite.ops.indexing import *  # noqa: F403
@@ -88,7 +90,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 _SUBPACKAGES = ("autograd", "data", "files", "metrics", "models", "nn", "optim", "report", "train")
-_MATHEMATICS = ("distributions", "func", "linalg", "special")
+_MATHEMATICS = ("distributions", "fft", "func", "linalg", "special")
 _SUBMODULES = (
     *_SUBPACKAGES,
     *_MATHEMATICS,

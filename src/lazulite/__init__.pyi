@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lazulite.core.devices import Device
 from lazulite.core.ir.dtypes import DType
 from lazulite.ops.arguments import Dims
+from lazulite.ops.complex_tensor import ComplexType
 from lazulite.ops.matrices import PLU
 from lazulite.ops.matrices import SignedLog
 from lazulite.ops.matrices import TriangularSolution
@@ -59,6 +60,8 @@ def addmv(x: Any, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.f
     """beta * x + alpha * mv(a, b). A zero `beta` leaves x unread."""
 def addr(x: Any, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
     """beta * x + alpha * outer(a, b). A zero `beta` leaves x unread."""
+def adjoint(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The conjugate transpose of each matrix."""
 def all(x: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, axis: Dims = ..., keepdims: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
     """Whether no element is zero."""
 def allclose(x: Any, other: Any, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -69,6 +72,8 @@ def amin(x: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, axis: D
     """The smallest element, or NaN if there is one. Tied elements share the gradient."""
 def aminmax(x: Tensor, *, dim: builtins.int | None = None, keepdim: builtins.bool = False, axis: builtins.int | None = ..., keepdims: builtins.bool = ...) -> Extremes:
     """`amin` and `amax`."""
+def angle(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The angle from the positive real axis, from -pi to pi."""
 def any(x: Tensor, dim: Dims = None, keepdim: builtins.bool = False, *, axis: Dims = ..., keepdims: builtins.bool = ..., out: Tensor | None = ...) -> Tensor:
     """Whether any element is not zero."""
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = ...) -> Tensor:
@@ -165,8 +170,10 @@ def cat(tensors: Iterable[Tensor], dim: builtins.int = 0, *, axis: builtins.int 
     """The tensors end to end along `dim`: (2, 3) and (4, 3) give (6, 3)."""
 def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary', *, out: Tensor | None = ...) -> Tensor:
     """The distance of each row of (..., n, d) from each row of (..., m, d), as (..., n, m)."""
+cdouble: ComplexType
 def ceil(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """The smallest whole number that is not below x."""
+cfloat: ComplexType
 channels_last: str
 def cholesky_inverse(x: Tensor, upper: builtins.bool = False, *, out: Tensor | None = ...) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `x`."""
@@ -189,10 +196,18 @@ def column_stack(tensors: Iterable[Tensor], *, out: Tensor | None = ...) -> Tens
 def combinations(x: Tensor, r: builtins.int = 2, with_replacement: builtins.bool = False, *, out: Tensor | None = ...) -> Tensor:
     """A row for each way to choose `r` elements of a vector."""
 from . import compat as compat
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """real + 1j * imag."""
+complex128: ComplexType
+complex64: ComplexType
 def concat(tensors: Iterable[Tensor], dim: builtins.int = 0, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """The tensors end to end along `dim`: (2, 3) and (4, 3) give (6, 3)."""
 def concatenate(tensors: Iterable[Tensor], dim: builtins.int = 0, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """The tensors end to end along `dim`: (2, 3) and (4, 3) give (6, 3)."""
+def conj(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The complex conjugate. Unlike PyTorch's, it is a copy and not a view."""
+def conj_physical(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`conj`."""
 contiguous_format: str
 def copysign(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """The size of x with the sign of `other`."""
@@ -291,6 +306,7 @@ from . import export as export
 from lazulite.export.exporting import export_onnx as export_onnx
 def eye(n: builtins.int, m: builtins.int | None = None, *, dtype: Any = None, device: Any = None, requires_grad: builtins.bool = False, out: Tensor | None = ...) -> Tensor:
     """An (n, m) matrix with ones on its diagonal and zeros elsewhere. It is square by default."""
+from . import fft as fft
 from . import files as files
 from lazulite.ops.limits import finfo as finfo
 from lazulite.train.fitting import fit as fit
@@ -386,6 +402,8 @@ def igamma(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
 def igammac(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """1 - `igamma`, accurate where it is small."""
 from lazulite.ops.limits import iinfo as iinfo
+def imag(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A view of the imaginary part of a complex tensor."""
 def index_add(x: Tensor, dim: builtins.int, index: Any, source: Any, *, alpha: Any = None, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """`x`, with out[:, index[j]] += alpha * source[:, j] for `dim` 1. Repeats add up."""
 def index_copy(x: Tensor, dim: builtins.int, index: Any, source: Any, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
@@ -411,6 +429,8 @@ int64: DType
 int8: DType
 def inverse(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The inverse of each matrix. A singular one raises `linalg.LinAlgError`."""
+def is_complex(x: Tensor) -> builtins.bool:
+    """Whether the elements are complex numbers."""
 def is_floating_point(x: Tensor) -> builtins.bool:
     """Whether the elements are floating-point numbers."""
 from lazulite.core.recording.grad_mode import is_grad_enabled as is_grad_enabled
@@ -430,6 +450,10 @@ def isneginf(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """Whether x is -infinity."""
 def isposinf(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """Whether x is +infinity."""
+def isreal(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """Whether the imaginary part is zero."""
+def istft(x: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False, *, out: Tensor | None = ...) -> Tensor:
+    """The signal whose `stft` is nearest to `x`. It has `length` samples, if that is given."""
 def kaiser_window(window_length: builtins.int, periodic: builtins.bool = True, beta: builtins.float = 12.0, **options: Any) -> Tensor:
     """Kaiser's window, which a larger `beta` makes narrower."""
 def kron(x: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -632,6 +656,8 @@ def pinverse(x: Tensor, rcond: builtins.float = 1e-15, *, out: Tensor | None = .
     """The pseudo-inverse, without the singular values under `rcond` times the largest."""
 def poisson(x: Tensor, generator: Generator | None = None, *, out: Tensor | None = ...) -> Tensor:
     """Numbers drawn from Poisson distributions with these rates."""
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """abs * exp(1j * angle)."""
 def polygamma(n: builtins.int, x: Any, *, out: Tensor | None = ...) -> Tensor:
     """The `n`th derivative of `digamma`."""
 def positive(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -667,6 +693,8 @@ def randperm(n: builtins.int, *, generator: Generator | None = None, dtype: Any 
     """The integers from 0 to n - 1 in a random order. It runs the pending work."""
 def ravel(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """`x` as a vector."""
+def real(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A view of the real part."""
 def reciprocal(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """1 / x."""
 def relu(x: Any, *, out: Tensor | None = ...) -> Tensor:
@@ -684,6 +712,10 @@ def repeat_interleave(x: Tensor, repeats: Any = None, dim: builtins.int | None =
 from . import report as report
 def reshape(x: Tensor, *sizes: Any, shape: Any = None, out: Tensor | None = ...) -> Tensor:
     """`x` in a new shape, of which one size may be -1. It is a view wherever PyTorch's is."""
+def resolve_conj(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`x` itself, since no tensor is a conjugated or negated view."""
+def resolve_neg(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`x` itself, since no tensor is a conjugated or negated view."""
 def result_type(x: Any, other: Any) -> DType:
     """The type of `x + other`, for tensors or numbers."""
 def roll(x: Tensor, shifts: Any, dims: Any = None, *, out: Tensor | None = ...) -> Tensor:
@@ -728,6 +760,8 @@ def set_printoptions(precision: builtins.int | None = None, threshold: builtins.
     """Choose how tensors print. One with over `threshold` elements shows only its edges."""
 def set_rng_state(state: Tensor) -> None:
     """Restore the default generator to a state from `get_rng_state`."""
+def sgn(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """x / |x|, or 0 at zero."""
 short: DType
 def sigmoid(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """1 / (1 + exp(-x))."""
@@ -764,6 +798,11 @@ def std(x: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keep
     """The square root of `var`."""
 def std_mean(x: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, **options: Any) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
+def stft(x: Tensor, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None, *, out: Tensor | None = ...) -> Tensor:
+    """The spectrum of each window of a signal: (..., samples) gives (..., frequencies, frames).
+
+    With `return_complex=False`, the real and imaginary parts come along a new last dimension.
+    """
 strided: str
 def sub(x: Any, other: Any, *older: Any, alpha: Any = None, out: Tensor | None = ...) -> Tensor:
     """x - alpha * other. PyTorch's older order, `x.sub(alpha, other)`, works too."""
@@ -866,6 +905,12 @@ def var(x: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keep
     """sum((x - mean) ** 2) / (n - correction). The correction is 1, unless `unbiased` is False."""
 def var_mean(x: Tensor, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, **options: Any) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
+def vdot(x: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The dot product of the conjugate of one vector with another."""
+def view_as_complex(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A view of a real tensor, whose last dimension holds a real part and an imaginary one."""
+def view_as_real(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A view of the real and imaginary parts, along a new last dimension."""
 from lazulite.autograd.vectorizing import vmap as vmap
 def vsplit(x: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the first dimension. A number of parts must divide it."""

@@ -13,6 +13,7 @@ from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops import factorizations as core
 from lazulite.ops import products
 from lazulite.ops.arguments import Dims, integers, numpy_names
+from lazulite.ops.complex_tensor import ComplexTensor
 from lazulite.ops.factorizations import LinAlgError, need_matrices
 from lazulite.ops.joining import cat
 from lazulite.ops.keywords import add_common_keywords
@@ -32,10 +33,10 @@ from lazulite.ops.norms import matrix_norm, vector_norm
 from lazulite.ops.products import matmul
 
 __all__ = [
-    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eigh",
-    "eigvalsh", "inv", "inv_ex", "lstsq", "lu", "lu_factor", "lu_factor_ex", "lu_solve", "matmul",
-    "matrix_exp", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr",
-    "slogdet", "solve", "solve_ex", "solve_triangular", "svd", "svdvals", "tensorinv",
+    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh",
+    "eigvals", "eigvalsh", "inv", "inv_ex", "lstsq", "lu", "lu_factor", "lu_factor_ex", "lu_solve",
+    "matmul", "matrix_exp", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm",
+    "pinv", "qr", "slogdet", "solve", "solve_ex", "solve_triangular", "svd", "svdvals", "tensorinv",
     "tensorsolve", "vander", "vecdot", "vector_norm",
 ]  # fmt: skip
 
@@ -77,7 +78,7 @@ def cross(x: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot product of the vectors along `dim`."""
-    return (x * y).sum(dim)
+    return (x.conj() * y).sum(dim)
 
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
@@ -196,6 +197,17 @@ def eigh(A: Tensor, UPLO: str = "L") -> Any:
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
     return core.eigenvalues(_lower_half("linalg.eigvalsh", A, UPLO))
+
+
+def eig(A: Tensor) -> Any:
+    """`(eigenvalues, eigenvectors)` of any real matrix. Both are complex, and in no order."""
+    need_matrices("linalg.eig", A, square=True)
+    return Eigenpairs(*map(ComplexTensor, core.general_eigenpairs(A)))
+
+
+def eigvals(A: Tensor) -> Tensor:
+    """The eigenvalues of `eig`."""
+    return eig(A).eigenvalues
 
 
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Any:

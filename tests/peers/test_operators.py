@@ -53,8 +53,10 @@ SAMPLES = {
         torch.bfloat16: 2,
     },
     "compiler": {torch.float32: 2},
+    "complex": {torch.complex128: 12, torch.complex64: 2},  # on the interpreter
 }
 TOLERANCES = {"float64": 1e-7, "float32": 3e-4, "float16": 1e-2, "bfloat16": 6e-2}
+TOLERANCES |= {"complex128": 1e-7, "complex64": 3e-4}
 LOOSER = {"logcumsumexp": 10}  # its samples are near 10,000, where float32 has three decimals
 # In the half types, PyTorch's own steps overflow, or round a point to another pixel.
 FULL_PRECISION_ONLY = {"nn.functional.grid_sample", "nn.functional.soft_margin_loss"}
@@ -123,7 +125,7 @@ def leaves(tree):
 
 
 def as_array(x):
-    x = x.detach()
+    x = x.detach().resolve_conj().resolve_neg()
     return (x.float() if str(x.dtype).endswith("bfloat16") else x).numpy()
 
 
@@ -133,7 +135,7 @@ def type_name(x):
 
 def ported(x):
     if isinstance(x, torch.Tensor):
-        return lz.tensor(as_array(x), type_name(x), requires_grad=x.requires_grad)
+        return lz.tensor(as_array(x), getattr(lz, type_name(x)), requires_grad=x.requires_grad)
     if isinstance(x, (torch.dtype, torch.memory_format)):
         return getattr(lz, str(x).split(".")[1])
     if isinstance(x, torch.nn.PairwiseDistance):
@@ -148,11 +150,11 @@ def own_leaf(x):
 
 
 def is_foreign(x):
-    """Whether an argument is of a kind that there is none of here: complex, or sparse."""
+    """Whether an argument is of a kind that there is none of here: sparse, or complex half."""
     dtype = x.dtype if isinstance(x, torch.Tensor) else x
     if isinstance(x, torch.Tensor) and x.layout is not torch.strided:
         return True
-    return isinstance(x, complex) or (isinstance(dtype, torch.dtype) and dtype.is_complex)
+    return dtype is torch.complex32
 
 
 def samples(op, dtype, most):
@@ -161,7 +163,7 @@ def samples(op, dtype, most):
     if op.name in FULL_PRECISION_ONLY and dtype in (torch.float16, torch.bfloat16):
         return []
     torch.manual_seed(0)
-    tracked = dtype in (torch.float32, torch.float64) and op.supports_autograd
+    tracked = (dtype.is_complex or dtype in (torch.float32, torch.float64)) and op.supports_autograd
     every = op.sample_inputs("cpu", dtype, requires_grad=tracked)
     every = [((s.input, *s.args), s.kwargs) for s in itertools.islice(every, 20 * most + 100)]
     for (x, *_), options in every:
@@ -181,7 +183,9 @@ def outcome(function, sample, weights_for):
     inputs = [x for x in leaves(sample) if getattr(x, "requires_grad", False)]
     results = leaves(function(*sample[0], **sample[1]))
     terms = [
-        (y * weights_for(y)).sum() for y in results if getattr(y, "requires_grad", False) and inputs
+        (y * weights_for(y)).sum().real
+        for y in results
+        if getattr(y, "requires_grad", False) and inputs
     ]
     if terms:
         sum(terms).backward()
@@ -190,6 +194,7 @@ def outcome(function, sample, weights_for):
 
 def weights(y):
     array = np.random.default_rng(0).uniform(0.5, 1.5, tuple(y.shape))
+    array = array * np.exp(3j * array) if y.is_complex() else array
     return (torch if isinstance(y, torch.Tensor) else lz).tensor(array, dtype=y.dtype)
 
 
@@ -200,14 +205,14 @@ def difference(ours, theirs, tolerance, arbitrary=False, is_gradient=False):
             return "a gradient for nothing" if ours is not None and ours.numpy().any() else None
         return None if ours == theirs else f"{ours} for {theirs}"
     if is_gradient and ours is None:
-        ours = lz.zeros(tuple(theirs.shape), dtype=type_name(theirs))
+        ours = lz.zeros(tuple(theirs.shape), dtype=getattr(lz, type_name(theirs)))
     if (ours.shape, type_name(ours)) != (tuple(theirs.shape), type_name(theirs)):
         return f"{type_name(ours)}{ours.shape} for {type_name(theirs)}{tuple(theirs.shape)}"
     a, b = as_array(ours), as_array(theirs)
     if arbitrary:
         return None
     close = a == b
-    if b.dtype.kind == "f":
+    if b.dtype.kind in "fc":
         tolerance = max(tolerance, TOLERANCES[type_name(theirs)])
         scale = np.abs(b[np.isfinite(b)]).max(initial=0).clip(1 if is_gradient else 0.01, 100)
         close = np.isclose(a, b, tolerance, tolerance * scale, equal_nan=True)
@@ -240,7 +245,7 @@ def survey(name, engine):
             except (RuntimeError, TypeError, IndexError, ValueError):
                 continue
             try:
-                with programs.engine(engine):
+                with programs.engine(engine.replace("complex", "interpreter")):
                     results, grads = outcome(function, ours, weights)
                     lz.sync()
             except Exception as error:
@@ -271,10 +276,12 @@ def test_no_answer_is_wrong(name, engine):
 
 @pytest.mark.parametrize("engine", SAMPLES)
 def test_nearly_every_sample_is_answered(engine):
-    answered = sum(survey(name, engine)[0] for name in OPERATORS)
-    unanswered = +Counter({name: len(survey(name, engine)[1]) for name in OPERATORS})
+    """Of the complex samples, only those for the Fourier transforms have to be."""
+    names = [name for name in OPERATORS if engine != "complex" or re.search("fft|stft", name)]
+    answered = sum(survey(name, engine)[0] for name in names)
+    unanswered = +Counter({name: len(survey(name, engine)[1]) for name in names})
     total = answered + unanswered.total()
-    print(f"{len(OPERATORS)} operators: {answered} of {total} samples answered; not {unanswered}")
+    print(f"{len(names)} operators: {answered} of {total} samples answered; not {unanswered}")
     assert answered >= 0.95 * total
 
 

@@ -9,6 +9,7 @@ from lazulite.autograd.vectorizing import vmap
 from lazulite.core.autodiff.backward import gradients
 from lazulite.core.recording.grad_mode import in_grad_mode
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.ops.complex_tensor import ComplexTensor, as_real
 from lazulite.ops.creation import as_tensor, zeros_like
 from lazulite.ops.gradients import accumulate_from, origins, several
 
@@ -19,9 +20,8 @@ def _seeded(name: str, outputs: Any, given: Any) -> tuple[list[Tensor], list[Ten
     if not outputs or len(given) != len(outputs):
         raise ValueError(f"{name}: got {len(outputs)} outputs and {len(given)} gradients for them.")
     pairs = zip(outputs, given, strict=True)
-    return outputs, [
-        None if seed is None else as_tensor(seed, y.dtype, y.device) for y, seed in pairs
-    ]
+    seeds = [None if seed is None else as_tensor(seed, y.dtype, y.device) for y, seed in pairs]
+    return [*map(as_real, outputs)], [*map(as_real, seeds)]
 
 
 def backward(
@@ -60,6 +60,11 @@ def grad(
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported.\n  fix: use `backward`.")
     inputs = several(inputs)
+    if any(x.dtype.is_complex for x in inputs):
+        options = (retain_graph, create_graph, True, allow_unused, is_grads_batched)
+        parts = grad(outputs, [*map(as_real, inputs)], grad_outputs, *options, materialize_grads)
+        pairs = zip(inputs, parts, strict=True)
+        return tuple(ComplexTensor(g) if g is not None and x.is_complex() else g for x, g in pairs)
     if is_grads_batched:
         one = functools.partial(grad, outputs, inputs, materialize_grads=materialize_grads)
         each = vmap(lambda seeds: one(seeds, retain_graph, create_graph, True, allow_unused))

@@ -15,6 +15,7 @@ from lazulite.core.tensors.history import Custom, GradNode, output_of
 from lazulite.core.tensors.tensor import Tensor, current_value, history_of
 from lazulite.ops.arguments import axis
 from lazulite.ops.batching import batched
+from lazulite.ops.complex_tensor import ComplexTensor, as_real
 from lazulite.ops.generators import remapping_keys
 from lazulite.ops.joining import cat
 from lazulite.ops.promotion import cast
@@ -45,6 +46,8 @@ class _Mapping:
 
     def member(self, batch: Tensor) -> Tensor:
         """The placeholder for one of a batch, along its first dimension."""
+        if isinstance(batch, ComplexTensor):
+            return ComplexTensor(self.member(batch.parts))
         self.batches[len(self.tracer.sources)] = batch.clone()  # as it is now
         x = self.tracer.placeholder(Spec(tuple(batch.shape)[1:], batch.dtype), batch.requires_grad)
         self.arguments.append((x, current_value(x), batch))
@@ -106,8 +109,10 @@ def _run(
             output = function(*refilled(args, members))
         if not all(isinstance(y, Tensor) for y in leaves(output)):
             raise TypeError("vmap: the function must return tensors, or nests of them.")
-        nest = refilled(output, [tracer.owns(y) for y in leaves(output)])
-        results = mapping.results(leaves(output))
+        nest = refilled(output, [tracer.owns(as_real(y)) for y in leaves(output)])
+        parts = mapping.results([*map(as_real, leaves(output))])
+        pairs = zip(parts, [y.dtype.is_complex for y in leaves(output)], strict=True)
+        results = [ComplexTensor(y) if is_complex else y for y, is_complex in pairs]
         del output  # or the function's own tensors would seem to outlive it
     return nest, results
 

@@ -15,6 +15,7 @@ from lazulite.core.devices import Device
 from lazulite.core.errors import DeviceError
 from lazulite.core.ir import dtypes
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.ops.complex_tensor import ComplexTensor
 from lazulite.ops.creation import tensor
 
 MAX_DEPTH = 64
@@ -39,6 +40,9 @@ class Parts:
             data = data.item()
         if isinstance(data, _SCALARS):
             return data
+        if isinstance(data, ComplexTensor):  # as its parts, since safetensors has no complex128
+            self.version = 2
+            return {"complex": self.take_apart(data.parts, path)}
         if isinstance(data := unwrapped(data), Tensor | np.ndarray):
             while name in self.tensors or name == RESERVED:
                 name += "'"
@@ -77,6 +81,8 @@ def put_together(node: Any, tensors: dict[str, Tensor], depth: int = 0) -> Any:
             return [put_together(x, tensors, depth + 1) for x in node]
         case {"tensor": str(name)} if name in tensors:
             return tensors.pop(name)
+        case {"complex": {"tensor": str(name)}} if name in tensors and _are_parts(tensors[name]):
+            return ComplexTensor(tensors.pop(name))
         case {"tuple": list(items)}:
             return tuple(put_together(items, tensors, depth))
         case {"dict": list(pairs)} if all(map(_is_pair, pairs)):
@@ -93,6 +99,10 @@ def put_together(node: Any, tensors: dict[str, Tensor], depth: int = 0) -> Any:
         case {"dtype": str(name)} if name in (dtype.name for dtype in dtypes.ALL):
             return dtypes.as_dtype(name)
     raise ValueError(f"its header has an entry that fits nothing: {node!s:.60}")
+
+
+def _are_parts(x: Tensor) -> bool:
+    return x.shape[-1:] == (2,) and x.dtype in (dtypes.float32, dtypes.float64)
 
 
 def _is_pair(node: Any) -> bool:

@@ -32,6 +32,7 @@ from lazulite.nn.structure import (
     tensors_of,
     visit_children,
 )
+from lazulite.ops.complex_tensor import ComplexTensor, as_real
 
 EXTRA = "_extra_state"  # the key of what a module's `get_extra_state` returns
 State = dict[str, Any]
@@ -102,7 +103,7 @@ def load(model: Any, saved: Mapping[str, Any], strict: bool, assign: bool) -> In
         raise TypeError(f"load_state_dict: expected a dict of tensors, not {type(saved).__name__}.")
     # The entries may be views of this very model, so take their values before the first write.
     state = {key: _as_it_is(x) if _is_shaped(x) else x for key, x in saved.items()}
-    sync(*filter(_is_shaped, state.values()))
+    sync(*map(as_real, filter(_is_shaped, state.values())))
     modules = descendants(model, repeats=True)
     targets = {joined(path, n): x for path, m in modules for n, x in _own_tensors(m).items()}
     olds = [(x, _as_it_is(x)) for x in targets.values() if _is_shaped(x)]
@@ -245,6 +246,8 @@ def _is_shaped(x: Any) -> bool:
 
 def _as_it_is(x: Any) -> Tensor:
     """The present value of a tensor or array, which later writes to that do not reach."""
+    if isinstance(x, ComplexTensor):
+        return ComplexTensor(_as_it_is(x.parts))
     if isinstance(x, Tensor):
         return Tensor(current_value(x))
     return snapshot(x, dtypes.as_dtype(np.asarray(x).dtype))

@@ -23,6 +23,8 @@ from lazulite.core.tensors import views
 from lazulite.core.tensors.tensor import Tensor, current_value, from_array, make_blank, spec_of
 from lazulite.core.tensors.writes import assign
 from lazulite.ops import random
+from lazulite.ops.complex_tensor import ComplexTensor
+from lazulite.ops.creation import tensor
 from lazulite.ops.limits import get_default_dtype
 from lazulite.ops.quantized import Quantized
 
@@ -45,6 +47,10 @@ class Parameter(Tensor):
     __slots__ = ()
     _role = WEIGHT
 
+    def __new__(cls, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+        is_complex = cls is Parameter and isinstance(data, ComplexTensor)
+        return object.__new__(ComplexParameter if is_complex else cls)
+
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         data = Tensor() if data is None else data
         if not isinstance(data, Tensor):
@@ -59,6 +65,15 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{Tensor(self._current(), self._origin)!r}"
+
+
+class ComplexParameter(ComplexTensor, Parameter):
+    """What `Parameter` makes of a complex tensor. Optimizers train its parts as real numbers."""
+
+    __slots__ = ()
+
+    def __init__(self, data: ComplexTensor, requires_grad: bool = True) -> None:
+        super().__init__(Parameter(data.parts, requires_grad))
 
 
 class Unshaped(Tensor):
@@ -191,6 +206,8 @@ def describe(pattern: Pattern) -> str:
 
 def snapshot(source: Any, dtype: DType, device: Device | None = None) -> Tensor:
     """What a tensor or array holds now, converted and moved, without history or shared writes."""
+    if dtype.is_complex or isinstance(source, ComplexTensor):
+        return tensor(source, dtype, device)
     if isinstance(source, Tensor) and (source.dtype, dtype) == (dtypes.bfloat16, dtypes.float32):
         # From an array, it stays this narrow in memory until it is written.
         source, device = source.numpy(), device or source.device

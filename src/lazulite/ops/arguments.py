@@ -78,5 +78,7 @@ def placed(dtype: Any, *operands: Any) -> DType | None:
         return None
     dtype = as_dtype(dtype)
     if operands:
+        if dtype.is_complex and not all(x.dtype.is_complex for x in operands):
+            raise DTypeError("a real tensor has no complex result.\n  fix: use `.cfloat()` first.")
         home(operands).check(dtype)
     return dtype

@@ -11,7 +11,7 @@ from lazulite.core.ir.dtypes import DType
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors import views
 from lazulite.core.tensors.placement import moved
-from lazulite.core.tensors.tensor import Tensor, attribute, method
+from lazulite.core.tensors.tensor import Alias, Tensor, attribute, method
 from lazulite.core.tensors.writes import set_data
 from lazulite.ops.arguments import placed
 from lazulite.ops.moves import is_dense
@@ -52,7 +52,7 @@ def contiguous(x: Tensor, memory_format: Any = None) -> Tensor:
 @method()
 def detach(x: Tensor) -> Tensor:
     """A view of `x` that gradients do not flow through."""
-    return views.detached(x)
+    return Alias.complex.detached(x) if x.dtype.is_complex else views.detached(x)
 
 
 @method()
@@ -92,6 +92,8 @@ def _to(x: Tensor, *, dtype: DType) -> Tensor:
 def _converted(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype is dtype:
         return x
+    if dtype.is_complex or x.dtype.is_complex:
+        return Alias.complex.converted(x, dtype)
     x.device.check(dtype)
     return record(_to, (x,), {"dtype": dtype})
 
@@ -118,6 +120,8 @@ def to(
             dtype = target
     dtype = placed(dtype) or x.dtype
     device = x.device if device is None else devices.device(device)
+    if x.dtype.is_complex and device is not x.device:
+        x = Alias.complex.moved(x, device)
     if dtype.itemsize < x.dtype.itemsize:  # so that less is copied, and float64 need not arrive
         result = moved(_converted(x, dtype), device)
     else:

@@ -20,7 +20,7 @@ from lazulite.core.ir.symbolic import range_length
 from lazulite.core.record import Composite, record_on
 from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
-from lazulite.core.tensors.tensor import Tensor, from_array, method
+from lazulite.core.tensors.tensor import Alias, Tensor, from_array, method
 from lazulite.ops.arguments import integers, placed
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import stack
@@ -57,7 +57,7 @@ def _with_numbers(data: Any) -> Any:
     return data
 
 
-def _as_array(data: Any) -> np.ndarray[Any, Any]:
+def _as_array(data: Any, kinds: str = "biuf") -> np.ndarray[Any, Any]:
     if not Difference.STACKED_ELEMENTS.holds():
         data = _with_numbers(data)
     try:
@@ -66,7 +66,7 @@ def _as_array(data: Any) -> np.ndarray[Any, Any]:
             array = np.array(array.tolist())
     except ValueError as error:
         raise ShapeError(f"tensor: the data is not rectangular: {error}") from None
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+    if array.dtype.kind not in kinds and array.dtype.name != "bfloat16":
         fix = "\n  fix: number text with np.unique(x, return_inverse=True), or use a TableEncoder."
         raise DTypeError(
             f"tensor: needs real numbers or bools, not data of type {array.dtype}."
@@ -118,7 +118,9 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     if hasattr(data := unwrapped(data), "__cuda_array_interface__"):
         return finished(_from_gpu(data, dtype, device), requires_grad)
-    array = _as_array(data)
+    array = _as_array(data, "biufc")
+    if array.dtype.kind == "c" or (dtype is not None and dtype.is_complex):
+        return finished(Alias.complex.from_data(data, array, dtype, device), requires_grad)
     dtype = dtype or _natural_type(data, array)
     if local.tape.tracing:
         return finished(_spelled_out(array, dtype), requires_grad)

@@ -19,6 +19,7 @@ from lazulite.core.ir.primitives import Check, host_call
 from lazulite.core.record import composite, gradient_of
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops import lapack
+from lazulite.ops.complex_tensor import ComplexTensor
 from lazulite.ops.creation import eye
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import cat
@@ -229,6 +230,30 @@ def _eigenpairs_gradient(grad: Any, out: Any, a: Tensor) -> Tensor:
 def _eigenvalues_gradient(grad: Tensor, out: Tensor, a: Tensor) -> Tensor:
     vectors = eigenpairs(a)[1]
     return (vectors * grad.unsqueeze(-2)) @ vectors.mT
+
+
+def _eig(a: Any) -> Any:
+    return tuple(np.stack([z.real, z.imag], -1) for z in lapack.where_finite(np.linalg.eig, a))
+
+
+@composite
+def general_eigenpairs(a: Tensor) -> Pair:
+    """The parts of the eigenvalues and of the unit eigenvectors."""
+    return _on_host(_eig, ((*a.shape[:-1], 2), (*a.shape, 2)), a)
+
+
+@gradient_of(general_eigenpairs)
+def _general_eigenpairs_gradient(grad: Any, out: Any, a: Tensor) -> Tensor:
+    """For a loss that does not depend on the vectors' phases, which are arbitrary."""
+    values, vectors, for_values, for_vectors = map(ComplexTensor, (*out, *grad))
+    turn = vectors.mH @ for_vectors
+    turn = turn - vectors.mH @ (vectors * turn.diagonal(0, -2, -1).real.unsqueeze(-2))
+    middle = _over(where(identity_like(a) == 1, 0, turn), _gaps(values).conj())
+    right = (middle + for_values.diag_embed()) @ vectors.mH
+    # The real part of inverse(vectors.mH) @ right, from a real system of twice the size.
+    re, im = vectors.mH.real, vectors.mH.imag
+    system = cat([cat([re, -im], -1), cat([im, re], -1)], -2)
+    return solved(system, cat([right.real, right.imag], -2), name=None)[0][..., : a.shape[-1], :]
 
 
 def _svd(a: Any, **options: Any) -> Any:

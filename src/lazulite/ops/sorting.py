@@ -18,7 +18,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.primitives import Gather
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.placement import home
-from lazulite.core.tensors.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, contents, method
 from lazulite.ops.arguments import axis, numpy_names, resized
 from lazulite.ops.creation import as_tensor, tensor
 from lazulite.ops.elementwise import where
@@ -38,7 +38,7 @@ _LANES = 128  # NumPy's maximum is several times slower on what is left after a 
 
 def _array(x: Tensor) -> Array:
     """The elements, in a type that NumPy sorts quickly."""
-    return np.array(x).astype(dtypes.accumulator(x.dtype).numpy, copy=False)
+    return contents(x).astype(dtypes.accumulator(x.dtype).numpy, copy=False)
 
 
 def _rows(x: Tensor, dim: int) -> Array:

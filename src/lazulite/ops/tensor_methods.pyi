@@ -26,6 +26,9 @@ import builtins
 class TensorMethods:
     def __hash__(self) -> builtins.int: ...
     @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+    @property
     def T(self) -> Tensor:
         """A view with the dimensions in reverse order."""
     def __abs__(self) -> Tensor:
@@ -167,6 +170,8 @@ class TensorMethods:
         """beta * x + alpha * outer(a, b). A zero `beta` leaves x unread."""
     def addr_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addr`, in place."""
+    def adjoint(self) -> Tensor:
+        """The conjugate transpose of each matrix."""
     def all(self, dim: Dims = None, keepdim: builtins.bool = False, *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """Whether no element is zero."""
     def allclose(self, other: Any, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False) -> builtins.bool:
@@ -177,6 +182,8 @@ class TensorMethods:
         """The smallest element, or NaN if there is one. Tied elements share the gradient."""
     def aminmax(self, *, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Extremes:
         """`amin` and `amax`."""
+    def angle(self) -> Tensor:
+        """The angle from the positive real axis, from -pi to pi."""
     def any(self, dim: Dims = None, keepdim: builtins.bool = False, *, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """Whether any element is not zero."""
     def arccos(self) -> Tensor:
@@ -288,10 +295,14 @@ class TensorMethods:
         """`x.to(lz.uint8)`."""
     def cauchy_(self, median: builtins.float = 0, sigma: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with numbers drawn from a Cauchy distribution."""
+    def cdouble(self) -> Tensor:
+        """`x.to(lz.complex128)`."""
     def ceil(self) -> Tensor:
         """The smallest whole number that is not below x."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
+    def cfloat(self) -> Tensor:
+        """`x.to(lz.complex64)`."""
     def char(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int8)`."""
     def cholesky_inverse(self, upper: builtins.bool = False) -> Tensor:
@@ -318,6 +329,10 @@ class TensorMethods:
         """`clamp`, in place."""
     def clone(self, *, memory_format: Any = None) -> Tensor:
         """A copy that gradients flow through, and that writes to `x` do not reach."""
+    def conj(self) -> Tensor:
+        """The complex conjugate. Unlike PyTorch's, it is a copy and not a view."""
+    def conj_physical(self) -> Tensor:
+        """`conj`."""
     def contiguous(self, memory_format: Any = None) -> Tensor:
         """`x` if it is contiguous, and else a copy. No function needs this."""
     def copy_(self, source: Any, non_blocking: builtins.bool = False) -> Tensor:
@@ -551,6 +566,12 @@ class TensorMethods:
         """1 - `igamma`, accurate where it is small."""
     def igammac_(self, other: Any) -> Tensor:
         """`igammac`, in place."""
+    @property
+    def imag(self) -> Any:
+        """A view of the imaginary part of a complex tensor."""
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        """A view of the imaginary part of a complex tensor."""
     def index_add(self, dim: builtins.int, index: Any, source: Any, *, alpha: Any = None) -> Tensor:
         """`x`, with out[:, index[j]] += alpha * source[:, j] for `dim` 1. Repeats add up."""
     def index_add_(self, dim: builtins.int, index: Any, source: Any, *, alpha: Any = None) -> Tensor:
@@ -579,6 +600,8 @@ class TensorMethods:
         """`x.to(lz.int32)`."""
     def inverse(self) -> Tensor:
         """The inverse of each matrix. A singular one raises `linalg.LinAlgError`."""
+    def is_complex(self) -> builtins.bool:
+        """Whether the elements are complex numbers."""
     def is_contiguous(self, memory_format: Any = 'contiguous_format') -> builtins.bool:
         """Whether `x` is not a view that reorders, skips or repeats elements."""
     @property
@@ -640,6 +663,10 @@ class TensorMethods:
         """Whether x is +infinity."""
     def isposinf_(self) -> Tensor:
         """`isposinf`, in place."""
+    def isreal(self) -> Tensor:
+        """Whether the imaginary part is zero."""
+    def istft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, normalized: builtins.bool = False, onesided: builtins.bool | None = None, length: builtins.int | None = None, return_complex: builtins.bool = False) -> Tensor:
+        """The signal whose `stft` is nearest to `x`. It has `length` samples, if that is given."""
     @property
     def itemsize(self) -> builtins.int:
         """The bytes in one element."""
@@ -738,6 +765,9 @@ class TensorMethods:
         """x < other."""
     def lt_(self, other: Any) -> Tensor:
         """`lt`, in place."""
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate transpose of each matrix."""
     @property
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
@@ -927,6 +957,12 @@ class TensorMethods:
         """Fill `x` with integers drawn uniformly from [low, to), from [0, low), or from 0 up."""
     def ravel(self) -> Tensor:
         """`x` as a vector."""
+    @property
+    def real(self) -> Any:
+        """A view of the real part."""
+    @real.setter
+    def real(self, value: Any) -> None:
+        """A view of the real part."""
     def reciprocal(self) -> Tensor:
         """1 / x."""
     def reciprocal_(self) -> Tensor:
@@ -963,6 +999,10 @@ class TensorMethods:
         """Give `x` another shape. It keeps as many of its elements as fit, and gains zeros."""
     def resize_as_(self, other: Tensor) -> Tensor:
         """`x.resize_(other.shape)`."""
+    def resolve_conj(self) -> Tensor:
+        """`x` itself, since no tensor is a conjugated or negated view."""
+    def resolve_neg(self) -> Tensor:
+        """`x` itself, since no tensor is a conjugated or negated view."""
     def retain_grad(self) -> None:
         """Let `backward()` fill the `grad` of `x`, although it is not a leaf."""
     @property
@@ -1002,6 +1042,8 @@ class TensorMethods:
         """`x`, with `src` in place of `x.select(dim, index)`."""
     def set_(self, source: Tensor) -> Tensor:
         """Let `x` have the shape of `source`, and share its elements."""
+    def sgn(self) -> Tensor:
+        """x / |x|, or 0 at zero."""
     def short(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int16)`."""
     def sigmoid(self) -> Tensor:
@@ -1060,6 +1102,11 @@ class TensorMethods:
         """`squeeze`, in place."""
     def std(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """The square root of `var`."""
+    def stft(self, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: Tensor | None = None, center: builtins.bool = True, pad_mode: str = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool | None = None) -> Tensor:
+        """The spectrum of each window of a signal: (..., samples) gives (..., frequencies, frames).
+
+        With `return_complex=False`, the real and imaginary parts come along a new last dimension.
+        """
     def storage_offset(self) -> builtins.int:
         """How many elements of its base come before the first one of a view."""
     @overload
@@ -1172,6 +1219,8 @@ class TensorMethods:
         """`unsqueeze`, in place."""
     def var(self, dim: Dims = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, axis: Dims = ..., keepdims: builtins.bool = ...) -> Tensor:
         """sum((x - mean) ** 2) / (n - correction). The correction is 1, unless `unbiased` is False."""
+    def vdot(self, other: Tensor) -> Tensor:
+        """The dot product of the conjugate of one vector with another."""
     def view(self, *sizes: Any, size: Any = None) -> Tensor:
         """`x` in a new shape, and always a view: it need not be contiguous."""
     def view_as(self, other: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.module import Module
 from lazulite.nn.structure import Watch
+from lazulite.ops.complex_tensor import as_real
 
 Group = dict[str, Any]  # "params", and a value for each setting
 
@@ -43,7 +44,7 @@ class Groups:
 
     def refresh(self) -> None:
         claimed = self._claimed()
-        found = [(group, list(module.parameters())) for group, module in self.followed]
+        found = [(group, [*map(as_real, module.parameters())]) for group, module in self.followed]
         for group, params in sorted(found, key=lambda pair: len(pair[1])):
             group["params"][:] = [param for param in params if id(param) not in claimed]
             claimed.update(map(id, params))
@@ -68,5 +69,5 @@ def _listed(source: Tensor | Iterable[Any]) -> list[Tensor]:
                 "an optimizer trains leaves, and this tensor was computed from others.\n"
                 "  fix: pass x.detach().requires_grad_()."
             )
-        params[id(param)] = param
+        params[id(param)] = as_real(param)
     return list(params.values())

@@ -36,7 +36,7 @@ class Alias:
     __slots__ = ()
     device: Any
     storage: Any = None  # that the tensor shares with others
-    complex: Any = None  # what makes complex tensors, which ops/complex_numbers.py puts here
+    complex: Any = None  # what makes complex tensors, which ops/complex_tensor.py puts here
 
     def current(self, x: Tensor) -> Value:
         raise NotImplementedError

@@ -12,6 +12,7 @@ from lazulite.core.recording.grad_mode import no_grad
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.writes import assign, assign_all
 from lazulite.nn.module import Module
+from lazulite.ops.complex_tensor import as_real
 from lazulite.ops.creation import zeros
 from lazulite.ops.elementwise import maximum
 from lazulite.ops.promotion import cast, widened
@@ -39,6 +40,7 @@ def clip_grad_norm_(
     grads = _gradients(parameters)
     if not grads:
         return zeros(())
+    grads = list(map(as_real, grads)) if float(norm_type) == 2 else grads
     norm, *clipped = _clip_norm(float(max_norm), *grads, power=float(norm_type))
     if error_if_nonfinite and not math.isfinite(norm.item()):
         raise RuntimeError(f"clip_grad_norm_: the norm of the gradients is {norm.item()}.")
