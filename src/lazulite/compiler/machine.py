@@ -42,6 +42,7 @@ class Costs(NamedTuple):
     streams: int = 16  # that the hardware prefetcher can follow
     recompute_distance: int = 32  # nodes, after which a large value has left the cache
     early_checks: float = 1 / 8  # the part of a program that may run early, so that checks pass
+    expansion: int = 4  # a result this many times longer and wider than its sum runs in blocks
     winograd: float = 0.8  # its estimated time must be below this part of a direct contraction's
     winograd_over_dot: float = 0.55  # or this part, if the direct one would use dot products
 

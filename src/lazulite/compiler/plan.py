@@ -104,11 +104,12 @@ def plan(job: Job, sources: Sequence[Source], machine: Machine) -> Plan:
     summaries = {nest: nest.summary() for nest in nests}
     stages = apply_stages(nests, choose_stages([*summaries.values()], {*map(id, inputs)}, machine))
     arena, size = plan_arena(stages, {*inputs, *outputs}, machine)
-    cached = {id(array) for array, location in arena.items() if hint(location.per_slice)}
+    cached = {id(array) for array, location in arena.items() if hint(location.per_worker)}
 
     def call(pipeline: Pipeline, part: SlicedNest) -> KernelCall:
         runs = [tuple(map(hint, part.runs(axis))) for axis in range(len(part.nest.sizes))]
-        summary = summaries[part.nest]._replace(sizes=tuple(map(hint, part.nest.sizes)))
+        summary = summaries.get(part.nest) or part.nest.summary()
+        summary = summary._replace(sizes=tuple(map(hint, part.nest.sizes)))
         chosen = choose_kernel(summary, part.axes, runs, cached, machine)
         return KernelCall(pipeline, part, chosen, instantiate(part, chosen))
 
@@ -134,7 +135,8 @@ def lowered(
         # Only what outlasts the step is worth repacking.
         lasting = i in job.weights or i in replaced.values()
         inputs[i].unassigned = lasting and not source.pinned and hint(specs[i].size) > 1
-    graph = _with_own_outputs(builder.finish(nodes, builder.walk(job.graph, values)))
+    graph = builder.finish(nodes, builder.walk(job.graph, values))
+    graph = _with_own_outputs(builder.restructured(graph, [nodes[i] for i in job.weights]))
 
     same_shape = [(o, i) for o, i in job.replaces if specs[i].shape == job.graph.inputs[i].shape]
     kept = [node for i, node in enumerate(nodes) if i not in job.reusable]

@@ -42,6 +42,7 @@ class Kernel(NamedTuple):
     next_columns: int | None = None
     prefetched: tuple[Address, ...] = ()
     transposed: tuple[int, ...] = ()  # positions in `code`
+    bounds: tuple[tuple[int, int, int], ...] = ()
 
 
 class Instance(NamedTuple):
@@ -133,5 +134,6 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
         schedule.next_columns,
         tuple(numbering.address(nest.accesses[i]) for i in schedule.prefetched),
         tuple(loads[i] for i in schedule.transposed),
+        nest.bounds,
     )
     return numbering.instance(kernel)

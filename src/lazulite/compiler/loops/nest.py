@@ -67,6 +67,9 @@ class Effect(NamedTuple):
 class Nest:
     """Axes are numbered in loop order, the outer ones first."""
 
+    # Axes that run only in part, each with the instructions that give its start and its stop.
+    bounds: tuple[tuple[int, int, int], ...] = ()
+
     def __init__(
         self,
         name: str,

@@ -14,6 +14,7 @@ from lazulite.compiler.encodings import Widen
 from lazulite.compiler.loops.index import squeezed
 from lazulite.compiler.loops.transforms import Guard, Transform
 from lazulite.compiler.machine import Machine
+from lazulite.compiler.rewrite.row_blocks import Blocked, BlockResult
 from lazulite.compiler.sizes import hint
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape
@@ -40,7 +41,16 @@ class Foreign(Primitive):
 
 
 REDUCTIONS = (Reduce, Contract)  # a group has at most one
-UNFUSABLE = (Scan, Scatter, Check, Transform, Guard, Foreign)  # have a group to themselves
+UNFUSABLE = (
+    Scan,
+    Scatter,
+    Check,
+    Transform,
+    Guard,
+    Blocked,
+    BlockResult,
+    Foreign,
+)  # have a group to themselves
 POINTWISE = (Elementwise, Cast, Identity)
 
 # Compile time grows faster than a kernel's length, and an inlined node is read by recursion.
@@ -137,7 +147,9 @@ class _Fusion:
                 else:
                     gathered = isinstance(user.primitive, Gather | Movement)
                     elements += _size(user if gathered else node)
-                    multiplied |= isinstance(user.primitive, Contract | Transform | Foreign)
+                    multiplied |= isinstance(
+                        user.primitive, Contract | Transform | Blocked | Foreign
+                    )
             demand[node] = elements, multiplied
         return demand
 
@@ -188,7 +200,8 @@ class _Fusion:
         lasting = uncached and distance > self.machine.costs.recompute_distance
         if (reads.costly and not lasting) or reads.operations > _CHEAP * (1 + lasting):
             return False
-        if not arrays:
+        # One comparison costs less to repeat than to load, as for a mask made from indices.
+        if not arrays or (reads.operations == 1 and node.spec.dtype.name == "bool" and not large):
             return True
         if len(large) > 1 or elements > _size(node) * len(self.users[node]):
             return False

@@ -35,7 +35,9 @@ from lazulite.compiler.lower.loop_order import (
     row_like,
 )
 from lazulite.compiler.lower.reductions import Reduction, in_memory_order, in_parts
+from lazulite.compiler.lower.row_blocks import BlockLowering
 from lazulite.compiler.machine import Machine
+from lazulite.compiler.rewrite.row_blocks import Blocked, BlockResult
 from lazulite.compiler.rewrite.simplify import constant_of
 from lazulite.compiler.schedule.reductions import choose_reduction
 from lazulite.core.ir import dtypes
@@ -70,6 +72,7 @@ class Lowering:
         self.untouchable = untouchable
         self.results: dict[Node, MemRef] = {}  # as first stored; `arrays` may hold a later copy
         self.transposed: dict[tuple[Node, int], MemRef] = {}
+        self.blocks: dict[Node, list[MemRef]] = {}  # the results of each `Blocked`
         self.nests: list[Nest] = []
         self.contractions = Contractions(machine, self.nests)
         self.dying: set[Node] = set()  # those that the current group may overwrite
@@ -326,6 +329,9 @@ class Lowering:
         number = constant_of(base)
         if number is None:
             return self._copy(base, array.layout)
+        return self._fill_with(number, array)
+
+    def _fill_with(self, number: Any, array: MemRef) -> MemRef:
         axes, (at,) = fresh((array.span,))
         value = Expr("constant", array.dtype, detail=number)
         self.nests.append(Nest("fill", axes, [Store(Access(array, at), value)]))
@@ -416,6 +422,21 @@ class Lowering:
         self.nests.append(guard_nest(node, self._reader(), self._with_last))
         self._finish(node, self.nests[-1].stores[0].array)
 
+    def _blocked(self, node: Any, *operands: Node) -> None:
+        region = node.primitive.region
+        lowering = BlockLowering(region, self._reader, self.machine)
+        loop = lowering.lower()
+        self.blocks[node] = [lowering.results[x] for x in region.body.outputs]
+        for array in (
+            x.address.array for nest in loop.body for x in nest.effects if x.mode == "add"
+        ):
+            self._fill_with(0, array)
+        self.nests.append(loop)
+        self._finish(node, self.blocks[node][0])
+
+    def _block_result(self, node: Any, blocked: Node) -> None:
+        self._finish(node, self.blocks[blocked][node.primitive.number])
+
     def _check(self, node: Node, valid: Node, values: Node) -> None:
         axes, index = fresh(valid.spec.shape)
         value = self._reader().read(valid, index)
@@ -429,6 +450,8 @@ _UNFUSED: dict[type, Callable[..., None]] = {
     Check: Lowering._check,
     Transform: Lowering._transform,
     Guard: Lowering._guard,
+    Blocked: Lowering._blocked,
+    BlockResult: Lowering._block_result,
 }
 
 

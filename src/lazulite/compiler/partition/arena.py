@@ -106,7 +106,10 @@ def plan_arena(
     for (_, pipeline), uses in zip(pipelines, within, strict=True):
         uses = {x: use for x, use in uses.items() if users[x] == 1 and use[0] < use[1]}
         sizes = {array: array.nbytes // pipeline.grains * pipeline.chunk for array in uses}
-        offsets, size = pack(uses, sizes, machine.cache_line)
+        offsets, size = pack(
+            uses, sizes | {x: x.nbytes for x in pipeline.private}, machine.cache_line
+        )
+        sizes |= dict.fromkeys(pipeline.private, 0)
         private |= {array: (offset, sizes[array]) for array, offset in offsets.items()}
         scratch = max(scratch, size)
 

@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.nest import Nest
+from lazulite.compiler.loops.row_blocks import BlockLoop
 from lazulite.compiler.schedule.slicing import local_slices
 from lazulite.compiler.schedule.stages import NestSlicing, PipelineSchedule
 from lazulite.compiler.sizes import require
@@ -36,7 +38,7 @@ class SlicedNest(NamedTuple):
 
     def __str__(self) -> str:
         axes = "*".join(f"i{axis}" for axis in self.axes)
-        sliced = self.slice_size < self.extent
+        sliced = self.axes and self.slice_size < self.extent
         return self.nest.title + (f", {axes} in slices of {self.slice_size}" if sliced else "")
 
 
@@ -48,6 +50,7 @@ class Pipeline(NamedTuple):
     chunk: int
     slices: int
     tasks: int
+    private: frozenset[MemRef] = frozenset()  # arrays that every slice uses from their start
 
 
 def apply_stages(
@@ -57,6 +60,8 @@ def apply_stages(
     readers = {load.array: nest for nest in nests for load in nest.loads}
 
     def applied(schedule: PipelineSchedule) -> Pipeline:
+        if isinstance(loop := nests[schedule.nests[0].nest], BlockLoop):
+            return _blocks(loop, schedule.nests[0].cycles)
         pipeline = _pipeline(nests, schedule)
         for nest in (part.nest for part in pipeline.parts if part.nest.partials):
             array = nest.stores[0].array
@@ -65,6 +70,13 @@ def apply_stages(
         return pipeline
 
     return [list(map(applied, stage)) for stage in stages]
+
+
+def _blocks(loop: BlockLoop, cycles: float) -> Pipeline:
+    """Each iteration is a slice."""
+    (count,), run, each = loop.sizes, loop.serial_run, cycles / len(loop.body)
+    parts = tuple(SlicedNest(nest, (), count, 1, run, each) for nest in loop.body)
+    return Pipeline(parts, count, 1, count, count // run, frozenset(loop.private))
 
 
 def _pipeline(nests: Sequence[Nest], schedule: PipelineSchedule) -> Pipeline:

@@ -10,9 +10,10 @@ import numpy as np
 
 from lazulite.compiler.encodings import BFLOAT16
 from lazulite.core.ir import dtypes
-from lazulite.core.ir.expand import Builder, Node
+from lazulite.core.ir.expand import Builder, Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import (
+    Barrier,
     Broadcast,
     Cast,
     Check,
@@ -51,6 +52,18 @@ class Simplifier(Builder):
         elif type(primitive) in _RULES:
             simpler = _RULES[type(primitive)](self, primitive, spec, *inputs)
         return simpler or super().make(primitive, *inputs, spec=spec)
+
+    def restructured(self, graph: PrimitiveGraph, weights: list[Node]) -> PrimitiveGraph:
+        """Apply the rewrites that need the whole graph."""
+        for node in graph.nodes:
+            if isinstance(
+                node.primitive, Contract
+            ):  # a barrier has done its job, and needs no copy
+                operands = (
+                    x.inputs[0] if isinstance(x.primitive, Barrier) else x for x in node.inputs
+                )
+                node.inputs = tuple(operands)
+        return self.finish(graph.inputs, graph.outputs)
 
     def filled(self, spec: Spec, value: Any) -> Node:
         node = super().make(Constant(value, spec.dtype))

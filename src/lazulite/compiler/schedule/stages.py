@@ -51,6 +51,7 @@ def choose_stages(
             absence = max(absence - pipeline.cycles / max(machine.threads - 1, 1), 0)
             # Only pipelines that give each worker at most one slice can share a stage's tasks.
             alone = schedule.slices > machine.threads or schedule.slices_in_a_task > 1
+            alone = alone or pipeline.nests[0].nest.has_body
             stages.setdefault(pipeline if alone else (section, pipeline.level), []).append(schedule)
     return list(stages.values())
 

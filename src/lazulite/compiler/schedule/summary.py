@@ -39,6 +39,7 @@ class NestSummary(NamedTuple):
     vector_axis: int | None
     cycles: float = 0  # a routine's estimate of its time, which its loops do not show
     in_blocks: bool = False  # whether it is a contraction with a block-quantised matrix
+    has_body: bool = False  # whether it is a loop over other nests, which needs a stage to itself
 
     def points(self, access: AccessSummary) -> int:
         """How many elements an access touches, at most."""

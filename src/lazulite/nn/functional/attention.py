@@ -15,7 +15,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.lowerings import Operator, implements
-from lazulite.core.ir.primitives import Contract, Iota, Reduce, StopGradient, filled
+from lazulite.core.ir.primitives import Barrier, Contract, Iota, Reduce, StopGradient, filled
 from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.noise import _dropout, check_probability
@@ -117,8 +117,10 @@ def attention_gradient(
     """Nothing of size (L, S) is saved. The log-sum-exp has a gradient only at second order."""
     grad, out = _grouped(grad, k), _grouped(out, k)
     by_total, total = (shaped(x, (*out.shape[:-1], 1)) for x in (by_total, total))
-    # With another letter this is another product, or the compiler would keep the first one for it.
-    weights = (_scores(q, k, mask, scale, causal, "f") - total).exp()
+    # Behind a barrier, or the compiler would keep the forward pass's scores and dropout mask.
+    again = Barrier("attention")
+    weights = (_scores(q, k, mask, scale, causal, again) - total).exp()
+    seed = None if seed is None else again(seed)
     added = mask is not None and mask.dtype.is_floating_point
     if added:  # beside a mask such as -1e9, the log of the sum is lost to rounding
         weights = weights / _mass(weights)
@@ -154,9 +156,15 @@ def causal_mask(*, shape: Shape, dtype: DType) -> Tensor:
 
 
 def _scores(
-    q: Tensor, k: Tensor, mask: Tensor | None, scale: Any, causal: bool, e: str = "e"
+    q: Tensor,
+    k: Tensor,
+    mask: Tensor | None,
+    scale: Any,
+    causal: bool,
+    again: Barrier | None = None,
 ) -> Tensor:
-    scores = _product(f"gl{e}", f"s{e}", "gls", _grouped(q, k), widened(k)) * _scale(q, scale)
+    queries = _grouped(q, k) if again is None else again(_grouped(q, k))
+    scores = _product("gle", "se", "gls", queries, widened(k)) * _scale(q, scale)
     if mask is not None:
         _check_mask(mask, _pairs(q, k))
         mask = shaped(spread(mask, _pairs(q, k)), scores.shape)

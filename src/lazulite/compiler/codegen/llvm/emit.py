@@ -78,6 +78,7 @@ class Emitter:
         self.numbers = [argument(given, i, I64) if n is None else n for i, n in enumerate(numbers)]
         self.pointers = {n: argument(pointers, n, POINTER) for n in arrays}
         self.ranges: dict[int, Range] = {a: (0, self.number(n)) for a, n in enumerate(kernel.sizes)}
+        self.start = start
         self._slice(start, stop)
 
     def _slice(self, start: ir.Value, stop: ir.Value) -> None:
@@ -184,6 +185,12 @@ class Emitter:
                     scope.values[slot] = self.evaluate(slot, instruction, scope)
                     for effect in self.early.get(slot, ()):
                         self._store(effect, scope)
+                    for axis, start, stop in self.kernel.bounds:
+                        if slot in (start, stop) and {start, stop} <= scope.values.keys():
+                            self.narrow(axis, (scope.values[start], scope.values[stop]))
+
+    def narrow(self, axis: int, bounds: Range) -> None:
+        self.ranges[axis] = bounds
 
     def operand(self, slot: int, scope: Scope, lanes: int) -> ir.Value:
         value = scope.values[slot]
@@ -196,6 +203,8 @@ class Emitter:
             return self.provided[slot](scope)
         if op == "constant":
             return self._constant(dtype, self.number(detail))
+        if op == "slice":
+            return self.start
         if op == "index":
             first, spread = self.offset(detail, scope)
             return self._offsets(first, spread, lanes) if lanes > 1 else code.i64(first)

@@ -18,7 +18,7 @@ from llvmlite import ir
 from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.codegen.llvm import arithmetic, block_dots, dot_products, shuffles
 from lazulite.compiler.codegen.llvm.builder import Integer
-from lazulite.compiler.codegen.llvm.emit import Emitter, Scope
+from lazulite.compiler.codegen.llvm.emit import Emitter, Range, Scope
 from lazulite.compiler.codegen.llvm.guards import FilterGuard, TileGuard
 from lazulite.compiler.loops.nest import Address, Instruction
 from lazulite.compiler.lower.fusion import COSTLY
@@ -51,6 +51,9 @@ class Tiled(Emitter):
         self.order = sorted(self.counts, key=lambda axis: axis == kernel.vector_axis)
         self.spans = {a: self.counts[a] * self._unit(a) for a in self.order}
         self.whole = dict(self.ranges)
+
+    def narrow(self, axis: int, bounds: Range) -> None:
+        self.ranges[axis] = self.whole[axis] = bounds
 
     def _unit(self, axis: int) -> int:
         return self.kernel.lanes if axis == self.kernel.vector_axis else 1
