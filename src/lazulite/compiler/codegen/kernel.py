@@ -15,7 +15,7 @@ from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
 from lazulite.compiler.partition.stages import SlicedNest
 from lazulite.compiler.schedule.kernels import KernelSchedule
 from lazulite.compiler.schedule.register_tiles import Tile
-from lazulite.compiler.sizes import require
+from lazulite.core.ir.symbolic import require
 
 
 class Number(NamedTuple):

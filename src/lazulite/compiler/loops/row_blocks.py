@@ -10,7 +10,7 @@ from lazulite.compiler.loops.expressions import Expr, MemRef
 from lazulite.compiler.loops.index import Axis, leaves
 from lazulite.compiler.loops.nest import Effect, Nest, Store
 from lazulite.compiler.schedule.summary import NestSummary
-from lazulite.compiler.sizes import hint
+from lazulite.core.ir.symbolic import hint
 
 
 class BlockNest(Nest):

@@ -15,7 +15,6 @@ from lazulite.compiler.loops.index import squeezed
 from lazulite.compiler.loops.transforms import Guard, Transform
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.row_blocks import Blocked, BlockResult
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import (
@@ -34,6 +33,7 @@ from lazulite.core.ir.primitives import (
     Write,
 )
 from lazulite.core.ir.primitives.movement import Movement
+from lazulite.core.ir.symbolic import hint
 
 
 class Foreign(Primitive):

@@ -427,9 +427,7 @@ class Lowering:
         lowering = BlockLowering(region, self._reader, self.machine)
         loop = lowering.lower()
         self.blocks[node] = [lowering.results[x] for x in region.body.outputs]
-        for array in (
-            x.address.array for nest in loop.body for x in nest.effects if x.mode == "add"
-        ):
+        for array in lowering.sums:
             self._fill_with(0, array)
         self.nests.append(loop)
         self._finish(node, self.blocks[node][0])

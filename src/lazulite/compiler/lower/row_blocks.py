@@ -29,10 +29,10 @@ from lazulite.compiler.lower.loop_order import packed
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.row_blocks import COLUMN, ROW, Labels, Region
 from lazulite.compiler.schedule.row_blocks import LEAST_COLUMNS
-from lazulite.compiler.sizes import hint, require
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
 from lazulite.core.ir.primitives import Reduce
+from lazulite.core.ir.symbolic import hint, require
 
 
 def _integer(op: str, *operands: Expr | int) -> Expr:
@@ -109,6 +109,7 @@ class BlockLowering:
         self.private: set[MemRef] = set()
         self.nests: list[Nest] = []
         self.results: dict[Node, MemRef] = {}
+        self.sums: list[MemRef] = []  # the results that blocks add to, which must start at zero
         self._count_blocks()
 
     def _count_blocks(self) -> None:
@@ -221,10 +222,11 @@ class BlockLowering:
             value, summed = self._contraction(node, loops, index, leaves(own))
             shape = (self.schedule.parts, *node.spec.shape)[self.schedule.parts == 1 :]
             array = self.results[node] = MemRef.laid_out(node.spec.dtype, row_major(shape))
-            store = Access.of(array, [self.origin["part"], *index][self.schedule.parts == 1 :])
+            into = Access.of(array, [self.origin["part"], *index][self.schedule.parts == 1 :])
+            self.sums.append(array)
             loops.only_own_rows()
             outer = [loops.columns, *own]
-            self._emit("contract", loops, outer, [Store(store, value, "add")], summed, own)
+            self._emit("contract", loops, outer, [Store(into, value, "add")], summed, own)
             return
         if getattr(op, "function", "add") == "add":
             loops.split_columns()
@@ -246,7 +248,7 @@ class BlockLowering:
         store = Store(
             _within(array, index), value.to(array.dtype), "partial" if loops.runs else "set"
         )
-        self._emit(name, loops, [*own, loops.rows], [store], summed)
+        self._emit(name, loops, [loops.rows, *own], [store], summed)
 
     def _contraction(
         self, node: Node, loops: _Loops, index: Index, lanes: list[Axis]

@@ -11,7 +11,7 @@ from lazulite.compiler.loops.nest import Nest
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.partition.stages import Pipeline
 from lazulite.compiler.schedule.packing import choose_packing
-from lazulite.compiler.sizes import hint
+from lazulite.core.ir.symbolic import hint
 
 
 class Location(NamedTuple):

@@ -12,7 +12,7 @@ from lazulite.compiler.loops.nest import Nest
 from lazulite.compiler.loops.row_blocks import BlockLoop
 from lazulite.compiler.schedule.slicing import local_slices
 from lazulite.compiler.schedule.stages import NestSlicing, PipelineSchedule
-from lazulite.compiler.sizes import require
+from lazulite.core.ir.symbolic import require
 
 
 class SlicedNest(NamedTuple):

@@ -11,7 +11,7 @@ node is *wide* if it has both a row and a column.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +20,13 @@ from lazulite.compiler.loops.index import squeezed
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.simplify import constant_of
 from lazulite.compiler.schedule.row_blocks import BlockSchedule, choose_blocks, is_worth_blocking
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir import dtypes
 from lazulite.core.ir import primitives as p
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives.base import Identity
 from lazulite.core.ir.primitives.movement import Movement
+from lazulite.core.ir.symbolic import hint
 
 ROW, COLUMN = "row", "column"
 Labels = tuple[str | None, ...]
@@ -110,7 +110,7 @@ def _orientations(seed: Node, machine: Machine) -> list[Labels]:
     ]
 
 
-def _labelled(letters: str, labels: dict[str, str | None], node: Node) -> Labels:
+def _labelled(letters: str, labels: Mapping[str, str | None], node: Node) -> Labels:
     axes = zip(letters, node.spec.shape, strict=True)
     return tuple(None if size == 1 else labels.get(letter) for letter, size in axes)
 

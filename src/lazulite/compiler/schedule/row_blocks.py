@@ -1,6 +1,5 @@
 """When a large intermediate matrix is computed a block of rows at a time, and in what blocks."""
 
-import os
 from typing import NamedTuple
 
 from lazulite.compiler.machine import Machine
@@ -31,12 +30,8 @@ def choose_blocks(rows: int, columns: int, independent: int, machine: Machine) -
     parts, most = 1, min(machine.threads, -(-rows // size))
     while independent and parts < most and _idle(independent * parts, machine.threads) > 1 / 8:
         parts += 1
-    return BlockSchedule(
-        int(os.environ.get("R", size)),
-        int(os.environ.get("ROW", size + 16)),
-        int(os.environ.get("RUN", 0)) or machine.costs.longest_chain // 2,
-        parts,
-    )
+    line = machine.cache_line // 4
+    return BlockSchedule(size, size + line, machine.l1_bytes // 512, parts)
 
 
 def _idle(tasks: int, threads: int) -> float:
