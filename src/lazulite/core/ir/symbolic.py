@@ -185,6 +185,12 @@ def hint(size: Any) -> int:
     return size.hint if type(size) is SymInt else size
 
 
+def require(condition: bool) -> None:
+    """State a condition on sizes that the code relies on. Its comparisons have left guards."""
+    if not condition:
+        raise AssertionError("the compiler chose a schedule that does not fit these sizes")
+
+
 def is_symbolic(size: Any) -> bool:
     return type(size) is SymInt
 
