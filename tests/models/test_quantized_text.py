@@ -23,7 +23,9 @@ def bits(model):
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 @pytest.mark.parametrize("kind", ["int8", "int4"])
 def test_loading_quantises_as_quantize_does_and_saving_keeps_it(tmp_path, family, kind):
-    expected = lz.quantize(language_model(tiny.publish(tmp_path, family)), kind)
+    expected = language_model(tiny.publish(tmp_path, family))
+    lz.quantize(expected.lm_head, "int8")
+    lz.quantize(expected, kind)
     model = language_model(tmp_path, quantize=kind)
     model.save(tmp_path / "small")
     model.save(tmp_path / "plain", dequantize=True)
@@ -37,14 +39,14 @@ def test_loading_quantises_as_quantize_does_and_saving_keeps_it(tmp_path, family
 def test_each_weight_is_quantised_before_the_next_is_read(tmp_path, monkeypatch):
     def noting(repository):
         for name, array in weights(repository):
-            events.append(array.ndim)
+            events.append("proj" in name)
             yield name, array
 
     events, weights, quantize = [], Repository.weights, lz.quantize
     monkeypatch.setattr(Repository, "weights", noting)
     monkeypatch.setattr(lz, "quantize", lambda *args: events.append(None) or quantize(*args))
     language_model(tiny.publish(tmp_path, "llama"), quantize="int4")
-    assert [events[i + 1] for i, ndim in enumerate(events) if ndim == 2] == [None] * 16
+    assert [events[i + 1] for i, dense in enumerate(events) if dense] == [None] * 14
 
 
 def test_adapters_over_quantised_weights(tmp_path, capsys):

@@ -75,9 +75,9 @@ class LanguageModel(PublishedModel):
         """What `lm_head` reads, from (batch, length) to (batch, length, width)."""
         raise NotImplementedError
 
-    def _tied_paths(self) -> tuple[str, ...]:
+    def _vocabulary_paths(self) -> tuple[str, ...]:
         table = next(path for path, module in self.named_modules() if module is self._table)
-        return (table, "lm_head") if self._tied else ()
+        return table, "lm_head"
 
     def _complete(self) -> None:
         """As in transformers, a head with values of its own stays apart, whatever the config."""

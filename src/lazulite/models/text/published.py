@@ -113,8 +113,8 @@ class PublishedModel(nn.Module):
         """The parameter that a file's array is for, or None if it is for none."""
         raise NotImplementedError
 
-    def _tied_paths(self) -> tuple[str, ...]:
-        """Layers that may turn out to share a weight, and so are quantised last, in this order."""
+    def _vocabulary_paths(self) -> tuple[str, ...]:
+        """Layers to quantise last, as they may be tied, and to 8 bits, as they matter most."""
         return ()
 
     def _complete(self) -> None:
@@ -127,7 +127,7 @@ class PublishedModel(nn.Module):
         and one that is absent when the hub cannot be reached is really absent.
         """
         waiting, modules = self._unloaded(), dict(self.named_modules())
-        kept = (*self._tied_paths(), *self.head_modules)
+        kept = (*self._vocabulary_paths(), *self.head_modules)
         for published, array in self._repository.weights():
             if (name := self._own_name(published)) is None:
                 continue
@@ -144,8 +144,8 @@ class PublishedModel(nn.Module):
         self._complete()
         if missing := list(self._unloaded()):
             raise self._misfit(f"{missing[0]}: missing, as are {len(missing) - 1} more")
-        for path in self._tied_paths() if quantize else ():
-            lz.quantize(modules[path], quantize)
+        for path in self._vocabulary_paths() if quantize else ():
+            lz.quantize(modules[path], "int8")
         return self.eval()
 
     def _unloaded(self) -> dict[str, UnshapedParameter]:
