@@ -123,15 +123,20 @@ def first_token(name: str, folder: Path, repeats: int) -> float:
 
 def llama_cpp(folder: Path, tokens: int, repeats: int) -> list[float]:
     """The two times of `measure`, from llama.cpp's own benchmark."""
-    from lazulite import get_num_threads
-
     with tempfile.TemporaryDirectory() as scratch:
         path = os.path.join(scratch, "model.gguf")
         isolated(write_gguf, folder, path)
-        sizes = {"-p": len(LONG), "-n": tokens, "-r": repeats, "-t": get_num_threads()}
-        command = ["llama-bench", "-m", path, "-o", "json", "-ngl", "0"]
-        command += [str(word) for pair in sizes.items() for word in pair]
-        done = subprocess.run(command, capture_output=True, check=True)
+        return llama_bench(path, tokens, repeats)
+
+
+def llama_bench(path: str | Path, tokens: int, repeats: int) -> list[float]:
+    """Those times for a GGUF file."""
+    from lazulite import get_num_threads
+
+    sizes = {"-p": len(LONG), "-n": tokens, "-r": repeats, "-t": get_num_threads()}
+    command = ["llama-bench", "-m", str(path), "-o", "json", "-ngl", "0"]
+    command += [str(word) for pair in sizes.items() for word in pair]
+    done = subprocess.run(command, capture_output=True, check=True)
     reading, decoding = (statistics.median(x["samples_ns"]) / 1e9 for x in json.loads(done.stdout))
     return [decoding / tokens, reading]
 

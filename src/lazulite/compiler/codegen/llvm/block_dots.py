@@ -41,19 +41,25 @@ def accumulate(
         fetch = tiled.factor(operand, scope, mask)[0]
         return {cell: Register(code, fetch(cell), signed=False) for cell in cells}
 
-    cells = list(totals)
+    cells, width = list(totals), instruction.sum_bits
+    integers = ir.VectorType(ir.IntType(width), kernel.lanes * 32 // width)
+    sums = {cell: code.variable(integers) for cell in cells}
     with code.loop(*tiled.range_of(group, corner)) as g, code.loop(0, 2) as b:
         scope = corner.inside(group, g).inside(block, b)
-        sums: dict[Cell, ir.Value | None] = dict.fromkeys(cells)
-        for position in range(bits):
+        for variable in sums.values():
+            code.store(integers(None), variable)
+        # Unrolled, LLVM would regroup these sums, and spill most of the tile to do so.
+        with code.loop(0, bits) as position:
             within = scope.inside(word, position)
+            loaded = fetched(words, within, cells)
+            distinct = {x.value: x for x in loaded.values()}
             for part, inputs in enumerate((first, *second)):
-                loaded = fetched(words, within, cells)
-                distinct = {x.value: x for x in loaded.values()}
                 codes = {key: instruction.unpack(x, bits, part) for key, x in distinct.items()}
                 fetch, _, row = tiled.factor(inputs, within, mask)
                 for cell in sorted(cells, key=row):
-                    sums[cell] = instruction.add(codes[loaded[cell].value], fetch(cell), sums[cell])
+                    before = code.load(sums[cell], typ=integers)
+                    after = instruction.add(codes[loaded[cell].value], fetch(cell), before)
+                    code.store(after, sums[cell])
             if kernel.next_columns is not None:
                 _prefetch(tiled, kernel.code[words].detail, within)
 
@@ -64,11 +70,12 @@ def accumulate(
         factors = [tiled.factor(operand, scope, mask)[0] for operand in (input_scales, corrections)]
         for cell, total in totals.items():
             by, correction = (Register(code, fetch(cell)) for fetch in factors)
-            whole = Register(code, instruction.finish(code, sums[cell])).to("sitofp", F32)
+            widened = instruction.finish(code, code.load(sums[cell], typ=integers))
+            whole = Register(code, widened).to("sitofp", F32)
             signed = bits == 8 and instruction.signed  # its codes have lost their offset
             value = whole * by if signed else fma(whole, by, correction)
-            before = Register(code, code.load(total, typ=kind))
-            code.store(fma(value, scale[pairs[cell].value], before).value, total)
+            so_far = Register(code, code.load(total, typ=kind))
+            code.store(fma(value, scale[pairs[cell].value], so_far).value, total)
 
 
 def _prefetch(tiled: Tiled, at: Address, scope: Scope) -> None:

@@ -53,6 +53,7 @@ class BlockInstruction:
     """How the sum over a block is made from words of unsigned codes and words of signed inputs."""
 
     signed = False  # whether it takes 8-bit codes with their offset removed
+    sum_bits = 32  # of each element of the running sum
 
     def unpack(self, words: Register, bits: int, part: int) -> Register:
         """The codes that meet the first word of the input, or the second."""
@@ -60,8 +61,8 @@ class BlockInstruction:
             return words ^ -0x7F7F7F80 if self.signed else words  # flips the top bit of each byte
         return (words >> 4 if part else words) & 0x0F0F0F0F
 
-    def add(self, codes: Register, inputs: ir.Value, total: ir.Value | None) -> ir.Value:
-        """A running sum, which starts as None."""
+    def add(self, codes: Register, inputs: ir.Value, total: ir.Value) -> ir.Value:
+        """The running sum, with the products of these words added."""
         raise NotImplementedError
 
     def finish(self, code: ir.IRBuilder, total: ir.Value) -> ir.Value:
@@ -70,27 +71,29 @@ class BlockInstruction:
 
 
 class _Vpdpbusd(BlockInstruction):
-    def add(self, codes: Register, inputs: ir.Value, total: ir.Value | None) -> ir.Value:
+    def add(self, codes: Register, inputs: ir.Value, total: ir.Value) -> ir.Value:
         code, kind = codes.code, inputs.type
-        operands = [total or kind(None), _as(code, codes.value, 8), _as(code, inputs, 8)]
+        operands = [total, _as(code, codes.value, 8), _as(code, inputs, 8)]
         return intrinsic(code, f"llvm.x86.avx512.vpdpbusd.{32 * kind.count}", kind, operands)
 
 
 class _Sdot(BlockInstruction):
     signed = True
 
-    def add(self, codes: Register, inputs: ir.Value, total: ir.Value | None) -> ir.Value:
+    def add(self, codes: Register, inputs: ir.Value, total: ir.Value) -> ir.Value:
         code, kind = codes.code, inputs.type
-        operands = [total or kind(None), _as(code, codes.value, 8), _as(code, inputs, 8)]
+        operands = [total, _as(code, codes.value, 8), _as(code, inputs, 8)]
         return intrinsic(code, "llvm.aarch64.neon.sdot.v4i32.v16i8", kind, operands)
 
 
 class _Pmaddubsw(BlockInstruction):
     """Sums stay in 16 bits for a whole block, as 16 products of 4-bit codes cannot overflow."""
 
-    def add(self, codes: Register, inputs: ir.Value, total: ir.Value | None) -> ir.Value:
+    sum_bits = 16
+
+    def add(self, codes: Register, inputs: ir.Value, total: ir.Value) -> ir.Value:
         pairs = _adjacent(codes.code, "pmaddubsw", 8, codes.value, inputs)
-        return pairs if total is None else codes.code.add(total, pairs)
+        return codes.code.add(total, pairs)
 
     def finish(self, code: ir.IRBuilder, total: ir.Value) -> ir.Value:
         return _adjacent(code, "pmaddwd", 16, total, filled(total.type, 1))
@@ -103,9 +106,9 @@ class _Pmaddwd(BlockInstruction):
         halves = words.wrap(_as(words.code, words.value, 16))
         return halves >> 8 if part else halves & 0xFF
 
-    def add(self, codes: Register, inputs: ir.Value, total: ir.Value | None) -> ir.Value:
+    def add(self, codes: Register, inputs: ir.Value, total: ir.Value) -> ir.Value:
         pairs = _adjacent(codes.code, "pmaddwd", 16, codes.value, inputs)
-        return pairs if total is None else codes.code.add(total, pairs)
+        return codes.code.add(total, pairs)
 
 
 BLOCK_INSTRUCTIONS = {
