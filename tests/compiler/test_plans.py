@@ -231,3 +231,8 @@ def test_a_long_strided_sum_whose_last_part_is_short():
     x = np.random.default_rng(0).integers(-2, 3, (rows, 5, 7)).astype(np.float32)
     larger = lz.tensor(np.concatenate([x, np.full_like(x, np.nan)]))
     assert larger[:rows, :4, ::2].sum().item() == x[:, :4, ::2].sum()
+
+
+def test_a_dot_product_at_an_offset_that_is_known_only_at_run_time():
+    x, weight = lz.tensor(np.arange(320, dtype=np.float32).reshape(1, 10, 32)), ones(1, 32)
+    assert F.linear(x[:, 3], weight).item() == sum(range(96, 128))

@@ -61,6 +61,11 @@ def choose_kernel(
     return KernelSchedule(axis, lanes, width, tails, tile, *prefetching, transposed, unrolled)
 
 
+def _reuse(nest: NestSummary) -> int:
+    """How many times a contraction uses each element of its columns."""
+    return math.prod(nest.sizes[a] for a in range(nest.outer) if not nest.factors[1].strides[a])
+
+
 def _choose_tile(nest: NestSummary, runs: Sequence[tuple[int, ...]], machine: Machine) -> Tile:
     (rows, columns), vector_axis = nest.factors, nest.vector_axis
     assert vector_axis is not None
@@ -73,6 +78,9 @@ def _choose_tile(nest: NestSummary, runs: Sequence[tuple[int, ...]], machine: Ma
         conflicts = any(stride and stride % machine.set_stride == 0 for stride in strides)
         roles = bool(strides[0]), bool(strides[1]), axis == vector_axis
         axes.append(TileAxis(axis, lengths, *roles, conflicts))
+    if nest.in_blocks and _reuse(nest) <= machine.costs.few_rows:
+        # Memory is the limit, and it serves one panel at a time fastest.
+        axes = [axis for axis in axes if axis.is_vector or not axis.in_columns]
     both = bool(rows.strides[vector_axis])
     # Unpacking codes, and keeping float totals beside the integer ones, takes registers too.
     registers = machine.target.registers * (11 if nest.in_blocks else 16) // 16
@@ -102,8 +110,7 @@ def _choose_prefetching(
     epilogue = {a.storage: (i, a) for i, a in streams if not any(a.strides[nest.outer :])}
     prefetched = tuple(i for i, a in epilogue.values() if misses(a, nest.points(a)))
     if nest.in_blocks:  # each panel is one stream, and the kernel fetches ahead within it
-        reuse = math.prod(nest.sizes[a] for a in range(nest.outer) if not columns.strides[a])
-        return None, nest.outer if reuse <= machine.costs.few_rows else None, prefetched
+        return None, nest.outer if _reuse(nest) <= machine.costs.few_rows else None, prefetched
 
     # Each tile starts new rows, and the processor notices such short streams too late.
     axes = [a for a, n in counts.items() if rows.strides[a] and not columns.strides[a] and n > 1]
@@ -113,10 +120,8 @@ def _choose_prefetching(
     # It does not follow columns whose vectors lie far apart. With many rows, though, most tiles
     # find the columns in the cache, and would only pay for asking.
     apart = abs(columns.strides[-1]) * columns.itemsize >= machine.set_stride // 4
-    reuse = math.prod(
-        n for n, stride in zip(nest.sizes, columns.strides, strict=True) if not stride
-    )
-    wanted = apart and reuse <= machine.costs.few_rows and misses(columns, nest.points(columns))
+    few = _reuse(nest) <= machine.costs.few_rows
+    wanted = apart and few and misses(columns, nest.points(columns))
     counts[vector_axis] *= machine.lanes(nest.itemsize)
     axes = [a for a in range(nest.outer) if columns.strides[a] and nest.sizes[a] > counts.get(a, 1)]
     return next_rows, axes[-1] if wanted and axes else None, prefetched

@@ -129,6 +129,8 @@ class Tiled(Emitter):
 
         # A tile that would overhang is moved back, and the loops over it skip what is done.
         corner = Scope(scope)
+        corner.reducing = True
+        self.hoist(corner)  # with no outer loop, nothing has computed the operands' offsets yet
         for axis, first in firsts.items():
             start, stop = self.whole[axis]
             end = code.rounded_down(code.plus(stop, self._unit(axis) - 1), self._unit(axis))
