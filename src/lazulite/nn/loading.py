@@ -53,7 +53,7 @@ def state_of(module: Any, destination: State | None, prefix: str, keep_vars: boo
     state: Any = destination
     if destination is None:
         state = OrderedDict()
-        state._metadata = {}
+        vars(state)["_metadata"] = {}  # where PyTorch keeps the version of each module
     metadata = getattr(state, "_metadata", {})[prefix[:-1]] = {"version": module._version}
     for hook in hooks_on(module, "state_dict_pre"):
         hook(module, prefix, keep_vars)
