@@ -136,6 +136,9 @@ def test_cifar_100_and_pickles_that_name_code(tmp_path):
 
 def test_mnists_data_and_targets_are_tensors_that_can_be_replaced():
     data = MNIST(FASHION_MNIST_SAMPLE, transform=ToTensor())
+    assert data[0][1] == 9
+    data.targets[0] = 7
+    assert data[0][1] == pickle.loads(pickle.dumps(data))[0][1] == 7
     sevens = data.targets == 7
     data.data, data.targets = data.data[sevens], data.targets[sevens]
     ((x, y),) = DataLoader(data, 5000)

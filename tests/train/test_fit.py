@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import itertools
 import sys
 import threading
 
@@ -192,6 +193,14 @@ def test_batch_norm_that_sees_only_single_values_does_not_pass_for_trained(engin
         with pytest.raises(ValueError, match="one value for each channel"):
             fit(network(norm), (X, Y), F.cross_entropy, batch_size=1)
         assert norm.bias.tolist() == [0] * 8
+    with pytest.raises(ValueError, match="one value for each channel"):
+        fit(
+            nn.Sequential(nn.BatchNorm1d(affine=False), network()),
+            (X, Y),
+            F.cross_entropy,
+            batch_size=1,
+        )
+    assert network(nn.BatchNorm1d())(X[:1]).numpy().shape == (1, 3)  # as when inferring sizes
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, FloatingPointError])
@@ -434,6 +443,16 @@ def test_inference_goes_through_a_subclass_and_follows_a_listed_sampler(interpre
         def __iter__(self):
             return iter(self.inner)
 
+    class Endless(DataLoader):
+        def __len__(self):
+            return 1
+
+        def __iter__(self):
+            return itertools.islice(super().__iter__(), 1)
+
+    assert_array_equal(
+        lz.predict(nn.Identity(), Endless(X, batch_sampler=itertools.repeat([3]))), X[3:4]
+    )
     model, state = nn.Identity(), lz.get_rng_state().tolist()
     assert_array_equal(lz.predict(model, Negated((X, Y), 4, True, drop_last=True)), -X)
     assert_array_equal(lz.predict(model, DataLoader(X, 2, sampler=[7, 2, 7])), X[[7, 2, 7]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import chain, count, islice, takewhile
 from operator import length_hint
@@ -158,7 +158,9 @@ class DataLoader(Generic[Sample]):
         plain = copy.copy(self)
         plain.shuffle = plain.drop_last = False
         if self._batch_sampler is not None:
-            plain._batch_sampler = settled_batches(self._batch_sampler, self.dataset)
+            # A subclass may take a pass of its own length from a sampler that never ends.
+            if isinstance(self._batch_sampler, Sized) or type(self).__len__ is DataLoader.__len__:
+                plain._batch_sampler = settled_batches(self._batch_sampler, self.dataset)
         elif self._sampler is not None:
             plain._sampler = settled(self._sampler, self.dataset)
         return plain

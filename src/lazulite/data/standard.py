@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image
 
 from lazulite.core.ir import dtypes
+from lazulite.core.tensors import views
+from lazulite.core.tensors.tensor import Tensor, contents
 from lazulite.data import downloads
 from lazulite.data.cifar import read_cifar, read_pickled
 from lazulite.data.columns import Columns
@@ -20,6 +22,26 @@ from lazulite.data.images import Transform
 from lazulite.data.transforms.converting import for_batches
 from lazulite.data.transforms.functional import to_pil_image
 from lazulite.ops.creation import tensor
+
+
+class _Arrays(dict[str, Any]):
+    """A data set's tensors as arrays, whose rows are cheap to read. Each lasts until a change."""
+
+    def of(self, dataset: Any) -> tuple[Any, Any]:
+        return self._array("data", dataset.data), self._array("targets", dataset.targets)
+
+    def _array(self, name: str, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        if views.mirror_of(x) is not None:  # it has an array already, whose memory it shares
+            return x.numpy()
+        value, kept = views.storage_of(x).value, self.get(name)
+        if kept is None or kept[0] is not x or kept[1] is not value:
+            kept = self[name] = x, value, contents(x)
+        return kept[2]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Arrays, ()
 
 
 class _Standard(VisionDataset):
@@ -36,7 +58,7 @@ class _Standard(VisionDataset):
         download: bool = False,
     ) -> None:
         super().__init__(root, None, transform, target_transform)
-        self.train = train
+        self.train, self._arrays = train, _Arrays()
         self.data, self.targets = self._read(Path(root).expanduser(), download)
         self.class_to_idx = numbered(self.classes)
 
@@ -55,19 +77,21 @@ class _Standard(VisionDataset):
         return len(self.data)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        image = Image.fromarray(np.asarray(self.data[index]))
-        return self._transformed(image, int(self.targets[index]))
+        images, labels = self._arrays.of(self)
+        return self._transformed(Image.fromarray(images[index]), int(labels[index]))
 
     def _columns(self) -> Columns | None:
         scale = for_batches(self.transform)
         if scale is None or self.target_transform is not None:
             return None
-        images, labels = np.asarray(self.data), np.asarray(self.targets, np.int64)
+        images, labels = map(np.asarray, self._arrays.of(self))
         if images.dtype != np.uint8:
             return None
         common_length((images, labels))
         planes = images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2)
-        return Columns((planes, labels), finish=lambda batch: (scale(batch[0]), batch[1]))
+        return Columns(
+            (planes, labels.astype(np.int64)), finish=lambda batch: (scale(batch[0]), batch[1])
+        )
 
 
 class MNIST(_Standard):

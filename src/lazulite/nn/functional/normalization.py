@@ -12,6 +12,7 @@ from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Check, Reduce, filled
 from lazulite.core.record import Composite, composite, gradient_of
+from lazulite.core.recording.grad_mode import is_grad_enabled
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.writes import assign_all
@@ -47,7 +48,7 @@ def batch_norm(
 
     Training uses the batch's statistics, and moves the running ones towards them by `momentum`.
     A batch with one value per channel has no variance: it uses the running ones, and leaves them.
-    That is an error if no larger batch has ever moved them.
+    Training on it is an error if no larger batch has ever moved them.
     """
     running = (running_mean, running_var)
     return channel_norm("batch_norm", input, running, weight, bias, training, momentum, eps)
@@ -129,7 +130,10 @@ def channel_norm(
             Difference.SINGLE_VALUE_NORM.refuse("give the loader drop_last=True.")
             if not tracked:
                 raise ValueError(_ONE_VALUE.format(name, x.shape))
-            x = _if_ever_tracked(x, *running[:2], name=name)
+            y = _fixed_norm(x, running[0], running[1], weight, bias, settings=(name, eps))
+            # Only learning is refused: a model is often called on one sample to infer its sizes.
+            at_once = is_grad_enabled() and not y.requires_grad
+            return _if_ever_tracked(y, *running[:2], name=name, at_once=at_once)
         if not tracked:
             return y
         if count > 1:
@@ -141,11 +145,19 @@ def channel_norm(
 
 
 @composite
-def _if_ever_tracked(x: Tensor, mean: Tensor, variance: Tensor, *, name: str) -> Tensor:
-    """`x`, unless the running statistics are the initial ones, which would normalize nothing."""
-    moved = ((mean != 0) | (variance != 1)).any()
-    Check(ValueError, _ONE_VALUE.format(name, x.shape))(moved, moved)
+def _if_ever_tracked(x: Tensor, mean: Tensor, var: Tensor, *, name: str, at_once: bool) -> Tensor:
+    """`x`. Its gradient fails if the running statistics are the first ones, which do nothing."""
+    if at_once:
+        moved = ((mean != 0) | (var != 1)).any()
+        Check(ValueError, _ONE_VALUE.format(name, x.shape))(moved, moved)
     return x * 1
+
+
+@gradient_of(_if_ever_tracked)
+def _if_ever_tracked_gradient(
+    grad: Tensor, out: Tensor, x: Tensor, mean: Tensor, var: Tensor, *, name: str, at_once: bool
+) -> Any:
+    return _if_ever_tracked(grad, mean, var, name=name, at_once=True), None, None
 
 
 @composite

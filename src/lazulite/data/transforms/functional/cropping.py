@@ -18,6 +18,7 @@ from lazulite.data.transforms.functional.planes import (
     get_dimensions,
     height_and_width,
     levels,
+    listed,
     on_planes,
 )
 
@@ -77,7 +78,7 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
     `padding_mode` is "constant", for `fill`, or "edge", "reflect" or "symmetric".
     A negative margin crops.
     """
-    margins = np.ravel(padding).tolist()
+    margins = listed(padding)
     if len(margins) not in (1, 2, 4):
         raise ValueError(f"padding is one, two or four numbers, not {padding}.")
     if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
@@ -85,9 +86,9 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
             f"padding_mode is constant, edge, reflect or symmetric, not {padding_mode!r}."
         )
     left, top, right, bottom = margins * (4 // len(margins))
+    if isinstance(img, PICTURES) and padding_mode == "constant" and not any(listed(fill)):
+        return img.crop((-left, -top, img.width + right, img.height + bottom))
     colour, (_, height, width) = levels(fill, img), get_dimensions(img)
-    if isinstance(img, PICTURES) and padding_mode == "constant" and not colour.any():
-        return img.crop((-left, -top, width + right, height + bottom))
 
     def sources(size: int, before: int, after: int) -> np.ndarray:
         """For each new row or column, the old one that it copies, or else -1."""

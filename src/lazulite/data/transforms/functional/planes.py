@@ -129,8 +129,15 @@ def pillow_colour(fill: Fill, img: Image.Image) -> Any:
     return tuple(colour) if len(colour) > 1 else colour[0]
 
 
+def listed(setting: Any) -> list[Any]:
+    """One number or several. It runs for each sample, where NumPy would take too long."""
+    if hasattr(setting, "tolist"):
+        setting = setting.tolist()
+    return list(setting) if isinstance(setting, (tuple, list)) else [setting]
+
+
 def height_and_width(size: Size) -> tuple[int, int]:
-    sides = np.ravel(size).astype(int).tolist()
+    sides = [int(side) for side in listed(size)]
     if len(sides) not in (1, 2) or min(sides) < 1:
         raise ValueError(f"a size must be (height, width) or one number, above 0, not {size}.")
     return sides[0], sides[-1]

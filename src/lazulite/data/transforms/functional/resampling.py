@@ -7,6 +7,7 @@ The two choose other pixels for "nearest".
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +27,7 @@ from lazulite.data.transforms.functional.planes import (
     get_dimensions,
     height_and_width,
     levels,
+    listed,
     on_planes,
     pillow_colour,
     typed,
@@ -60,6 +62,7 @@ def _mode(interpolation: Interpolation) -> InterpolationMode:
         raise ValueError(f"interpolation must be one of {known}, not {interpolation!r}.") from None
 
 
+@functools.cache
 def _pillow_filter(interpolation: Interpolation) -> Image.Resampling:
     return Image.Resampling[_mode(interpolation).name.removesuffix("_EXACT")]
 
@@ -77,7 +80,7 @@ def resize(
     """
     _, rows, columns = get_dimensions(img)
     shorter, longer = sorted((rows, columns))
-    if size is not None and np.size(size) != 1:
+    if size is not None and len(listed(size)) != 1:
         if max_size is not None:
             raise ValueError("resize: max_size needs one number as the size.")
         height, width = height_and_width(size)
@@ -116,6 +119,7 @@ def _nearest(old: int, new: int, mode: str) -> np.ndarray:
     return np.minimum((places * (np.float32(old) / np.float32(new))).astype(np.int64), old - 1)
 
 
+@functools.lru_cache(64)
 def _taps(old: int, new: int, mode: str, antialias: bool) -> tuple[np.ndarray, np.ndarray]:
     """The old rows that each new row is a sum of, and their weights. Both are (taps, new)."""
     radius = {"bilinear": 1, "bicubic": 2, "lanczos": 3}.get(mode)
