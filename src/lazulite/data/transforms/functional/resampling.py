@@ -106,8 +106,8 @@ def resize(
         for old, new in ((rows, height), (columns, width)):
             places, weights = _taps(old, new, mode, bool(antialias))
             taps = zip(places, constant(weights[..., None], result), strict=True)
-            result = sum(result[..., place, :] * weight for place, weight in taps)
-            result = result.swapaxes(-1, -2)
+            total: Any = sum(result[..., place, :] * weight for place, weight in taps)
+            result = total.swapaxes(-1, -2)
         return typed(result, x)
 
     return on_planes(img, resized)
