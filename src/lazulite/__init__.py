@@ -23,6 +23,7 @@ from lazulite.core.recording.grad_mode import inference_mode as inference_mode
 from lazulite.core.recording.grad_mode import is_grad_enabled as is_grad_enabled
 from lazulite.core.recording.grad_mode import no_grad as no_grad
 from lazulite.core.recording.grad_mode import set_grad_enabled as set_grad_enabled
+from lazulite.core.recording.inspection import debug as debug
 from lazulite.core.recording.inspection import profile as profile
 from lazulite.core.recording.precision import autocast as autocast
 from lazulite.core.tensors.tensor import Tensor as Tensor

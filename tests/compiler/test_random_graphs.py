@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lazulite as lz
-from lazulite.backends.cpu import memory, program
+from lazulite.backends.cpu import memory
 from lazulite.compiler.machine import Costs, Machine
 from lazulite.compiler.target import host_target, runnable_levels, target_named
 from lazulite.core import programs
@@ -267,10 +267,10 @@ def guarded(monkeypatch):
         descriptor.free.clear()
         initialize(self, descriptor)
 
-    for module in (memory, program):
-        monkeypatch.setattr(module, "new_block", guarded_block)
+    monkeypatch.setattr(memory, "new_block", guarded_block)
     monkeypatch.setattr(memory.Buffer, "__init__", never_recycled)
-    monkeypatch.setattr(program, "_arena", type(program._arena)())
+    monkeypatch.setattr(memory.arena, "room", -1)
+    monkeypatch.setattr(memory.arena, "block", None)
     yield
     lz.sync()
     assert all((b[:GUARD] == 0xFF).all() and (b[-GUARD:] == 0xFF).all() for b in blocks)

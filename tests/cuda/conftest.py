@@ -40,8 +40,8 @@ def libraries(gpu, monkeypatch):
     """Send even tiny products to the libraries."""
 
     def forget():
-        programs._compiled.clear()
-        programs.by_key.clear()
+        programs.plans.compiled.clear()
+        programs.forget_sightings()
         gpu.routines.clear()
 
     monkeypatch.setattr(rewrites, "_LARGE", 2)

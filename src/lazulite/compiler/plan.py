@@ -23,7 +23,7 @@ from lazulite.compiler.schedule.stages import choose_stages
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import StopGradient
-from lazulite.core.ir.symbolic import hint
+from lazulite.core.ir.symbolic import gcd, hint, is_symbolic
 from lazulite.core.job import Job
 
 
@@ -82,22 +82,29 @@ class Plan(NamedTuple):
         }
 
     def llvm_ir(self) -> str:
-        """The IR of every kernel, with all its numbers baked in."""
+        """The IR of every kernel, with all its constant numbers baked in."""
         from lazulite.compiler.codegen.llvm.tiled import emit  # planning does not load LLVM
 
         calls = (call for stage in self.stages for call in stage)
-        return "\n".join(f"; {x.part.nest.title}\n{emit(*x.instance[:2])}" for x in calls)
+        return "\n".join(
+            f"; {x.part.nest.title}\n{emit(x.instance.kernel, x.instance.constants)}" for x in calls
+        )
 
     def __str__(self) -> str:
         lines = []
         for number, stage in enumerate(self.stages):
-            lines.append(f"stage {number}, tasks: {max(call.pipeline.tasks for call in stage)}")
+            lines.append(
+                f"stage {number}, tasks: {max(hint(call.pipeline.tasks) for call in stage)}"
+            )
             lines += [f"  {call.part}" for call in stage]
         return "\n".join([*lines, f"arena: {self.arena_bytes} bytes"])
 
 
 def plan(job: Job, sources: Sequence[Source], machine: Machine) -> Plan:
-    """Compile a job for a machine, up to the kernels that the back end has to emit."""
+    """Compile a job for a machine, up to the kernels that the back end has to emit.
+
+    If the job's sizes are symbolic, so are the plan's, and it holds wherever their guards do.
+    """
     graph, groups, inputs, outputs, nests = lowered(
         job, sources, partial(CpuRewriter, machine), partial(Lowering, machine)
     )
@@ -107,10 +114,15 @@ def plan(job: Job, sources: Sequence[Source], machine: Machine) -> Plan:
     cached = {id(array) for array, location in arena.items() if hint(location.per_worker)}
 
     def call(pipeline: Pipeline, part: SlicedNest) -> KernelCall:
-        runs = [tuple(map(hint, part.runs(axis))) for axis in range(len(part.nest.sizes))]
+        exact = list(map(part.runs, range(len(part.nest.sizes))))
+        runs = [tuple(map(hint, each)) for each in exact]
+        steps = [
+            gcd(part.common_run(axis), 1 << 30) if any(map(is_symbolic, each)) else 0
+            for axis, each in enumerate(exact)
+        ]
         summary = summaries.get(part.nest) or part.nest.summary()
         summary = summary._replace(sizes=tuple(map(hint, part.nest.sizes)))
-        chosen = choose_kernel(summary, part.axes, runs, cached, machine)
+        chosen = choose_kernel(summary, part.axes, runs, steps, cached, machine)
         return KernelCall(pipeline, part, chosen, instantiate(part, chosen))
 
     calls = [[call(each, part) for each in stage for part in each.parts] for stage in stages]
@@ -133,21 +145,28 @@ def lowered(
             values[i] = source.encoding.decode(builder, nodes[i], job.graph.inputs[i])
         inputs[i].layout, inputs[i].span = source.layout, source.layout.span
         # Only what outlasts the step is worth repacking.
-        lasting = i in job.weights or i in replaced.values()
-        inputs[i].unassigned = lasting and not source.pinned and hint(specs[i].size) > 1
+        lasting = not job.plain and (i in job.weights or i in replaced.values())
+        always_fixed = not is_symbolic(specs[i].size) and specs[i].size > 1
+        inputs[i].unassigned = lasting and not source.pinned and always_fixed
     graph = builder.finish(nodes, builder.walk(job.graph, values))
     graph = _with_own_outputs(builder.restructured(graph, [nodes[i] for i in job.weights]))
 
     same_shape = [(o, i) for o, i in job.replaces if specs[i].shape == job.graph.inputs[i].shape]
     kept = [node for i, node in enumerate(nodes) if i not in job.reusable]
+    plain = {
+        node: MemRef.laid_out(node.spec.dtype, row_major(node.spec.shape))
+        for node in graph.outputs
+        if job.plain
+    }
     lowering = lowerer(
         dict(zip(nodes, inputs, strict=True)),
-        {graph.outputs[output]: inputs[i] for output, i in same_shape},
+        plain | {graph.outputs[output]: inputs[i] for output, i in same_shape},
         {*graph.outputs, *kept},
     )
     groups = fuse(graph, lowering.machine)
     lowering.lower(graph, groups)
-    outputs, external = [lowering.results[node] for node in graph.outputs], set(inputs)
+    outputs = [lowering.result(node, plain.get(node)) for node in graph.outputs]
+    external = set(inputs)
     pairs = [(outputs[o], inputs[i]) for o, i in job.replaces if i in job.reusable]
     reuse_inputs(lowering.nests, [pair for pair in pairs if pair[0] not in external])
     return Lowered(graph, groups, inputs, outputs, lowering.nests)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazulite.core import refcounts
 from lazulite.core.errors import CheckFailed
-from lazulite.core.ir.graph import Call, Equation, Graph, Spec
+from lazulite.core.ir.graph import Call, Equation, Graph, Spec, split_all
 
 if TYPE_CHECKING:
     from lazulite.core.devices import Device
@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 class Role:
     """What a tensor is to a model. Among a tape's calls, it stands for a stored value."""
 
+    outputs, weight, opaque = (None,), 0, False  # as a `Call` has them
+
     def __init__(self, name: str) -> None:
         self.name = name
+        self.split = self, ()
 
 
 INPUT, WEIGHT, BUFFER = Role("input"), Role("weight"), Role("buffer")
@@ -46,6 +49,7 @@ class Job(NamedTuple):
     weights: frozenset[int] = frozenset()  # inputs that are parameters, and so worth repacking
     reusable: frozenset[int] = frozenset()  # inputs that nothing else holds
     replaces: tuple[tuple[int, int], ...] = ()  # (output, input): new and old value of one tensor
+    plain: bool = False  # whether the results have to be in row-major order
 
 
 class Decoded(NamedTuple):
@@ -113,7 +117,11 @@ class Recording:
     status: Any  # `status[0]` is the program's progress. Native code sets it, with no gap.
 
     def held(self) -> list[bool]:
-        return [count > refcounts.UNHELD for count in self.counts]
+        return list(map(refcounts.UNHELD.__lt__, self.counts))
+
+    def split(self) -> tuple[Any, Iterable[int]]:
+        """The signatures of its calls, and all their sizes."""
+        return split_all(self.calls)
 
     def older(self) -> dict[int, int]:
         """For the result of each write, the slot of the value that it replaced."""

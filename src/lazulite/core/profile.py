@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from typing import Any, NamedTuple
 
-INTERPRETER = "(interpreter)"
+INTERPRETER, LINKED = "(interpreter)", "(linked)"
 
 
 class Launch(NamedTuple):
@@ -18,16 +19,26 @@ class Profile:
 
     def __init__(self) -> None:
         self.flushes: list[list[Launch]] = []
+        self.notes: list[str] = []  # what was planned, and why
 
     @property
     def kernels(self) -> list[Launch]:
-        """Every compiled kernel that ran, in order."""
-        return [launch for flush in self.flushes for launch in flush if launch.name != INTERPRETER]
+        """Every kernel that a planned program ran, in order."""
+        launches = (launch for flush in self.flushes for launch in flush)
+        return [launch for launch in launches if launch.name not in (INTERPRETER, LINKED)]
+
+    @property
+    def tiers(self) -> list[str]:
+        """For each flush, what ran it: "interpreted", "linked" or "planned"."""
+        names = {INTERPRETER: "interpreted", LINKED: "linked"}
+        return [
+            names.get(flush[0].name, "planned") if flush else "planned" for flush in self.flushes
+        ]
 
     @property
     def interpreted(self) -> int:
         """How many flushes the interpreter ran."""
-        return sum(launch.name == INTERPRETER for flush in self.flushes for launch in flush)
+        return self.tiers.count("interpreted")
 
     def __str__(self) -> str:
         times: dict[str, list[float]] = {}
@@ -39,9 +50,9 @@ class Profile:
             lines.append(
                 f"{sum(laps) * 1e6:12,.1f} {sum(laps) / total:6.1%} {len(laps):7,}  {name}"
             )
-        return "\n".join(
-            [*lines, f"{len(self.kernels):,} kernels in {len(self.flushes):,} flushes"]
-        )
+        tiers = ", ".join(f"{count:,} {tier}" for tier, count in Counter(self.tiers).items())
+        lines.append(f"{len(self.kernels):,} kernels in {len(self.flushes):,} flushes: {tiers}")
+        return "\n".join([*lines, *self.notes])
 
     __repr__ = __str__
 
@@ -56,6 +67,6 @@ def run(program: Any, work: Any) -> None:
         launches = program.run_timed(*arguments)
     else:
         program.run(*arguments)
-        launches = [(program.name, time.perf_counter() - began)] if program.name else []
-    for each in active if launches else ():
+        launches = [(program.name, time.perf_counter() - began)] if program.name else None
+    for each in () if launches is None else active:
         each.flushes.append([Launch(*launch) for launch in launches])

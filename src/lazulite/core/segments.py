@@ -24,10 +24,6 @@ from lazulite.core.refcounts import UNHELD
 Step = tuple[Call, list[int], range]  # a call, with the ids of its inputs and of its outputs
 
 
-def is_opaque(call: Call) -> bool:
-    return any(kind.opaque for kind in call.primitives)
-
-
 class _Segment(NamedTuple):
     """The fields of a `Recording`, over the ids of the whole job."""
 
@@ -65,7 +61,7 @@ class Segmented:
         self.size = steps[-1][2].stop
         groups = [
             list(group)
-            for _, group in itertools.groupby(steps, lambda step: is_opaque(step[0]) and step[2])
+            for _, group in itertools.groupby(steps, lambda step: step[0].opaque and step[2])
         ]
         later = {*self.outputs, *range(len(job.sources))}
         self.segments: list[_Segment] = []
@@ -123,7 +119,7 @@ def _inline(graph: Graph, inputs: Sequence[int], start: int, steps: list[Any]) -
     ids = list(inputs)
     for call, slots in graph.equations:
         operands = [ids[slot] for slot in slots]
-        if is_opaque(call) and call.body is not None:
+        if call.opaque and call.body is not None:
             ids += _inline(call.body, operands, start, steps)
         else:
             first = steps[-1][2].stop if steps else start

@@ -13,7 +13,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Slice, Write, filled
-from lazulite.core.record import Composite, record
+from lazulite.core.record import Composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.arguments import axis, numpy_names, resized
 from lazulite.ops.movement import atleast_1d, atleast_2d, atleast_3d
@@ -22,6 +22,8 @@ from lazulite.ops.promotion import cast, shaped, strong
 __all__ = ["cat", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack", "vstack"]
 
 Layout = tuple[int, list[Shape]]  # the axis to join along, and the shape that each part takes
+
+_WIDEST, _SMALL_BYTES = 16, 64 << 10
 
 
 def _cat_layout(parts: Sequence[Tensor], dim: int) -> Layout:
@@ -80,16 +82,28 @@ _cat = implements(Operator.CAT)(_joining("cat", _cat_layout))
 _stack = implements(Operator.STACK)(_joining("stack", _stack_layout))
 
 
+def _joined(op: Composite, parts: tuple[Any, ...], static: dict[str, int]) -> Tensor:
+    """Many small parts are joined in groups, so that a new number of them needs no new call."""
+    if len(parts) > _WIDEST and getattr(parts[0], "nbytes", 0) <= _SMALL_BYTES:
+        alike = {x._spec.signature if isinstance(x, Tensor) else None for x in parts}
+        if len(alike) == 1 and None not in alike:
+            starts = range(0, len(parts), _WIDEST)
+            groups = tuple(record(op, parts[start : start + _WIDEST], static) for start in starts)
+            return _joined(_cat, groups, static)
+    result: Tensor = record(op, parts, static)
+    return result
+
+
 @numpy_names
 def cat(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """The tensors end to end along `dim`: (2, 3) and (4, 3) give (6, 3)."""
-    return record(_cat, tuple(tensors), {"dim": index(dim)})
+    return _joined(_cat, tuple(tensors), {"dim": index(dim)})
 
 
 @numpy_names
 def stack(tensors: Iterable[Tensor], dim: int = 0) -> Tensor:
     """Tensors of one shape along a new dimension: two of (4, 3) give (2, 4, 3)."""
-    return record(_stack, tuple(tensors), {"dim": index(dim)})
+    return _joined(_stack, tuple(tensors), {"dim": index(dim)})
 
 
 concat = concatenate = cat

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from lazulite.nn.parameter import describe, fits, pattern_of
 from lazulite.ops.promotion import cast, widened
 from lazulite.optim.groups import Group
 from lazulite.optim.optimizer import Changes, Optimizer, State
-from lazulite.optim.writes import Update, Write
+from lazulite.optim.writes import Rule, Update, Write
 
 # The names of the state's tensors; run-time numbers, with None for each one that is switched off;
 # and flags. The rule may branch on the flags and on None, but never sees the numbers' values.
@@ -25,10 +26,12 @@ class Fused(Optimizer):
     _counts_steps: ClassVar[bool] = False  # whether the state has a "step"
     _scalar_state: ClassVar[tuple[str, ...]] = ()  # the entries that are not shaped like the weight
     _op: ClassVar[Update]
+    _op_for_one: ClassVar[Rule]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._op = Update(cls._for_all, cls.__name__.lower())
+        cls._op_for_one = Rule(cls._for_one, cls.__name__.lower())
 
     def _plan(self, group: Group, step: int) -> Plan:
         """What the rule needs for this step, counted from 1. Uncounted steps stop at 2."""
@@ -44,15 +47,21 @@ class Fused(Optimizer):
         """The operands are the parameters, each one's state, the gradients and the numbers."""
         count, keys, flags = layout
         written = count * (1 + len(keys))
-        wide = [widened(x) for x in operands[: written + count]]
-        saved = iter(wide[count:written])
-        params, states = [], []
-        for param, grad in zip(wide[:count], wide[written:], strict=True):
-            state = {key: next(saved) for key in keys}
-            param, state = cls._rule(param, grad, state, *operands[written + count :], *flags)
-            params.append(param)
-            states += [state[key] for key in keys]
-        return tuple(cast(x, old.dtype) for x, old in zip(params + states, operands, strict=False))
+        saved, numbers = iter(operands[count:written]), operands[written + count :]
+        results = [
+            cls._op_for_one(param, *islice(saved, len(keys)), grad, *numbers, layout=(keys, flags))
+            for param, grad in zip(operands[:count], operands[written:], strict=False)
+        ]
+        return (*(each[0] for each in results), *(x for each in results for x in each[1:]))
+
+    @classmethod
+    def _for_one(cls, *operands: Any, layout: tuple[Any, ...]) -> tuple[Tensor, ...]:
+        keys, flags = layout
+        param, *saved, grad = map(widened, operands[: len(keys) + 2])
+        state = dict(zip(keys, saved, strict=True))
+        param, state = cls._rule(param, grad, state, *operands[len(keys) + 2 :], *flags)
+        results = (param, *(state[key] for key in keys))
+        return tuple(cast(x, old.dtype) for x, old in zip(results, operands, strict=False))
 
     def update(self, param: Tensor, grad: Tensor, state: State) -> tuple[Tensor, State]:
         step = _steps_taken(state) + 1

@@ -16,7 +16,13 @@ from lazulite.ops.promotion import cast
 class Update(Composite):
     """New values for parameters and state. A step that raises, for any cause, keeps the old."""
 
-    provisional = True
+    provisional = inlined = True
+
+
+class Rule(Update):
+    """The same for one parameter. The linked tier plans these, and not the whole of an update."""
+
+    inlined = False
 
 
 class Write(NamedTuple):

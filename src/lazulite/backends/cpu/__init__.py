@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lazulite.backends.cpu import running
@@ -52,6 +53,13 @@ class Backend:
         from lazulite.backends.cpu.host import host_machine
 
         return replace(self.described or host_machine(), threads=self.threads)
+
+    @cached_property
+    def linker(self) -> Any:
+        """Only a back end that has one is given symbolic sizes. See core/units.py."""
+        from lazulite.backends.cpu import linker
+
+        return linker
 
     def store(self, array: Any, spec: Spec) -> Buffer:
         return stored(array, descriptor_for(array, spec))

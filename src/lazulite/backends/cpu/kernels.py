@@ -30,8 +30,11 @@ def shared(kernel: Kernel) -> Kernel:
     return _entry(kernel)[0]
 
 
-def pattern_for(kernel: Kernel, numbers: tuple[int, ...], exact: bool = False) -> Pattern:
-    """The numbers, with None for those to read at run time. `exact` asks for none of those."""
+def pattern_for(kernel: Kernel, numbers: Pattern, exact: bool = False) -> Pattern:
+    """The numbers, with None for those to read at run time, as the symbolic ones have already.
+
+    `exact` asks for no more of those.
+    """
     known = _entry(kernel)[1]
     common = [tuple(a if a == b else None for a, b in zip(p, numbers, strict=True)) for p in known]
     fitting = [pattern for pattern, same in zip(known, common, strict=True) if pattern == same]

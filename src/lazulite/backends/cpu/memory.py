@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import ctypes
+import math
+import threading
 import weakref
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazulite.backends.cpu import running
 from lazulite.compiler.encodings import BFLOAT16, BlockScaled, Encoding
-from lazulite.compiler.loops.layout import Layout, row_major
+from lazulite.compiler.loops.layout import Layout, Piece, row_major
 from lazulite.core.cache import InternTable, missing
 from lazulite.core.devices import CPU
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.symbolic import divides, is_symbolic
 from lazulite.ops.quantized import Quantized
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+SLACK = 64  # bytes after every block, which a kernel may read and ignore
+KEPT_ARENA = 64 << 20  # a larger one is given back when programs stop needing it
 POOL_BYTES = 256 << 20
 TRIM_BYTES = 4 << 20  # the free blocks are dropped whenever this much has been newly allocated
 
@@ -26,7 +31,7 @@ Block = tuple[np.ndarray[Any, Any], int]  # aligned bytes, and their address
 
 
 def new_block(size: int) -> Block:
-    memory = np.empty(size + ALIGNMENT, np.uint8)
+    memory = np.empty(size + ALIGNMENT + SLACK, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     skipped = -address % ALIGNMENT
     return memory[skipped : skipped + size], address + skipped
@@ -52,6 +57,7 @@ class Descriptor:
         "__weakref__",
         "encoding",
         "free",
+        "is_plain",
         "layout",
         "pieces",
         "pinned",
@@ -66,6 +72,7 @@ class Descriptor:
     stored: Spec  # what the memory holds: the value itself, or its encoded form
     layout: Layout  # of that
     pinned: bool
+    is_plain: bool  # whether it holds the value itself, in row-major order
     size: int
     free: deque[_Lease]
     pieces: tuple[int, ...]
@@ -88,12 +95,91 @@ class Descriptor:
             descriptor = super().__new__(cls)
             descriptor.spec, descriptor.encoding, descriptor.stored = spec, encoding, stored
             descriptor.layout, descriptor.pinned = layout, pinned
+            descriptor.is_plain = encoding is None and layout == row_major(spec.shape)
             descriptor.size = _size_class(layout.span * stored.dtype.itemsize)
             descriptor.free = _pool.of_size(descriptor.size)
             pieces = [piece for axis in layout.axes for piece in axis]
             descriptor.pieces = tuple(piece.size for piece in pieces)
             descriptor.strides = tuple(piece.stride * stored.dtype.itemsize for piece in pieces)
         return _descriptors.intern((spec, layout, pinned, encoding), descriptor)
+
+    def may_become(self, other: Descriptor) -> bool:
+        """Whether a program may have this value copied into another layout."""
+        return self.spec is other.spec and self.encoding == other.encoding and not self.pinned
+
+    def resized(self, spec: Spec) -> Descriptor | Symbolic:
+        """The descriptor for another size, with the pieces in the same order and no gaps."""
+        if spec is self.spec:
+            return self
+        shape = (self.encoding.stored(spec) if self.encoding else spec).shape
+        pieces = []  # with their strides, axes and significance
+        for dim, (size, axis) in enumerate(zip(shape, self.layout.axes, strict=True)):
+            inner = math.prod(piece.size for piece in axis[1:])
+            sizes = [size // inner, *(x.size for x in axis[1:])] if divides(inner, size) else [size]
+            pieces += [(x.stride, dim, n) for x, n in zip(axis, sizes, strict=False)]
+        strides, span = {}, 1
+        for piece in sorted(pieces, key=lambda piece: piece[:2]):
+            strides[piece[:2]], span = span, span * piece[2]
+        axes = [
+            [Piece(n, strides[at, d]) for at, d, n in pieces if d == dim]
+            for dim in range(len(shape))
+        ]
+        return described(spec, Layout(tuple(map(tuple, axes))), self.pinned, self.encoding)
+
+
+class Symbolic(NamedTuple):
+    """A descriptor with symbolic sizes, which a plan gives values when it runs."""
+
+    spec: Spec
+    layout: Layout
+    pinned: bool
+    encoding: Encoding | None
+
+    @property
+    def stored(self) -> Spec:
+        return self.encoding.stored(self.spec) if self.encoding else self.spec
+
+    def sizes(self) -> tuple[Any, ...]:
+        plain = self.layout == row_major(self.stored.shape)
+        return self.spec.shape, () if plain else self.layout.axes
+
+    def at(self, sizes: tuple[Any, ...]) -> Descriptor:
+        shape, axes = sizes
+        layout = Layout(tuple([tuple(map(Piece._make, axis)) for axis in axes])) if axes else None
+        return Descriptor(Spec(shape, self.spec.dtype), layout, self.pinned, self.encoding)
+
+
+def described(
+    spec: Spec, layout: Any, pinned: bool, encoding: Encoding | None = None
+) -> Descriptor | Symbolic:
+    sizes = (spec.size, *(n for axis in layout.axes for piece in axis for n in piece))
+    return (Symbolic if any(map(is_symbolic, sizes)) else Descriptor)(
+        spec, layout, pinned, encoding
+    )
+
+
+class _Arena(threading.local):
+    """The memory for temporaries, which all the programs of one thread share."""
+
+    def __init__(self) -> None:
+        self.room, self.small_runs = -1, 0
+        self.block: Any = None
+
+    def fit(self, size: int) -> tuple[Block, int]:
+        """A block of at least this size, to be held during the run, and its address."""
+        room = self.room
+        if not size <= room <= KEPT_ARENA:
+            self.small_runs = self.small_runs + 1 if room > 4 * size else 0
+            if room < size or self.small_runs > 1000:
+                running.wait()
+                self.room, self.block = -1, None  # or both the old and the new would be held
+                self.block = new_block(size + size // 8)
+                self.room = size + size // 8
+        block = self.block
+        return block, block[1]
+
+
+arena = _Arena()
 
 
 class _Pool:

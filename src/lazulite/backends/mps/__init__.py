@@ -42,7 +42,7 @@ class Backend:
         return self._program.stored(array, spec)
 
     def convert(self, buffer: Any, descriptor: Any) -> Buffer:
-        return self.store(buffer.read(), descriptor)
+        return self.store(buffer.read(), descriptor.spec)
 
     def interpret(self, job: Job) -> Program:
         return self._program.Program(job, compiled=False)

@@ -11,6 +11,7 @@ import mlx.core as mx
 import numpy as np
 
 from lazulite.backends import interpreter
+from lazulite.backends.cpu.memory import Descriptor
 from lazulite.backends.mps.table import evaluated, from_numpy, to_numpy
 from lazulite.core.devices import opened
 from lazulite.core.errors import DeviceError
@@ -37,10 +38,10 @@ class Buffer:
     __slots__ = ("array", "descriptor", "device")
 
     def __init__(self, array: mx.array, spec: Spec) -> None:
-        self.array, self.descriptor, self.device = array, spec, opened["mps"]
+        self.array, self.descriptor, self.device = array, Descriptor(spec), opened["mps"]
 
     def read(self) -> np.ndarray[Any, Any]:
-        return to_numpy(self.array, self.descriptor.dtype)
+        return to_numpy(self.array, self.descriptor.spec.dtype)
 
 
 def stored(array: Any, spec: Spec) -> Buffer:

@@ -15,7 +15,7 @@ from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
 from lazulite.compiler.partition.stages import SlicedNest
 from lazulite.compiler.schedule.kernels import KernelSchedule
 from lazulite.compiler.schedule.register_tiles import Tile
-from lazulite.core.ir.symbolic import require
+from lazulite.core.ir.symbolic import always_at_least, divides, is_symbolic, require
 
 
 class Number(NamedTuple):
@@ -43,12 +43,18 @@ class Kernel(NamedTuple):
     prefetched: tuple[Address, ...] = ()
     transposed: tuple[int, ...] = ()  # positions in `code`
     bounds: tuple[tuple[int, int, int], ...] = ()
+    short: tuple[int, ...] = ()  # the axes whose loops may be shorter than a tile
 
 
 class Instance(NamedTuple):
     kernel: Kernel
     numbers: tuple[int, ...]
     pointers: tuple[tuple[MemRef, int], ...]  # an array, and an offset into it in bytes
+
+    @property
+    def constants(self) -> tuple[int | None, ...]:
+        """The numbers, with None for each that is symbolic."""
+        return tuple([None if is_symbolic(number) else number for number in self.numbers])
 
 
 class Numbering:
@@ -83,7 +89,7 @@ class Numbering:
             return self.address(at) if isinstance(at, Address) else at
         if "float" in instruction.dtype:
             return self.number(struct.unpack("q", struct.pack("d", instruction.detail))[0])
-        return self.number(int(instruction.detail))
+        return self.number(instruction.detail + 0)
 
     def body(self, nest: Nest) -> tuple[int, Any, Any, Any]:
         """A kernel's `outer`, `limits`, `code` and `effects`."""
@@ -104,12 +110,14 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
     number, vector_axis = numbering.number, schedule.vector_axis
     require(all(nest.sizes[axis] == size for axis, size in schedule.unrolled))
     if vector_axis is not None and not schedule.tails[1]:
-        require(all(run % schedule.width == 0 for run in part.runs(vector_axis)))
-    for axis, count in schedule.tile if schedule.tile and not schedule.transposed else ():
-        # A tile that would overhang is moved back, so each loop must be at least a tile long.
-        unit = schedule.lanes if axis == vector_axis else 1
-        require(count == 1 or all(run > (count - 1) * unit for run in part.runs(axis)))
-
+        require(divides(schedule.width, part.common_run(vector_axis)))
+    short = tuple(
+        axis
+        for axis, count in (schedule.tile if schedule.tile and not schedule.transposed else ())
+        for unit in [schedule.lanes if axis == vector_axis else 1]
+        if count > 1
+        and not all(always_at_least(n, (count - 1) * unit + 1) for n in part.runs(axis))
+    )
     partial = None
     if nest.partials:
         each = nest.stores[0].array.span // nest.partials
@@ -135,5 +143,6 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
         tuple(numbering.address(nest.accesses[i]) for i in schedule.prefetched),
         tuple(loads[i] for i in schedule.transposed),
         nest.bounds,
+        short,
     )
     return numbering.instance(kernel)

@@ -251,6 +251,7 @@ def _elementwise(reader: Reader, node: Any, index: Index, *operands: Node) -> Ex
 
 INLINED: dict[type, Callable[..., Expr]] = {
     p.Constant: lambda r, node, i: Expr("constant", node.spec.dtype, detail=node.primitive.value),
+    p.Extent: lambda r, node, i: Expr("constant", node.spec.dtype, detail=node.primitive.size),
     p.Iota: lambda reader, node, index: Expr("index", dtypes.int64, detail=index[0]),
     p.StopGradient: lambda reader, node, index, x: reader.read(x, index),
     p.Barrier: lambda reader, node, index, x: reader.read(x, index),

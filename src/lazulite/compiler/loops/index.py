@@ -13,6 +13,7 @@ from typing import Any
 
 from lazulite.compiler.loops.layout import Piece, merged
 from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.symbolic import divides, hint, is_symbolic, require
 
 _last_split = [object()]  # changes whenever any axis is split
 
@@ -23,6 +24,7 @@ class Axis:
     __slots__ = ("limit", "parts", "size")
 
     def __init__(self, size: int) -> None:
+        require(not is_symbolic(size) or size > 0)  # a kernel may take a loop to run at least once
         self.size = size
         self.parts: tuple[Axis, Axis] | None = None
         self.limit: tuple[Axis, int] | None = None  # (outer part, total) after an uneven split
@@ -120,18 +122,14 @@ class Affine:
         """The quotient and the remainder, if splitting axes makes them affine."""
         if len(self.terms) == 1 and not self.constant:
             ((atom, stride),) = self.terms.items()
-            if isinstance(atom, Lookup) and stride == 1 and atom.size > divisor > 1:
+            if isinstance(atom, Lookup) and stride == 1 and hint(atom.size) > hint(divisor) > 1:
                 parts = divmod(atom, divisor)
                 return Affine.of(parts[0]), Affine.of(parts[1])
         for atom, stride in list(self.terms.items()):
-            inner, rest = divmod(divisor, abs(stride))
-            if (
-                isinstance(atom, Axis)
-                and not rest
-                and 1 < inner < atom.size
-                and not atom.size % inner
-            ):
-                atom.split(inner)
+            if isinstance(atom, Axis) and divides(abs(stride), divisor):
+                inner = divisor // abs(stride)
+                if inner != 1 and inner != atom.size and divides(inner, atom.size):
+                    atom.split(inner)
         whole = {
             atom: stride // divisor for atom, stride in self.terms.items() if stride % divisor == 0
         }
@@ -139,9 +137,12 @@ class Affine:
         reaches = [stride * (atom.size - 1) for atom, stride in left.items()]
         lowest = self.constant + sum(min(reach, 0) for reach in reaches)
         highest = self.constant + sum(max(reach, 0) for reach in reaches)
-        if lowest // divisor != highest // divisor:
+        carried = hint(lowest) // hint(divisor)
+        if carried != hint(highest) // hint(divisor):
             return None
-        carried = lowest // divisor
+        if is_symbolic(self.constant) and divides(divisor, self.constant):
+            carried += self.constant // divisor - hint(self.constant // divisor)
+        require(carried * divisor <= lowest and highest < (carried + 1) * divisor)
         return Affine(whole, carried), Affine(left, self.constant - carried * divisor)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from operator import index
 from typing import NamedTuple
 
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.symbolic import hint, require
 
 
 class Piece(NamedTuple):
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
         pieces = [piece for axis in self.axes for piece in axis]
         if any(piece.size == 0 for piece in pieces):
             return 0
-        return max((piece.size * piece.stride for piece in pieces), default=1)
+        return max((piece.size * piece.stride for piece in pieces), key=hint, default=1)
 
 
 def row_major(shape: Shape) -> Layout:
@@ -51,8 +51,16 @@ def in_order(shape: Shape, dims: Sequence[int], row: int = 0, spaced: int | None
             stride += 16
         if shape[dim] != 1:
             axes[dim] = (Piece(shape[dim], stride),)
-        stride = max(stride * shape[dim], row)
+        stride, row = padded_span(stride * shape[dim], row), 0
     return Layout(tuple(axes))
+
+
+def padded_span(span: int, row: int) -> int:
+    """The room for the innermost axis, if `row` is that axis' padded size, or 0 for no padding."""
+    if hint(row) < hint(span):
+        return span
+    require(row >= span)
+    return row
 
 
 def merged(pieces: Sequence[Piece]) -> tuple[Piece, ...]:

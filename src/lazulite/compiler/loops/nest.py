@@ -163,6 +163,7 @@ class Nest:
             itemsize,
             hint(self.partials),
             self.vector_axis,
+            self,
             in_blocks=bool(factors) and len(operands) > 2,
         )
         return summary if factors else summary._replace(vector_axis=choose_vector_axis(summary))

@@ -11,7 +11,6 @@ from lazulite.compiler.loops.index import Affine, Axis, leaves, unflattened
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.lower.loop_order import (
     aligned_row,
-    hinted_sizes,
     hinted_strides,
     layout_along,
     ordered,
@@ -26,9 +25,9 @@ from lazulite.compiler.schedule.contractions import (
     choose_loops,
     choose_split_k,
 )
-from lazulite.compiler.sizes import hint, require
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
+from lazulite.core.ir.symbolic import gcd, hint, require
 
 
 class Factor:
@@ -78,7 +77,7 @@ class Contractions:
         def summary() -> ContractionSummary:
             axes, numbers = outer + summed, tuple(range(len(outer + summed)))
             return ContractionSummary(
-                hinted_sizes(axes),
+                tuple(plain_hint(axis.size) for axis in axes),
                 numbers[: len(outer)],
                 numbers[len(outer) :],
                 tuple(self._summary(factor, axes) for factor in factors),
@@ -180,6 +179,12 @@ class Contractions:
             source = load(array, packed([above, along, below])[0])
             self.nests.append(Nest("pack", [above, below, along], [Store(store, source)]))
         return load(copies[stride][0], (index[0] * stride + index[2]) * size + Affine.of(axis))
+
+
+def plain_hint(size: int) -> int:
+    """A hint that is no multiple of a power of two by chance, so that no schedule counts on it."""
+    power = gcd(size, 1 << 30)
+    return power * (hint(size) // power | 1)
 
 
 def _read_order(factor: Factor, loops: list[Axis], vector_axis: Axis) -> list[Axis]:

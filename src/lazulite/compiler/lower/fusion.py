@@ -23,6 +23,7 @@ from lazulite.core.ir.primitives import (
     Constant,
     Contract,
     Elementwise,
+    Extent,
     Gather,
     Identity,
     Primitive,
@@ -160,7 +161,7 @@ class _Fusion:
         )
         direct: frozenset[Node] = frozenset()
         indirect: frozenset[Node] = frozenset()
-        operations = int(not isinstance(op, Movement | Constant))
+        operations = int(not isinstance(op, Movement | Constant | Extent))
         costly = isinstance(op, Elementwise) and op.function in COSTLY
         for position, operand in enumerate(node.inputs):
             reads = self.inlined.get(operand) or Reads(frozenset([operand]))

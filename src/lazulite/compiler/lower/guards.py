@@ -11,9 +11,9 @@ from lazulite.compiler.loops.index import ZERO, Affine, Axis, leaves
 from lazulite.compiler.loops.routines import RoutineNest
 from lazulite.compiler.loops.transforms import Guard
 from lazulite.compiler.lower.loop_order import count
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
+from lazulite.core.ir.symbolic import hint
 
 _CYCLES_AN_ELEMENT = 0.4  # of the result and of what it is compared with, when nothing is redone
 _RUN = 48  # terms at least, that are summed in registers

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Sequence
 
 from lazulite.compiler.loops.expressions import Access
 from lazulite.compiler.loops.index import Affine, Axis, Index, leaves
-from lazulite.compiler.loops.layout import Layout, Piece, merged
+from lazulite.compiler.loops.layout import Layout, Piece, merged, padded_span
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.schedule.loop_order import choose_order, choose_padding
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.symbolic import hint
 
 
 def count(axes: Iterable[Axis]) -> int:
@@ -73,7 +73,7 @@ def packed(order: Sequence[Axis], row: int = 0) -> tuple[Affine, int]:
     steps, span = {}, 1
     for axis in reversed(leaves(order)):
         steps[axis] = span
-        span = max(span * axis.size, row)
+        span, row = padded_span(span * axis.size, row), 0
     return Affine(steps), span
 
 
@@ -92,11 +92,13 @@ def layout_along(order: Sequence[Axis], index: Index, shape: Shape, row: int = 0
             at_rank = next((rank[a] for a in axes if a in rank), min(earlier, len(order) - 1.5))
             parts.append((at_rank, dim, 0, size))
     parts.sort(key=lambda part: part[0])
-    if not parts or not order or hint(parts[-1][3]) != hint(order[-1].size):
+    if not parts or not order or parts[-1][3] != order[-1].size:
         row = 0
     pieces: list[list[tuple[int, Piece]]] = [[] for _ in shape]
     span = 1
     for _, dim, significance, size in reversed(parts):
         pieces[dim].append((significance, Piece(size, span)))
-        span = max(span * size, row)
-    return Layout(tuple(merged([piece for _, piece in sorted(axis)]) for axis in pieces))
+        span, row = padded_span(span * size, row), 0
+    return Layout(
+        tuple(merged([piece for _, piece in sorted(axis, key=lambda x: x[0])]) for axis in pieces)
+    )

@@ -45,7 +45,7 @@ from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import Check, Contract, Reduce, Scan, Scatter, Windows, Write
 from lazulite.core.ir.primitives.movement import Movement
-from lazulite.core.ir.symbolic import hint
+from lazulite.core.ir.symbolic import hint, is_symbolic
 
 
 def fresh(shape: Shape) -> tuple[list[Axis], list[Affine]]:
@@ -90,6 +90,13 @@ class Lowering:
                 self.dying = {x for x in self.dying if self.arrays[x] not in self.inputs}
             self._group(group)
 
+    def result(self, node: Node, like: MemRef | None) -> MemRef:
+        """The array of one of the graph's outputs, in the layout of another if that is given."""
+        array = self.results[node]
+        return (
+            array if like is None or array.layout == like.layout else self._copy(node, like.layout)
+        )
+
     def _reader(self) -> Reader:
         return Reader(self.arrays, self._copy)
 
@@ -132,9 +139,12 @@ class Lowering:
         if type(first.primitive) in _UNFUSED:
             _UNFUSED[type(first.primitive)](self, first, *first.inputs)
             return
+        writes = [root for root in group.roots if isinstance(root.primitive, Write)]
+        if group.roots == writes:
+            for write in writes:
+                self._detach_small_update(*write.inputs[:2])
         axes, index = fresh(extent(first))
         reader = self._reader()
-        writes = [root for root in group.roots if isinstance(root.primitive, Write)]
         regions = {root: self._region(reader, root, index) for root in writes}
         fixed = self._fixed_stores(reader, group, index, regions)
 
@@ -172,7 +182,9 @@ class Lowering:
                 whole = whole._replace(order=ordered(axes, guide))
 
         def natural(node: Node, at: Index) -> Layout:
-            return layout_along(whole.order, at, node.spec.shape, whole.row)
+            # The next program can only follow the layout of a symbolic size if it has no gaps.
+            leaving = node in self.untouchable and is_symbolic(node.spec.size)
+            return layout_along(whole.order, at, node.spec.shape, 0 if leaving else whole.row)
 
         for access in accesses:
             if access.deferred is not None:
@@ -308,7 +320,8 @@ class Lowering:
         whole = all(
             n == m or len(p) == 1 for n, m, p in zip(shape, inside, array.layout.axes, strict=True)
         )
-        if number is None or offsets or set(op.steps) != {1} or not (thin and whole):
+        fixed = not any(is_symbolic(n - m) for n, m in zip(shape, inside, strict=True))
+        if number is None or offsets or set(op.steps) != {1} or not (thin and whole and fixed):
             return False
         for dim, (before, size) in enumerate(zip(op.starts, inside, strict=True)):
             after = shape[dim] - before - size
@@ -337,11 +350,14 @@ class Lowering:
         self.nests.append(Nest("fill", axes, [Store(Access(array, at), value)]))
         return array
 
+    def _detach_small_update(self, base: Node, part: Node) -> None:
+        """For `x[rows] += 1`, store the new rows first, or else all of `x` would be copied."""
+        small = 2 * hint(part.spec.size) < hint(base.spec.size) and part not in self.arrays
+        if small and base in self.dying and base in self._inlined_under(part):
+            self.arrays[part] = self._copy(part)
+
     def _scatter(self, node: Any, base: Node, positions: Node, source: Node) -> None:
-        small = hint(source.spec.size) < hint(base.spec.size)
-        inlined = source not in self.arrays
-        if small and inlined and base in self.dying and base in self._inlined_under(source):
-            self.arrays[source] = self._copy(source)  # for `x[rows] += 1`, rather than copying x
+        self._detach_small_update(base, source)
         dim, reader = node.primitive.dim, self._reader()
         axes, index = fresh(positions.spec.shape)
         value = reader.read(source, index)

@@ -11,7 +11,7 @@ from lazulite.compiler.loops.nest import Nest
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.partition.stages import Pipeline
 from lazulite.compiler.schedule.packing import choose_packing
-from lazulite.core.ir.symbolic import hint
+from lazulite.core.ir.symbolic import hint, maximum
 
 
 class Location(NamedTuple):
@@ -79,10 +79,12 @@ def pack(
     rounded = [-(-sizes[array] // alignment) * alignment for array in arrays]
     offsets: dict[MemRef, int] = {}
     ends: dict[int, int] = {}
+    covered: set[int] = set()
     for number, below in choose_packing([*lifetimes.values()], [*map(hint, rounded)]).items():
-        offsets[arrays[number]] = start = max((ends[other] for other in below), default=0)
+        offsets[arrays[number]] = start = maximum(0, *(ends[other] for other in below))
         ends[number] = start + rounded[number]
-    return offsets, max(ends.values(), default=0)
+        covered.update(below)
+    return offsets, maximum(0, *(end for number, end in ends.items() if number not in covered))
 
 
 def plan_arena(
@@ -111,7 +113,7 @@ def plan_arena(
         )
         sizes |= dict.fromkeys(pipeline.private, 0)
         private |= {array: (offset, sizes[array]) for array, offset in offsets.items()}
-        scratch = max(scratch, size)
+        scratch = maximum(scratch, size)
 
     shared = {array: lifetime for array, lifetime in lifetimes.items() if array not in private}
     offsets, size = pack(shared, {array: array.nbytes for array in shared}, machine.cache_line)

@@ -12,7 +12,7 @@ from lazulite.compiler.loops.nest import Nest
 from lazulite.compiler.loops.row_blocks import BlockLoop
 from lazulite.compiler.schedule.slicing import local_slices
 from lazulite.compiler.schedule.stages import NestSlicing, PipelineSchedule
-from lazulite.core.ir.symbolic import require
+from lazulite.core.ir.symbolic import gcd, hint, minimum, require
 
 
 class SlicedNest(NamedTuple):
@@ -29,16 +29,23 @@ class SlicedNest(NamedTuple):
         """The length of an axis' loop in the first slice, and in the last."""
         whole = run = self.nest.sizes[axis]
         if axis in self.axes:
-            run = min(self.slice_size, whole) if axis == self.axes[-1] else 1
+            run = minimum(self.slice_size, whole) if axis == self.axes[-1] else 1
         elif axis in self.nest.limits:
             whole = self.nest.limits[axis][1]
         else:
             return whole, whole
         return run, (whole - 1) % run + 1
 
+    def common_run(self, axis: int) -> int:
+        """A divisor of every length that an axis' loop takes."""
+        whole = self.nest.sizes[axis]
+        if axis in self.axes:
+            return gcd(self.slice_size, whole) if axis == self.axes[-1] else 1
+        return gcd(whole, self.nest.limits[axis][1]) if axis in self.nest.limits else whole
+
     def __str__(self) -> str:
         axes = "*".join(f"i{axis}" for axis in self.axes)
-        sliced = self.axes and self.slice_size < self.extent
+        sliced = self.axes and hint(self.slice_size) < hint(self.extent)
         return self.nest.title + (f", {axes} in slices of {self.slice_size}" if sliced else "")
 
 
@@ -87,7 +94,10 @@ def _pipeline(nests: Sequence[Nest], schedule: PipelineSchedule) -> Pipeline:
     grains = -(-extent(coarsest) // coarsest.grain) // schedule.coarsening
     require(grains > 0)
     chunk = -(-grains // (schedule.slices * multiple)) * multiple
+    if not all(slicing.whole_rows for slicing in schedule.nests):
+        chunk = multiple
     slices = -(-grains // chunk)
+    in_a_task = -(-slices // schedule.tasks) if schedule.tasks else 1
 
     parts = []
     for slicing in schedule.nests:
@@ -100,9 +110,9 @@ def _pipeline(nests: Sequence[Nest], schedule: PipelineSchedule) -> Pipeline:
             require(size % inner == 0 if slicing.whole_rows else inner % size == 0)
             if slicing.whole_rows:
                 axes, total, size = axes[:1], nest.sizes[axes[0]], size // inner
-        parts.append(SlicedNest(nest, axes, total, size, schedule.slices_in_a_task, slicing.cycles))
+        parts.append(SlicedNest(nest, axes, total, size, in_a_task, slicing.cycles))
     _require_local(parts, schedule, grains)
-    return Pipeline(tuple(parts), grains, chunk, slices, -(-slices // schedule.slices_in_a_task))
+    return Pipeline(tuple(parts), grains, chunk, slices, -(-slices // in_a_task))
 
 
 def _require_local(parts: list[SlicedNest], schedule: PipelineSchedule, grains: int) -> None:

@@ -13,8 +13,16 @@ from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.simplify import Simplifier
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
-from lazulite.core.ir.primitives import Contract, Slice, Windows
+from lazulite.core.ir.graph import Spec
+from lazulite.core.ir.primitives import Contract, Elementwise, Slice, Windows
 from lazulite.core.ir.symbolic import hint
+
+
+class Pair(Elementwise):
+    """Two float32 values, rounded to bfloat16, as the halves of a uint32."""
+
+    def infer(self, *operands: Spec) -> Spec:
+        return Spec(operands[0].shape, dtypes.uint32)
 
 
 def in_pairs(builder: Simplifier, op: Contract, a: Node, b: Node, machine: Machine) -> Node | None:

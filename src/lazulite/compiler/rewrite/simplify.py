@@ -30,6 +30,7 @@ from lazulite.core.ir.primitives import (
     Write,
 )
 from lazulite.core.ir.primitives.movement import Movement
+from lazulite.core.ir.symbolic import always_at_least
 
 _MOST_WRITES = 32  # how far back a slice looks, so that long chains of writes take linear time
 
@@ -149,8 +150,10 @@ def _apart(read: Slice, write: Any) -> bool:
     axes = zip(read.starts, read.steps, read.shape, op.starts, op.steps, part, strict=True)
     for a, s, n, b, t, m in axes:
         if a is not None and b is not None:
-            (low, high), (first, last) = sorted((a, a + s * (n - 1))), sorted((b, b + t * (m - 1)))
-            if high < first or last < low or (a - b) % math.gcd(s, t):
+            low, high = (a, a + s * (n - 1))[:: 1 if s > 0 else -1]
+            first, last = (b, b + t * (m - 1))[:: 1 if t > 0 else -1]
+            gaps = first - high, low - last, (a - b) % math.gcd(s, t)
+            if any(always_at_least(gap, 1) for gap in gaps):
                 return True
     return False
 

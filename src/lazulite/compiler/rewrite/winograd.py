@@ -24,11 +24,11 @@ import numpy as np
 from lazulite.compiler.loops.transforms import Guard, Matrix, Transform
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.simplify import Simplifier
-from lazulite.compiler.sizes import hint
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Builder, Node
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Contract, Permute, Slice, Windows, Write
+from lazulite.core.ir.symbolic import hint
 
 # Besides 0 and infinity, each with its negative. These keep the error near 1e-6 of the largest
 # result, and near 1e-5 with eight points; more points than that would lose too much.

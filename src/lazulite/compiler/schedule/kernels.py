@@ -11,6 +11,7 @@ from lazulite.compiler.schedule.register_tiles import Tile, TileAxis, best_tile
 from lazulite.compiler.schedule.summary import AccessSummary, NestSummary
 
 _UNROLLED = 3  # innermost loops up to this long, as in pooling
+_SHORTEST_SYMBOLIC = 4  # half-vectors, or rows; from there on a symbolic loop counts as long
 _ANY_LENGTH = 360_360  # every count divides it, so all long loops get the same tile
 
 
@@ -35,15 +36,19 @@ def choose_kernel(
     nest: NestSummary,
     sliced: tuple[int, ...],
     runs: Sequence[tuple[int, ...]],
+    steps: Sequence[int],
     cached: Container[int],
     machine: Machine,
 ) -> KernelSchedule:
-    """`runs` are the lengths that each loop takes, and `cached` arrays stay in a core's cache."""
+    """`runs` are the lengths that each loop takes, and `cached` arrays stay in a core's cache.
+
+    For a loop whose lengths are symbolic, `steps` has a number that divides them all; or else 0.
+    """
     axis, lanes = nest.vector_axis, machine.lanes(nest.itemsize)
     width, tile = lanes, None
     transposed_axis, transposed = nest.transposed_loads()
     if nest.factors:
-        tile = _choose_tile(nest, runs, machine)
+        tile = _choose_tile(nest, runs, steps, machine)
     elif transposed_axis is not None and axis is not None:
         tile = tuple(sorted([(transposed_axis, lanes), (axis, 1)]))
     elif nest.reduces and nest.instructions < 24 and axis is not None:
@@ -51,11 +56,14 @@ def choose_kernel(
         width *= 4 if nest.sizes[axis] >= 4 * lanes else 2 if nest.sizes[axis] >= 2 * lanes else 1
     lengths = () if axis is None else runs[axis]
     tails = (any(run >= width for run in lengths), any(run % width for run in lengths))
+    if axis is not None and steps[axis]:
+        tails = (True, steps[axis] % width != 0)
     innermost = max(nest.outer, len(nest.sizes) - (1 if nest.factors else 2))
     unrolled = tuple(
         (a, size)
         for a, size in enumerate(nest.sizes)
-        if a >= innermost and size <= _UNROLLED and a not in (axis, *nest.limits, *sliced)
+        if a >= innermost and size <= _UNROLLED and not steps[a]
+        if a not in (axis, *nest.limits, *sliced)
     )
     prefetching = _choose_prefetching(nest, tile, cached, machine)
     return KernelSchedule(axis, lanes, width, tails, tile, *prefetching, transposed, unrolled)
@@ -66,7 +74,9 @@ def _reuse(nest: NestSummary) -> int:
     return math.prod(nest.sizes[a] for a in range(nest.outer) if not nest.factors[1].strides[a])
 
 
-def _choose_tile(nest: NestSummary, runs: Sequence[tuple[int, ...]], machine: Machine) -> Tile:
+def _choose_tile(
+    nest: NestSummary, runs: Sequence[tuple[int, ...]], steps: Sequence[int], machine: Machine
+) -> Tile:
     (rows, columns), vector_axis = nest.factors, nest.vector_axis
     assert vector_axis is not None
     axes = []
@@ -74,8 +84,13 @@ def _choose_tile(nest: NestSummary, runs: Sequence[tuple[int, ...]], machine: Ma
         unit = machine.lanes(nest.itemsize) if axis == vector_axis else 1
         lengths = tuple(-(-run // unit) for run in runs[axis])
         lengths = (_ANY_LENGTH,) if min(lengths) > machine.costs.long_loop else lengths
+        if steps[axis] and runs[axis][0] >= _SHORTEST_SYMBOLIC * unit // 2:
+            lengths = (_ANY_LENGTH,)
+        elif steps[axis]:
+            lengths = lengths[:1]
         strides = [factor.strides[axis] * factor.itemsize for factor in (rows, columns)]
         conflicts = any(stride and stride % machine.set_stride == 0 for stride in strides)
+        conflicts |= bool(steps[axis])  # its rows are clamped, which takes a register for each
         roles = bool(strides[0]), bool(strides[1]), axis == vector_axis
         axes.append(TileAxis(axis, lengths, *roles, conflicts))
     if nest.in_blocks and _reuse(nest) <= machine.costs.few_rows:

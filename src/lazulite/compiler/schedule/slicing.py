@@ -13,6 +13,7 @@ from typing import Any
 
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.schedule.summary import NestSummary
+from lazulite.core.ir.symbolic import gcd, hint, is_symbolic, require
 
 _FULL_TILE = 8  # a slice with fewer rows than this wastes part of each register tile
 
@@ -27,12 +28,20 @@ def local_slices(sizes: Sequence[int], axes: Sequence[int], grain: int, at: Any,
     most = 0
     for axis in axes if math.prod(sizes[axis] for axis in axes) % grain == 0 else ():
         row, reaches[axis] = at.strides[axis], 0
-        if row * sizes[axis] != span or at.offset + sum(min(n, 0) for n in reaches) < 0:
+        if row * sizes[axis] != span:
             break
-        if at.offset + sum(max(n, 0) for n in reaches) >= row:
+        lowest = at.offset + sum(n for n in reaches if hint(n) < 0)
+        highest = at.offset + sum(n for n in reaches if hint(n) > 0)
+        if hint(lowest) < 0 or hint(highest) >= hint(row):
             break
-        most, span = max(most, 1) * sizes[axis] // grain, row
+        require(lowest >= 0 and highest < row)
+        most, span = (most or 1) * sizes[axis] // grain, row
     return most
+
+
+def common_slices(*counts: int) -> int:
+    """A number of slices that suits several results of `local_slices`; or 0."""
+    return gcd(*counts) if all(counts) else 0
 
 
 class NestCosts:
@@ -43,18 +52,21 @@ class NestCosts:
         lanes, accesses = machine.lanes(nest.itemsize), nest.loads + nest.stores
         transposed = nest.transposed_loads()[0]
         self.axes = _choose_axes(nest, transposed, machine)
-        extent = math.prod(nest.sizes[axis] for axis in self.axes)
+        sizes = nest.exact.sizes
+        exact = math.prod(sizes[axis] for axis in self.axes)
+        extent = hint(exact)
         # A short loop is sliced by elements, so that it can follow the rows of a larger nest.
-        short = len(nest.sizes) == 1 and extent <= machine.costs.short_loop
+        ragged = is_symbolic(exact % lanes)
+        short = len(sizes) == 1 and (ragged or extent <= machine.costs.short_loop)
         self.grain = lanes if self.axes == (nest.vector_axis,) and not short else 1
-        self.grains = -(-extent // self.grain)
+        self.grains = -(-exact // self.grain)  # this and `local` may be symbolic
         self.inner = nest.sizes[self.axes[1]] if len(self.axes) > 1 else 1
         self.after: dict[NestCosts, int] = {}  # the nests that it waits for, with `local_slices`
 
         self.local: dict[int, int] = {}  # `local_slices`, for each storage
-        for access in accesses:
-            most = local_slices(nest.sizes, self.axes, self.grain, access, access.span)
-            self.local[access.storage] = min(most, self.local.get(access.storage, most))
+        for access, at in zip(accesses, nest.exact.accesses, strict=True):
+            most = local_slices(sizes, self.axes, self.grain, at, at.array.span)
+            self.local[access.storage] = common_slices(most, self.local.get(access.storage, most))
         sliced = [a for a in accesses if any(a.strides[axis] for axis in self.axes)]
         self.sliced_bytes = nest.bytes_of(sliced)
         self.shared_bytes = nest.bytes_of(accesses) - self.sliced_bytes
@@ -111,7 +123,8 @@ def _choose_axes(nest: NestSummary, transposed: int | None, machine: Machine) ->
     def with_next(axis: int) -> tuple[int, ...]:
         pair = tuple(axes[axes.index(axis) :][:2])
         alike = all(len({bool(factor.strides[a]) for a in pair}) == 1 for factor in nest.factors)
-        return pair if alike and {nest.vector_axis, *ragged}.isdisjoint(pair) else (axis,)
+        fixed = not is_symbolic(nest.exact.sizes[pair[-1]])  # so that slices can divide it
+        return pair if alike and fixed and {nest.vector_axis, *ragged}.isdisjoint(pair) else (axis,)
 
     def grains(sliced: tuple[int, ...]) -> int:
         return math.prod(_in_vectors(nest, axis, lanes) for axis in sliced)

@@ -14,8 +14,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazulite.compiler.machine import Machine
-from lazulite.compiler.schedule.slicing import NestCosts, is_balanced
+from lazulite.compiler.schedule.slicing import NestCosts, common_slices, is_balanced
 from lazulite.compiler.schedule.summary import NestSummary
+from lazulite.core.ir.symbolic import divides, gcd, hint, is_symbolic
 
 
 class NestSlicing(NamedTuple):
@@ -32,9 +33,9 @@ class PipelineSchedule(NamedTuple):
     nests: tuple[NestSlicing, ...]
     coarsest: int
     coarsening: int
-    slices: int  # at most
+    slices: int  # at most, unless they divide a row: then each is `multiple` grains
     multiple: int  # the grains in a slice are rounded up to a multiple of this
-    slices_in_a_task: int
+    tasks: int  # at most, if each keeps a partial sum; or else 0, for a task to each slice
 
 
 def choose_stages(
@@ -50,8 +51,10 @@ def choose_stages(
             schedule = _choose_slices(pipeline, numbers, absence, machine)
             absence = max(absence - pipeline.cycles / max(machine.threads - 1, 1), 0)
             # Only pipelines that give each worker at most one slice can share a stage's tasks.
-            alone = schedule.slices > machine.threads or schedule.slices_in_a_task > 1
-            alone = alone or pipeline.nests[0].nest.has_body
+            alone = schedule.slices > machine.threads or 0 < schedule.tasks < schedule.slices
+            alone |= bool(pipeline.nests[0].nest.has_body)
+            # Tasks that keep partial sums cannot be split again, whatever the sizes become.
+            alone |= schedule.tasks > 0 and is_symbolic(pipeline.grains)
             stages.setdefault(pipeline if alone else (section, pipeline.level), []).append(schedule)
     return list(stages.values())
 
@@ -63,8 +66,7 @@ def _find_dependencies(nests: list[NestCosts], inputs: set[int]) -> None:
 
     def wait(later: NestCosts, earlier: NestCosts, *local: int) -> None:
         if earlier is not later:
-            local += (later.after.get(earlier, local[0]),)
-            later.after[earlier] = math.gcd(*local) if all(local) else 0
+            later.after[earlier] = common_slices(*local, later.after.get(earlier, local[0]))
 
     for each in nests:
         for storage in dict.fromkeys(access.storage for access in each.nest.loads):
@@ -102,7 +104,7 @@ class _Candidate:
         self.nests, self.grains, self.cycles, self.level = [first], first.grains, first.cycles, 0
         self.written = first.nest.bytes_of(first.nest.stores)
         # The number of slices at which each would fit in the cache.
-        self.wanted = min(first.grains, -(-first.sliced_bytes // first.machine.slice_bytes))
+        self.wanted = min(hint(first.grains), -(-first.sliced_bytes // first.machine.slice_bytes))
 
 
 class _Grouping:
@@ -159,18 +161,19 @@ class _Grouping:
     def _join(self, pipelines: list[_Candidate], *local: int) -> bool:
         """Make these one pipeline, unless its slices would then be too few or too large."""
         threads, costs = self.machine.threads, self.machine.costs
-        grains = math.gcd(*local, *(each.grains for each in pipelines))
+        exact = common_slices(*local, *(each.grains for each in pipelines))
+        grains = hint(exact)
         cycles = sum(each.cycles for each in pipelines)
         written = sum(each.written for each in pipelines)
         wanted = max(each.wanted for each in pipelines)
         balanced = is_balanced(grains, threads) or cycles < 2 * costs.handover
-        unchanged = all(each.grains == grains or each.cycles * 8 < cycles for each in pipelines)
+        unchanged = all(each.grains == exact or each.cycles * 8 < cycles for each in pipelines)
         # All that a slice writes may be live at once, and each worker needs room for it.
         fits = written <= 3 * self.machine.l3_share * max(threads, min(wanted, grains))
         if not (fits and (unchanged or (balanced and 3 * grains >= wanted))):
             return False
         whole, *others = sorted(pipelines, key=lambda each: -len(each.nests))
-        whole.grains, whole.cycles, whole.written = grains, cycles, written
+        whole.grains, whole.cycles, whole.written = exact, cycles, written
         whole.wanted = min(wanted, grains)
         for other in others:
             whole.nests += other.nests
@@ -182,7 +185,7 @@ def _choose_slices(
     pipeline: _Candidate, numbers: dict[NestCosts, int], absence: float, machine: Machine
 ) -> PipelineSchedule:
     """The cheapest size of slice. The caller may join the workers `absence` cycles late."""
-    nests, grains = sorted(pipeline.nests, key=numbers.__getitem__), pipeline.grains
+    nests, grains = sorted(pipeline.nests, key=numbers.__getitem__), hint(pipeline.grains)
     summing = [each.nest for each in nests if each.nest.partials]
     worthwhile = int(pipeline.cycles // machine.costs.handover)
     threads = max(1, min(machine.threads, worthwhile, *(nest.partials for nest in summing)))
@@ -190,11 +193,11 @@ def _choose_slices(
     paired = [each for each in nests if len(each.axes) > 1]
 
     def slice_size(each: NestCosts, chunk: int) -> int:
-        return chunk * each.grain * (each.grains // grains)
+        return chunk * each.grain * (each.grains // pipeline.grains)
 
     def allowed(chunk: int) -> bool:
         sizes = ((slice_size(each, chunk), each.inner) for each in paired)
-        return all(size % inner == 0 or inner % size == 0 for size, inner in sizes)
+        return all(divides(inner, size) or divides(size, inner) for size, inner in sizes)
 
     def cycles(chunk: int) -> float:
         slices, part = -(-grains // chunk), min(chunk / grains, 1)
@@ -208,21 +211,28 @@ def _choose_slices(
     chunks = {
         next(filter(allowed, way), 0)
         for chunk in _chunks(grains, fewest, 4 * max(pipeline.wanted, threads))
-        for way in (range(chunk, 0, -1), range(chunk, grains + 1))
+        for way in (
+            range(chunk, 0, -1),
+            range(chunk, chunk + grains * math.prod({n.inner for n in paired})),
+        )
     }
     chunk = min(sorted(chunks - {0}, reverse=True), key=cycles)
     slices = -(-grains // chunk)
-    coarsest = min(nests, key=lambda each: each.grains)
+    coarsest = min(nests, key=lambda each: hint(each.grains))
+    rows = [divides(each.inner, slice_size(each, chunk)) for each in nests]
+    multiple = chunk if paired else 1
+    if all(rows) and is_symbolic(pipeline.grains):  # then slices can grow and shrink with it
+        multiple = math.lcm(*(n.inner // gcd(n.inner, slice_size(n, 1)) for n in nests))
     return PipelineSchedule(
         tuple(
-            NestSlicing(numbers[n], n.axes, n.grain, slice_size(n, chunk) % n.inner == 0, n.cycles)
-            for n in nests
+            NestSlicing(numbers[each], each.axes, each.grain, whole, each.cycles)
+            for each, whole in zip(nests, rows, strict=True)
         ),
         nests.index(coarsest),
-        coarsest.grains // grains,
+        coarsest.grains // pipeline.grains,
         slices,
-        multiple=chunk if paired else 1,
-        slices_in_a_task=-(-slices // threads) if summing else 1,
+        multiple,
+        tasks=threads if summing else 0,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SHORT_STRIDE = 4  # up to this stride, loading whole vectors and shuffling beats a gather
 
@@ -37,6 +37,8 @@ class NestSummary(NamedTuple):
     itemsize: int  # sets the number of lanes
     partials: int
     vector_axis: int | None
+    # The nest itself. Its sizes may be symbolic, and say what divides them whatever they become.
+    exact: Any
     cycles: float = 0  # a routine's estimate of its time, which its loops do not show
     in_blocks: bool = False  # whether it is a contraction with a block-quantised matrix
     has_body: bool = False  # whether it is a loop over other nests, which needs a stage to itself

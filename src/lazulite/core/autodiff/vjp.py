@@ -10,7 +10,7 @@ from lazulite.core.ir.generic import Family, Sizes
 from lazulite.core.ir.graph import NO_STATIC, Call, Equation, Graph, Spec, Subgraph
 from lazulite.core.ir.primitives import filled
 from lazulite.core.ir.symbolic import SymInt
-from lazulite.core.recording.tape import local
+from lazulite.core.recording.tape import family_of, local
 from lazulite.core.tensors.history import LEAF, Custom, GradNode, Hooked
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.tracing import Trace, with_gaps
@@ -51,7 +51,7 @@ class Gradient(Subgraph):
 
     def __init__(self, forward: Call, needs: int, present: tuple[int, ...] | None) -> None:
         self.name = f"{forward.op.name}.gradient"
-        self.forward, self.key = forward, (needs, present)
+        self.forward, self.key, self.inlined = forward, (needs, present), forward.op.inlined
         found = graph = traits = None
         if not local.tape.tracing and SymInt not in map(type, forward.split[1]):
             found = self._family().template(forward.split[1], self._trace)
@@ -67,7 +67,8 @@ class Gradient(Subgraph):
         self.vjp = VJP(forward, needs, self, saves, gives)
 
     def _family(self) -> Family[Any]:
-        children: dict[Any, Family[Any]] = self.forward.split[0].children
+        signature = self.forward.split[0]
+        children = (signature if type(signature) is Family else family_of(signature)).children
         return children.get(self.key) or children.setdefault(self.key, Family())
 
     def _trace(self, sizes: list[int]) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from lazulite.core.ir.symbolic import Evaluator, ShapeEnv
 T = TypeVar("T")
 Sizes = tuple[int, ...]
 
-_MOST_VARIANTS = 16
+_MOST_VARIANTS = 32
 _FREE_DERIVATIONS, _HITS_FOR_ANOTHER = 8, 4  # so that code which pins every size costs little
 
 
@@ -27,18 +27,18 @@ class Family(Generic[T]):
         self.first: Sizes | None = None
         self.groups: list[int | None] = []  # sizes that have changed, and always been equal
         self.credit = _FREE_DERIVATIONS * _HITS_FOR_ANOTHER
-        self.refusal: str | None = None  # why the latest variant did not suit, when last asked
+        self.refusal: str | None = None  # why the latest variant was refused, when last asked
         self.children: dict[Any, Family[Any]] = {}  # such as the families of its gradients
 
     def matches(self, sizes: Sizes) -> Iterator[tuple[T, Any]]:
-        """Each variant whose guards these sizes pass, latest first, with its values for them."""
+        """Each variant whose guards these sizes pass, oldest first, with its values for them."""
         self.refusal = None
         for evaluate, derived in self.variants:
             values = evaluate(sizes)
             if type(values) is not str:
                 self.credit += 1
                 yield derived, values
-            elif self.refusal is None:
+            else:
                 self.refusal = values
 
     def observe(self, sizes: Sizes) -> bool:
@@ -54,15 +54,8 @@ class Family(Generic[T]):
         ]
         return bool(known)
 
-    def derive(
-        self, env: ShapeEnv, sizes: Sizes, function: Callable[[], tuple[T, Any]]
-    ) -> tuple[T, Any]:
-        """Add a variant. The function gives it, and the expressions whose values it will need."""
-        self.credit -= _HITS_FOR_ANOTHER
-        derived, expressions = function()
-        evaluate = env.evaluator(expressions)
-        self.variants = [(evaluate, derived), *self.variants[: _MOST_VARIANTS - 1]]
-        return derived, evaluate(sizes)
+    def keep(self, evaluate: Evaluator, derived: T) -> None:
+        self.variants = [*self.variants[1 - _MOST_VARIANTS :], (evaluate, derived)]
 
     def template(self, sizes: Sizes, trace: Callable[[list[int]], tuple[T, Any]]) -> Any:
         """A variant for these sizes and its values; or None, if tracing them alone is better.
@@ -75,7 +68,10 @@ class Family(Generic[T]):
             self.first = sizes
             return None
         env = ShapeEnv(sizes, range(len(sizes)))
+        self.credit -= _HITS_FOR_ANOTHER
         try:
-            return self.derive(env, sizes, lambda: env.settled(trace))
+            derived, expressions = env.settled(trace)
         except Exception:  # if it is the user's error, the plain trace gives it in plain numbers
             return None
+        self.keep(evaluate := env.evaluator(expressions), derived)
+        return derived, evaluate(sizes)

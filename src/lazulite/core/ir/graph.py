@@ -22,8 +22,9 @@ from lazulite.core.ir.symbolic import hint, is_symbolic
 Shape = tuple[int, ...]
 Static = Mapping[str, Any]  # the arguments that an operation may branch on
 
-# The classes of the primitives in a call; whether it may raise; and whether it has a gradient.
-Traits = tuple[frozenset[Any], bool, bool]
+# The classes of the primitives in a call, and how many there are; whether it may raise; whether it
+# holds an opaque primitive; and whether it has a gradient.
+Traits = tuple[frozenset[Any], int, bool, bool, bool]
 
 NO_STATIC: Static = MappingProxyType({})
 
@@ -127,6 +128,7 @@ class Op:
 
     recorder: ClassVar[Recorder]  # `core/record.py`, which puts itself here
     provisional = False  # whether any error in the same flush undoes the writes of its results
+    inlined = False  # whether the linked tier runs the calls in its body, rather than a plan for it
     name: str
     gradient: Any = None
 
@@ -171,8 +173,8 @@ class Call:
     """An operation on operands of known specs. It is worked out once, and shared by every use."""
 
     __slots__ = (
-        *("_body", "_split", "checks", "differentiable", "inputs", "op", "operands"),
-        *("outputs", "precision", "primitives", "single", "static", "vjps"),
+        *("_body", "_split", "checks", "differentiable", "inputs", "op", "opaque", "operands"),
+        *("outputs", "precision", "primitives", "single", "static", "vjps", "weight"),
     )
 
     def __init__(
@@ -194,16 +196,23 @@ class Call:
         self.outputs: tuple[Spec, ...] = (outputs,) if isinstance(outputs, Spec) else outputs
         if traits is None:
             kinds: frozenset[Any] = body.primitives() if body else frozenset([type(op)])
+            weight = sum(map(_weight_of, body.equations)) if body else 1
             floating = any(spec.dtype.is_floating_point for spec in self.outputs)
-            traits = kinds, any(kind.checks for kind in kinds), floating
-        self.primitives, self.checks, self.differentiable = traits
+            traits = (
+                kinds,
+                weight,
+                any(k.checks for k in kinds),
+                any(k.opaque for k in kinds),
+                floating,
+            )
+        self.primitives, self.weight, self.checks, self.opaque, self.differentiable = traits
         self.precision: str | None = None  # that `autocast` allows its matrix multiplications
         self.vjps: dict[Any, Any] = {}
         self._body, self._split = body, split
 
     @property
     def traits(self) -> Traits:
-        return self.primitives, self.checks, self.differentiable
+        return self.primitives, self.weight, self.checks, self.opaque, self.differentiable
 
     @property
     def body(self) -> Graph | None:
@@ -223,6 +232,8 @@ class Call:
 class Subgraph(Op):
     """A graph that is recorded as one operation, with a tuple of results."""
 
+    inlined = True
+
     def __init__(self, name: str, graph: Graph, precision: str | None = None) -> None:
         self.name = name
         outputs = tuple(map(graph.specs().__getitem__, graph.outputs))
@@ -233,10 +244,11 @@ class Subgraph(Op):
         assert tuple(operands) == self.call.operands
         return self.call
 
-    def split(self, *call: Any) -> tuple[Family[Any], Sizes]:
+    def split(self, *call: Any) -> tuple[Any, Sizes]:
+        """The signature is as large as the graph and may never be seen again, so it is not kept."""
         graph: Any = self.call.body
         signature, sizes = graph.split()
-        return self.recorder.family_of((signature, self.call.precision)), sizes
+        return (signature, self.call.precision), sizes
 
     def resized(self, call: Call, sizes: Iterator[int]) -> Call:
         graph: Any = call.body
@@ -248,7 +260,7 @@ class Equation(NamedTuple):
     inputs: tuple[int, ...]
 
 
-_primitives_of = attrgetter("call.primitives")
+_primitives_of, _weight_of = attrgetter("call.primitives"), attrgetter("call.weight")
 _split_of, _signature_of, _shape_of = map(attrgetter, ("split", "signature", "shape"))
 
 

@@ -191,6 +191,11 @@ def require(condition: bool) -> None:
         raise AssertionError("the compiler chose a schedule that does not fit these sizes")
 
 
+def always_at_least(size: Any, least: int) -> bool:
+    """Whether that is known for all sizes, without a new guard."""
+    return bounds(size)[0] >= least
+
+
 def is_symbolic(size: Any) -> bool:
     return type(size) is SymInt
 
@@ -460,28 +465,36 @@ class ShapeEnv:
         If a guard fails, it returns a description of that guard instead, as a string.
         """
         sizes: list[Any] = [size for size, _ in self.guards]
+        named: dict[Any, str] = {}
 
         def tree(x: Any) -> str:
             if isinstance(x, tuple | list):
                 return f"({''.join(f'{tree(item)}, ' for item in x)})"
-            sizes.append(x)
-            return _source(x, "s{}".format)
+            return named.setdefault(x, f"e{len(named)}") if is_symbolic(x) else repr(x)
 
+        expected, given = tree(self.given), len(named)
         returned = tree(results)
+        sizes += named
         symbols = [number for number, atom in enumerate(self.atoms) if atom.op == "symbol"]
         lines = [f"s{number} = sizes[{self.atoms[number].operands[0]}]" for number in symbols]
         lines += [f"if s{number} < 2: return 'a size is below 2'" for number in symbols]
-        lines += [f"if sizes != {tree(self.given)}: return 'other sizes have changed'"]
+        values = [f"{name} = {_source(size, 's{}'.format)}" for size, name in named.items()]
+        lines += [
+            *values[:given],
+            f"if sizes != {expected}: return 'more of its sizes have changed'",
+        ]
         for number in sorted(self._atoms_in(sizes, ["symbol"]) - set(symbols)):
             op, operands, _, _ = self.atoms[number]
             a, b = (_source(x, "s{}".format) for x in operands)
             lines.append(f"s{number} = {_applied(op, a, b if op == 'max' else f'{b} or 1')}")
         for size, test in self.guards:
-            lines.append(
-                f"if not {_source(size, 's{}'.format)} {test}: return {f'not {size} {test}'!r}"
-            )
+            refusal = f"{size} {test} no longer holds"
+            lines.append(f"if not {_source(size, 's{}'.format)} {test}: return {refusal!r}")
         namespace: dict[str, Any] = {}
-        exec("\n    ".join(["def evaluate(sizes):", *lines, f"return {returned}"]), namespace)
+        exec(
+            "\n    ".join(["def evaluate(sizes):", *lines, *values[given:], f"return {returned}"]),
+            namespace,
+        )
         evaluate: Evaluator = namespace["evaluate"]
         return evaluate
 

@@ -47,6 +47,9 @@ class CodeBuilder(ir.IRBuilder):
             return min(a, b)
         return intrinsic(self, "llvm.smin.i64", I64, [self.i64(a), self.i64(b)])
 
+    def most(self, a: Integer, b: Integer) -> Integer:
+        return self.minus(0, self.least(self.minus(0, a), self.minus(0, b)))
+
     def rounded_down(self, n: Integer, power_of_two: int) -> Integer:
         return n & -power_of_two if isinstance(n, int) else self.and_(n, I64(-power_of_two))
 

@@ -139,6 +139,15 @@ class Tiled(Emitter):
             corner.at[axis] = (
                 first if fits else code.least(first, code.minus(end, self.spans[axis]))
             )
+        # If a loop is shorter than the tile, the cells before its start read the first instead.
+        # That may be up to a vector past the end of an array, so buffers have room to spare.
+        self.shifts = {
+            axis: [position * self._unit(axis) for position in range(count)]
+            for axis, count in self.counts.items()
+        }
+        for axis in kernel.short:
+            before = code.minus(self.whole[axis][0], corner.at[axis])
+            self.shifts[axis][:-1] = [code.most(shift, before) for shift in self.shifts[axis][:-1]]
         last_mask = None
         if self.in_lanes and kernel.tails[1]:
             lanes = self.order[-1]
@@ -263,7 +272,7 @@ class Tiled(Emitter):
                 for i in used:
                     stride = self.number(at.strides[self.order[i]])
                     offset = code.plus(
-                        offset, code.times(stride, cell[i] * self._unit(self.order[i]))
+                        offset, code.times(stride, self.shifts[self.order[i]][cell[i]])
                     )
                 pointer = code.element(origin, offset, dtype)
                 if lanes > 1 and at.strides[kernel.vector_axis] != 1:

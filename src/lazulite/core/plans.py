@@ -1,0 +1,139 @@
+"""Plans: the compiled programs of one structure, each for some range of its sizes.
+
+The first plan has constant sizes. Those that are then seen to change become symbols in the next.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from lazulite.core import debugging, forking
+from lazulite.core.cache import Cache
+from lazulite.core.devices import Device
+from lazulite.core.errors import ShapeError
+from lazulite.core.ir.generic import Family, Sizes
+from lazulite.core.ir.graph import Graph
+from lazulite.core.ir.symbolic import ShapeEnv, hint, is_symbolic
+from lazulite.core.job import Job, Recording, Role, decode
+
+# A schedule suits sizes within this factor of those that it was chosen for, and all small ones.
+# Far beyond that it is not used at all, as its sums would be too long to stay accurate.
+_SUITS, _SMALL, _HOLDS = 4, 32, 64
+
+# Compiled plans outlive `manual_seed`, which makes everything else start again.
+compiled: Cache[Hashable, tuple[Any, Plan]] = Cache(200_000)
+
+
+class Plan(NamedTuple):
+    program: Any  # with symbolic sizes, `program.at(values)` is the one to run
+    sources: tuple[int, ...]  # the slots whose descriptors matter
+    results: tuple[int, ...]
+    made_for: tuple[Hashable, ...]  # the descriptors of the sources, before any was repacked
+    hints: tuple[tuple[int, int], ...]  # for each symbol, its position and its value at the time
+
+    def at(self, values: Any) -> Any:
+        return self.program.at(values) if self.hints else self.program
+
+    def suits(self, sizes: Sizes) -> bool:
+        for position, then in self.hints:
+            now = sizes[position]
+            if max(now, then) > max(_SUITS * min(now, then), _SMALL):
+                return False
+        return True
+
+
+class Plans(Family[Plan]):
+    __slots__ = ("made",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: list[tuple[Sizes, list[Any]]] = []  # the sizes and groups of each, in order
+
+    def add(self, work: Recording, signature: Hashable, sizes: Sizes, plain: bool = False) -> Any:
+        """Plan a recording of this structure, at these sizes. Returns the plan and its values."""
+        job, groups = work.job()._replace(plain=plain), self.groups or [None] * len(sizes)
+        self.made = [*self.made[-15:], (sizes, groups)]
+        key = (signature, sizes, *groups, job.descriptors)
+        weight = len(work.calls) + 1
+        found = compiled.get(key, weight)
+        if found is None:
+            found = compiled.put(key, _planned(work, job, sizes, groups), weight)
+        self.keep(*found)
+        return found[1], found[0](sizes)
+
+
+def _planned(work: Recording, job: Job, sizes: Sizes, groups: list[Any]) -> tuple[Any, Plan]:
+    """A plan, with the function that checks its guards."""
+    read = {slot for _, inputs in job.graph.equations for slot in inputs}
+    read.update(job.graph.outputs, (old for _, old in job.replaces))
+    sources = tuple(slot if i in read else -1 for i, slot in enumerate(job.sources))
+    env = ShapeEnv(sizes, groups)
+    if env.atoms:
+        try:
+            general = env.settled(lambda symbols: _resized(work, job, iter(symbols)))
+            given = {id(x): (at, x) for at, x in enumerate(env.given) if is_symbolic(x)}.values()
+            hints = tuple((at, hint(size)) for at, size in given)
+            assert all(size <= _HOLDS * max(hint(size), _SMALL) for _, size in given)
+            env.optimizing = True
+            program = _compile(general, work.device)
+            evaluate = env.evaluator(program.expressions)
+            return evaluate, Plan(program, sources, job.results, job.descriptors, hints)
+        except Exception as error:  # some code cannot take a symbol, but constants always do
+            debugging.note(f"sizes cannot be symbolic here: {error!r}", error)
+    if sizes != tuple(work.split()[1]):
+        job = _resized(work, job, iter(sizes))
+    plan = Plan(_compile(job, work.device), sources, job.results, job.descriptors, ())
+    return (lambda other: () if other == sizes else "its sizes have changed"), plan
+
+
+def _resized(work: Recording, job: Job, sizes: Iterator[int]) -> Job:
+    """A recording's job at other sizes. If they are symbolic, this guards that they fit."""
+    calls = [
+        call if isinstance(call, Role) else call.op.resized(call, sizes) for call in work.calls
+    ]
+    graph, sources, _, in_graph = decode(calls, work.operands, work.specs())
+    specs, known = graph.specs(), set()
+    for call, inputs in graph.equations:
+        for slot, spec in zip(inputs, call.inputs, strict=True):
+            if slot < len(sources) and slot not in known:
+                specs[slot] = spec
+                known.add(slot)
+            elif spec is not specs[slot] and spec.shape != specs[slot].shape:
+                raise ShapeError(f"{call} does not fit {specs[slot]}.")
+    outputs = tuple(in_graph[slot] for slot in job.results)
+    for new, old in job.replaces:
+        specs[old] = specs[old] if old in known else specs[outputs[new]]
+    descriptors: Sequence[Any] = job.descriptors
+    return job._replace(
+        graph=Graph(tuple(specs[: len(graph.inputs)]), graph.equations, outputs).pruned(),
+        descriptors=tuple(x.resized(spec) for x, spec in zip(descriptors, specs, strict=False)),
+    )
+
+
+def _compile(job: Job, device: Device) -> Any:
+    dropped: list[BaseException] = []
+
+    def unraisable(event: Any) -> None:
+        """LLVM's objects have finalizers, and Python drops a Ctrl-C that arrives in one."""
+        if isinstance(event.exc_value, KeyboardInterrupt | SystemExit):
+            dropped.append(event.exc_value)
+        else:
+            hook(event)
+
+    debugging.show(2, lambda: {"graph": str(job.graph)})
+    with forking.compiling:
+        collects, hook = gc.isenabled(), sys.unraisablehook
+        try:
+            gc.disable()  # it would walk a plan's objects over and over, for a fifth of the time
+            sys.unraisablehook = unraisable
+            program = device.backend.compile(job)
+        finally:
+            sys.unraisablehook = hook
+            if collects:
+                gc.enable()
+    if dropped:
+        raise dropped.pop()
+    return program

@@ -1,0 +1,232 @@
+"""The choice of a tier for work whose exact key is new: interpreted, linked or planned.
+
+The tiers round differently, so the choice follows counts and estimates, and never a clock or the
+disk cache. Work moves up when the time that it has lost below would have paid for that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import accumulate, compress, repeat
+from operator import attrgetter, is_
+from typing import Any, NamedTuple
+
+from lazulite.core import debugging, profile
+from lazulite.core.cache import Cache
+from lazulite.core.devices import Device, Program
+from lazulite.core.ir.generic import Sizes
+from lazulite.core.ir.graph import Call, Graph
+from lazulite.core.job import PENDING, WEIGHT, Recording
+from lazulite.core.plans import Plan, Plans
+from lazulite.core.units import Units
+
+# Rough costs in seconds, measured on training steps. Only their ratios matter.
+_INTERPRETING_A_PRIMITIVE, _INTERPRETING_AN_ELEMENT = 1.5e-5, 1e-9
+_COMPILING_A_PRIMITIVE = 1.5e-3
+_PLANNING_A_PRIMITIVE = 4e-4  # once most of the kernels exist
+_FIXED_PRIMITIVES = 20  # what any plan costs, besides its own
+_NEW_UNIT, _ANOTHER_UNIT = 8e-3, 2e-3
+_LINKING, _LINKING_A_CALL = 2e-5, 1e-6
+_A_CYCLE = 3e-10
+_SLOWER = 0.25  # than a plan that suits the work are linked units, or a plan for other sizes
+
+# A structure that comes round regularly is planned at once, before it has paid. That is a bet, and
+# only so many may be open: those of the last kind, or else the primitives of the first.
+_BETS = {False: (2, 2_000), True: (6, 10_000)}  # without and with `always_compiling`
+_BETS_ON_A_STRUCTURE = {False: 3, True: 12}
+_RUNS_THAT_WIN = 3
+_LONGEST_PERIOD, _SURE_PERIODS = 16, 4
+
+_weight_of, _outputs_of, _spec_of = map(attrgetter, ("weight", "outputs", "descriptor.spec"))
+
+
+class Choice(NamedTuple):
+    program: Program
+    results: tuple[int, ...]
+    lasts: bool = False  # whether the same key should always get this program
+
+
+class Structure:
+    """What is known of all recordings that differ only in the sizes of their data."""
+
+    __slots__ = ("bets", "last", "linked", "lost", "period", "periods", "plans")
+
+    def __init__(self) -> None:
+        self.plans = Plans()
+        self.last = self.period = self.periods = self.bets = 0
+        self.lost = 0.0  # seconds, since its last plan
+        self.linked: tuple[Sizes, Any] | None = None
+
+    def sighted(self, now: int) -> None:
+        period = self.last and now - self.last
+        steady = period == self.period and period <= _LONGEST_PERIOD
+        self.periods = self.periods + 1 if steady and period else int(period > 0)
+        self.last, self.period = now, period
+
+
+class Tiers:
+    """All that the choice depends on. `manual_seed` starts a new one."""
+
+    def __init__(self) -> None:
+        self.structures: Cache[Hashable, dict[Hashable, Any]] = Cache(200_000)
+        self.units: dict[Device, Units] = {}
+        self.sightings = 0
+        self.interpreted = 0.0  # seconds, since units were last planned
+        self.bets: list[tuple[Any, int, int]] = []  # a program, its primitives, the runs that win
+        self.resumed: Any = None  # see `programs.resume`
+
+    def choose(self, work: Recording, engine: str, eager: bool) -> Choice:
+        """A program for a recording. If `eager`, it is planned at first sight where possible."""
+        signature, structure, sizes = self._structure(work)
+        self.sightings += 1
+        structure.sighted(self.sightings)
+        second_best, reason = None, None
+        for plan, values in structure.plans.matches(sizes) if engine != "linked" else ():
+            program = plan.at(values)
+            copies = _copies(work, plan, program)
+            if copies is not None and plan.suits(sizes) and not _is_costly(plan, copies):
+                return _with_sources(work, plan, program, copies)
+            if copies is not None:
+                second_best = second_best or (plan, program, copies)
+            reason = "its sizes are out of range" if copies == [] else "its inputs' layouts differ"
+        structure.plans.observe(sizes)
+        primitives = sum(map(_weight_of, work.calls)) + _FIXED_PRIMITIVES
+        reason = reason or structure.plans.refusal
+
+        if engine == "compiler" or (
+            engine == "auto" and self._pays(work, structure, primitives, eager)
+        ):
+            return self._plan(work, signature, structure, sizes, reason)
+        if second_best is not None and engine == "auto":
+            plan, program, copies = second_best
+            scale = max([1, *(sizes[position] / then for position, then in plan.hints)])
+            moved = sum(work.buffers[slot].descriptor.spec.size for slot, _, _ in copies)
+            structure.lost += _LINKING + moved * _INTERPRETING_AN_ELEMENT
+            structure.lost += _SLOWER * _A_CYCLE * getattr(program, "cycles", 0) * scale
+            return _with_sources(work, *second_best)._replace(lasts=False)
+
+        units = self._units(work)
+        if structure.linked and structure.linked[0] == sizes and units:
+            return self._link(work, structure, sizes, None)
+        missing = units.missing(work.calls) if units else []
+        if units and (not missing or engine == "linked"):
+            return self._link(work, structure, sizes, units)
+        job = work.job()
+        cost = primitives * _INTERPRETING_A_PRIMITIVE
+        cost += _elements(job.graph, {}) * _INTERPRETING_AN_ELEMENT
+        large = cost > primitives * _COMPILING_A_PRIMITIVE or not job.graph.equations
+        if large and engine == "auto" and (not units or self._bet(structure, eager)):
+            return self._plan(work, signature, structure, sizes, reason)
+        self.interpreted += cost
+        if units and self.interpreted > self._price(units, missing):
+            self.interpreted = 0.0
+            return self._link(work, structure, sizes, units)
+        structure.lost += cost
+        return Choice(work.device.backend.interpret(job), job.results)
+
+    def _structure(self, work: Recording) -> tuple[Hashable, Structure, Sizes]:
+        calls, sizes = work.split()
+        sizes, weight = tuple(sizes), len(work.calls) + 1
+        held = bytes(work.held()), work.buffers.count(PENDING)
+        outline = (calls, *work.operands, *work.replaced, held, work.device.name)
+        known = self.structures.get(outline, weight) or self.structures.put(outline, {}, weight)
+        # Models that differ in width are planned apart, as are all sizes if none can be symbolic.
+        if not hasattr(work.device.backend, "linker"):
+            fixed = sizes
+        else:
+            if None not in known:
+                slots = accumulate(map(len, map(_outputs_of, work.calls)), initial=0)
+                known[None] = list(compress(slots, map(is_, work.calls, repeat(WEIGHT))))
+            fixed = tuple(map(_spec_of, map(work.buffers.__getitem__, known[None])))
+        if fixed not in known:
+            if len(known) > 64:
+                del known[next(key for key in known if key is not None)]
+            known[fixed] = Structure()
+            if self.resumed is not None:
+                self.resumed(work, (outline, fixed), known[fixed].plans, sizes)
+        return (outline, fixed), known[fixed], sizes
+
+    def _units(self, work: Recording) -> Units | None:
+        backend: Any = work.device.backend
+        if not hasattr(backend, "linker") or not backend.linker.can_link(work):
+            return None
+        return self.units.get(work.device) or self.units.setdefault(work.device, Units(work.device))
+
+    def _pays(self, work: Recording, structure: Structure, primitives: int, eager: bool) -> bool:
+        if structure.lost > primitives * _PLANNING_A_PRIMITIVE:
+            return True
+        if not hasattr(work.device.backend, "linker"):
+            return eager or structure.period > 0
+        if structure.periods >= _SURE_PERIODS and structure.bets < _BETS_ON_A_STRUCTURE[eager]:
+            return True
+        likely = eager or structure.periods >= (1 if structure.period == 1 else 2)
+        return likely and self._bet(structure, eager)
+
+    def _bet(self, structure: Structure, eager: bool) -> bool:
+        self.bets = [bet for bet in self.bets if bet[0].runs[0] < bet[2]]
+        count, primitives = _BETS[eager]
+        room = len(self.bets) < count or sum(bet[1] for bet in self.bets) < primitives
+        return room and structure.bets < _BETS_ON_A_STRUCTURE[eager]
+
+    def _plan(
+        self, work: Recording, signature: Hashable, structure: Structure, sizes: Sizes, why: Any
+    ) -> Choice:
+        if debugging.level or profile.active:
+            names = [call.op.name for call in work.calls if isinstance(call, Call)]
+            what = f"{len(names)} calls ({', '.join(dict.fromkeys(names[:3] + names[-1:]))})"
+            debugging.note(f"planning {what}" + (f" again, because {why}" if why else ""))
+        plan, values = structure.plans.add(work, signature, sizes)
+        structure.lost, structure.linked, structure.bets = 0.0, None, structure.bets + 1
+        if runs := getattr(plan.program, "runs", None):
+            primitives = sum(map(_weight_of, work.calls)) + _FIXED_PRIMITIVES
+            self.bets = [*self.bets[-200:], (plan.program, primitives, runs[0] + _RUNS_THAT_WIN)]
+        program = plan.at(values)
+        return _with_sources(work, plan, program, _copies(work, plan, program, forced=True) or [])
+
+    def _price(self, units: Units, missing: list[Call]) -> float:
+        kinds = {call.split[0]: call for call in missing}.values()
+        return sum(_NEW_UNIT if units.is_new(call) else _ANOTHER_UNIT for call in kinds)
+
+    def _link(self, work: Recording, structure: Structure, sizes: Sizes, units: Any) -> Choice:
+        if units is not None:
+            program = units.linker.Linked(work, units.of(work.calls))
+            structure.linked = (sizes, program) if structure.period else None
+        else:
+            _, program = structure.linked  # type: ignore[misc]
+        structure.lost += _LINKING + _LINKING_A_CALL * len(work.calls)
+        structure.lost += _SLOWER * _A_CYCLE * program.cycles
+        return Choice(program, program.results)
+
+
+Copy = tuple[int, Any, int]  # a slot, the descriptor that a program wants for it, and its position
+
+
+def _copies(work: Recording, plan: Plan, program: Any, forced: bool = False) -> list[Copy] | None:
+    """The sources that have to be stored in another layout first; or None, if one cannot be."""
+    buffers, copies = work.buffers, []
+    for position, (slot, wanted) in enumerate(zip(plan.sources, program.descriptors, strict=True)):
+        if slot >= 0 and (given := buffers[slot].descriptor) is not wanted:
+            if not forced and not given.may_become(wanted):
+                return None
+            copies.append((slot, wanted, -1 if given is plan.made_for[position] else position))
+    return copies
+
+
+def _is_costly(plan: Plan, copies: list[Copy]) -> bool:
+    """Whether a copy would be needed at every step. A weight is repacked once, and stays so."""
+    return any(position >= 0 and not wanted.pinned for _, wanted, position in copies)
+
+
+def _with_sources(work: Recording, plan: Plan, program: Any, copies: list[Copy]) -> Choice:
+    for slot, descriptor, _ in copies:
+        work.repack(slot, descriptor)
+    return Choice(program, plan.results, lasts=not copies)
+
+
+def _elements(graph: Graph, known: dict[Call, float]) -> float:
+    """The elements that interpreting a graph would touch."""
+    for call, _ in graph.equations:
+        if call not in known:
+            op, body = call.op, call.body
+            known[call] = _elements(body, known) if body else op.cost(*call.outputs, *call.inputs)  # type: ignore[attr-defined]
+    return sum(known[call] for call, _ in graph.equations)
