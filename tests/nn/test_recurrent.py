@@ -169,14 +169,14 @@ def test_recording_does_not_grow_with_the_length(interpreter):
 
 
 @pytest.mark.cpu
-def test_a_step_has_one_product_in_each_pass():
+def test_the_kernels_do_not_grow_with_the_length():
     def products(length):
         layer = nn.LSTM(16, 16)
         with programs.engine("compiler"), lz.profile() as report:
             layer(lz.ones(length, 4, 16))[0].sum().backward()
         return sum("contract" in launch.name for launch in report.kernels)
 
-    assert products(5) - products(4) == 2
+    assert products(50) == products(40) > 0
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def lowered(
             values[i] = source.encoding.decode(builder, nodes[i], job.graph.inputs[i])
         inputs[i].layout, inputs[i].span = source.layout, source.layout.span
         # Only what outlasts the step is worth repacking.
-        lasting = not job.plain and (i in job.weights or i in replaced.values())
+        lasting = i in job.weights or (i in replaced.values() and not job.plain)
         always_fixed = not is_symbolic(specs[i].size) and specs[i].size > 1
         inputs[i].unassigned = lasting and not source.pinned and always_fixed
     graph = builder.finish(nodes, builder.walk(job.graph, values))
@@ -155,8 +155,8 @@ def lowered(
     kept = [node for i, node in enumerate(nodes) if i not in job.reusable]
     plain = {
         node: MemRef.laid_out(node.spec.dtype, row_major(node.spec.shape))
-        for node in graph.outputs
-        if job.plain
+        for output, node in enumerate(graph.outputs)
+        if output in job.plain
     }
     lowering = lowerer(
         dict(zip(nodes, inputs, strict=True)),

@@ -49,7 +49,7 @@ class Job(NamedTuple):
     weights: frozenset[int] = frozenset()  # inputs that are parameters, and so worth repacking
     reusable: frozenset[int] = frozenset()  # inputs that nothing else holds
     replaces: tuple[tuple[int, int], ...] = ()  # (output, input): new and old value of one tensor
-    plain: bool = False  # whether the results have to be in row-major order
+    plain: frozenset[int] = frozenset()  # outputs that have to be in row-major order
 
 
 class Decoded(NamedTuple):
@@ -113,6 +113,7 @@ class Recording:
     buffers: list[Any]  # for each slot
     counts: tuple[int, ...]  # for each slot: above `UNHELD` if its value is needed afterwards
     results: Sequence[int]  # the slots that the program fills in
+    plain: Any = ()  # the slots whose results have to be in row-major order
     awaited: bool  # whether the results will be read at once, so that a program may as well stay
     status: Any  # `status[0]` is the program's progress. Native code sets it, with no gap.
 
@@ -151,6 +152,7 @@ class Recording:
             weights,
             frozenset(i for i, slot in enumerate(sources) if not held[slot]),
             tuple(replaces),
+            frozenset(output for output, slot in enumerate(results) if slot in self.plain),
         )
 
     def repack(self, slot: int, descriptor: Any) -> None:

@@ -52,9 +52,9 @@ class Plans(Family[Plan]):
         super().__init__()
         self.made: list[tuple[Sizes, list[Any]]] = []  # the sizes and groups of each, in order
 
-    def add(self, work: Recording, signature: Hashable, sizes: Sizes, plain: bool = False) -> Any:
+    def add(self, work: Recording, signature: Hashable, sizes: Sizes) -> Any:
         """Plan a recording of this structure, at these sizes. Returns the plan and its values."""
-        job, groups = work.job()._replace(plain=plain), self.groups or [None] * len(sizes)
+        job, groups = work.job(), self.groups or [None] * len(sizes)
         self.made = [*self.made[-15:], (sizes, groups)]
         key = (signature, sizes, *groups, job.descriptors)
         weight = len(work.calls) + 1

@@ -12,6 +12,8 @@ from lazulite.core import plans, profile
 from lazulite.core.cache import Cache
 from lazulite.core.devices import CPU, Device, Program
 from lazulite.core.ir.graph import Call
+from lazulite.core.ir.loop import Loop
+from lazulite.core.ir.primitives import HostCall
 from lazulite.core.job import INPUT, PENDING, UNCHANGED, Job, Recording
 from lazulite.core.refcounts import UNHELD
 from lazulite.core.segments import OnHost, Segmented
@@ -30,7 +32,8 @@ _descriptor_of, _is_opaque = attrgetter("descriptor"), attrgetter("opaque")
 def run(work: Recording) -> None:
     """Fill in a recording's results. Its program is looked up by everything but the data."""
     descriptors = map(_descriptor_of, work.buffers)
-    key = (*work.calls, *work.operands, *work.replaced, work.counts, *descriptors, work.device.name)
+    key = (*work.calls, *work.operands, *work.replaced, work.counts, *descriptors)
+    key += (work.device.name, work.plain)
     program, work.results = by_key.recent.get(key) or _find(key, work)
     if profile.active:
         profile.run(program, work)
@@ -57,11 +60,16 @@ def interpret(call: Call, buffers: Sequence[Any], device: Device) -> list[Any]:
     return work.buffers[count:]
 
 
-def _in_segments(job: Job, run: Any) -> Any:
-    calls = [call for call, _ in job.graph.equations]
-    if not any(map(_is_opaque, calls)):
+def _in_segments(job: Job, run: Any, device: Device | None = None) -> Any:
+    """The program for a job with opaque primitives. A loop is one only if `device` links."""
+    native = device is not None and hasattr(device.backend, "linker")
+    leaves = (HostCall, Loop) if native else (HostCall,)
+    if job.graph.primitives().isdisjoint(leaves):
         return None
-    return OnHost(job) if len(calls) == 1 and calls[0].body is None else Segmented(job, run)
+    op = job.graph.equations[0].call.op
+    if len(job.graph.equations) > 1 or not isinstance(op, leaves):
+        return Segmented(job, run, leaves)
+    return _tiers.units_on(device).looped(job) if device and isinstance(op, Loop) else OnHost(job)
 
 
 def _find(key: Hashable, work: Recording) -> tuple[Program, tuple[int, ...]]:
@@ -75,7 +83,7 @@ def _find(key: Hashable, work: Recording) -> tuple[Program, tuple[int, ...]]:
             buffer.explain()  # a GPU has found that it failed, since it was recorded
     if _engine == "interpreter" or any(map(_is_opaque, work.calls)):
         job = work.job()
-        if program := _in_segments(job, run):
+        if program := _in_segments(job, run, None if _engine == "interpreter" else work.device):
             return by_key.put(key, (program, job.results), weight)
         if _engine == "interpreter":
             return work.device.backend.interpret(job), job.results

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazulite.core.ir.graph import Call, Graph
+from lazulite.core.ir.loop import Loop
 from lazulite.core.job import (
     FINISHED,
     INPUT,
@@ -22,6 +23,7 @@ from lazulite.core.job import (
 from lazulite.core.refcounts import UNHELD
 
 Step = tuple[Call, list[int], range]  # a call, with the ids of its inputs and of its outputs
+Leaves = tuple[type, ...]  # the kinds of operation that run on their own
 
 
 class _Segment(NamedTuple):
@@ -33,10 +35,11 @@ class _Segment(NamedTuple):
     replaced: list[int]
     ids: list[int]  # of each slot
     counts: tuple[int, ...]
+    plain: tuple[int, ...]
 
 
 class _Running(Recording):
-    __slots__ = ("ids", "sources", "whole")
+    __slots__ = ("ids", "plain", "sources", "whole")
 
     ids: list[int]
     sources: tuple[int, ...]
@@ -53,15 +56,18 @@ class Segmented:
 
     name = None  # its segments report for themselves
 
-    def __init__(self, job: Job, run: Callable[[Recording], None]) -> None:
+    def __init__(self, job: Job, run: Callable[[Recording], None], leaves: Leaves) -> None:
         self.job, self.descriptors, self.run_segment = job, job.descriptors, run
         graph = job.graph
         steps: list[Step] = []
-        self.outputs = _inline(graph, range(len(graph.inputs)), len(graph.inputs), steps)
-        self.size = steps[-1][2].stop
+        self.outputs = _inline(graph, range(len(graph.inputs)), len(graph.inputs), steps, leaves)
+        self.size, steps = steps[-1][2].stop, _needed(steps, self.outputs)
+        self.looped = {x for call, inputs, _ in steps if isinstance(call.op, Loop) for x in inputs}
         groups = [
             list(group)
-            for _, group in itertools.groupby(steps, lambda step: step[0].opaque and step[2])
+            for _, group in itertools.groupby(
+                steps, lambda step: isinstance(step[0].op, leaves) and step[2]
+            )
         ]
         later = {*self.outputs, *range(len(job.sources))}
         self.segments: list[_Segment] = []
@@ -88,7 +94,8 @@ class Segmented:
         pairs = ((self.outputs[new], old) for new, old in job.replaces)
         replaced = [slots[x] for pair in pairs if all(x in slots for x in pair) for x in pair]
         counts = tuple(UNHELD + (value in later) for value in slots)
-        return _Segment(calls, operands, scalars, replaced, list(slots), counts)
+        plain = tuple(slot for value, slot in slots.items() if value in self.looped)
+        return _Segment(calls, operands, scalars, replaced, list(slots), counts, plain)
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         job, backend = self.job, completion.device.backend
@@ -96,7 +103,9 @@ class Segmented:
         known += [PENDING] * (self.size - len(known))
         for segment in self.segments:
             part = _Running()
-            part.calls, part.operands, numbers, part.replaced, part.ids, part.counts = segment
+            part.calls, part.operands, numbers, part.replaced, part.ids, part.counts, part.plain = (
+                segment
+            )
             part.device, part.whole, part.sources = completion.device, completion, job.sources
             part.scalars, part.status = [scalars[i] for i in numbers], [UNCHANGED]
             part.buffers, part.awaited = [known[value] for value in part.ids], True
@@ -114,18 +123,29 @@ class Segmented:
         completion.status = [FINISHED]
 
 
-def _inline(graph: Graph, inputs: Sequence[int], start: int, steps: list[Any]) -> list[int]:
+def _inline(
+    graph: Graph, inputs: Sequence[int], start: int, steps: list[Any], leaves: Leaves
+) -> list[int]:
     """Add a graph's calls to `steps`, opening those that hold an opaque primitive."""
     ids = list(inputs)
     for call, slots in graph.equations:
         operands = [ids[slot] for slot in slots]
-        if call.opaque and call.body is not None:
-            ids += _inline(call.body, operands, start, steps)
+        if not call.primitives.isdisjoint(leaves) and not isinstance(call.op, leaves):
+            ids += _inline(call.body, operands, start, steps, leaves)  # type: ignore[arg-type]
         else:
             first = steps[-1][2].stop if steps else start
             steps.append((call, operands, range(first, first + len(call.outputs))))
             ids += steps[-1][2]
     return [ids[slot] for slot in graph.outputs]
+
+
+def _needed(steps: list[Step], outputs: list[int]) -> list[Step]:
+    needed, kept = set(outputs), []
+    for step in reversed(steps):
+        if step[0].checks or not needed.isdisjoint(step[2]):
+            needed.update(step[1])
+            kept.append(step)
+    return kept[::-1]
 
 
 class OnHost:

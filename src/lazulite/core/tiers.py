@@ -128,7 +128,7 @@ class Tiers:
         calls, sizes = work.split()
         sizes, weight = tuple(sizes), len(work.calls) + 1
         held = bytes(work.held()), work.buffers.count(PENDING)
-        outline = (calls, *work.operands, *work.replaced, held, work.device.name)
+        outline = (calls, *work.operands, *work.replaced, held, work.device.name, work.plain)
         known = self.structures.get(outline, weight) or self.structures.put(outline, {}, weight)
         # Models that differ in width are planned apart, as are all sizes if none can be symbolic.
         if not hasattr(work.device.backend, "linker"):
@@ -150,7 +150,10 @@ class Tiers:
         backend: Any = work.device.backend
         if not hasattr(backend, "linker") or not backend.linker.can_link(work):
             return None
-        return self.units.get(work.device) or self.units.setdefault(work.device, Units(work.device))
+        return self.units_on(work.device)
+
+    def units_on(self, device: Device) -> Units:
+        return self.units.get(device) or self.units.setdefault(device, Units(device))
 
     def _pays(self, work: Recording, structure: Structure, primitives: int, eager: bool) -> bool:
         if structure.lost > primitives * _PLANNING_A_PRIMITIVE:

@@ -9,7 +9,7 @@ from lazulite.core.cache import Cache
 from lazulite.core.devices import Device
 from lazulite.core.ir.graph import Call
 from lazulite.core.ir.primitives import Scatter, Write
-from lazulite.core.job import INPUT, PENDING, Recording, Role
+from lazulite.core.job import INPUT, PENDING, WEIGHT, Job, Recording, Role
 from lazulite.core.plans import Plans
 from lazulite.core.refcounts import UNHELD
 
@@ -20,6 +20,20 @@ class _Unstored(NamedTuple):
     """Stands in for the buffer of an operand, while its call is planned."""
 
     descriptor: Any
+
+
+class _Alone(Recording):
+    """A call as a flush of its own, on row-major arrays. It is only planned, and never runs."""
+
+    def __init__(
+        self, call: Call, device: Any, roles: Sequence[Role], kept: Sequence[bool]
+    ) -> None:
+        count = len(call.inputs)
+        self.calls, self.operands, self.device = [*roles, call], list(range(count)), device
+        self.buffers = [_Unstored(device.backend.linker.plain(spec)) for spec in call.inputs]
+        self.buffers += [PENDING] * len(call.outputs)
+        self.counts, self.plain = tuple(UNHELD + each for each in kept), range(len(self.buffers))
+        self.replaced = [x for i in range(count) if not kept[i] for x in (count + i, i)]
 
 
 class Units:
@@ -47,18 +61,27 @@ class Units:
 
     def is_new(self, call: Call) -> bool:
         """Whether no plan has this call's signature, so that its kernels are probably new too."""
-        return not self._plans(call).variants
+        return not self._plans(call.split[0]).variants
 
-    def _plans(self, call: Call) -> Plans:
-        signature = call.split[0]
+    def _plans(self, signature: Any) -> Plans:
         return self.plans.get(signature) or self.plans.put(signature, Plans())
 
     def _from_plan(self, call: Call) -> Any:
+        program = self._found(call, call.split[0])
+        return program and self.known.put(call, self.linker.Unit(call, program))
+
+    def _found(self, call: Call, signature: Any) -> Any:
         sizes = call.split[1]
-        for plan, values in self._plans(call).matches(sizes):
+        for plan, values in self._plans(signature).matches(sizes):
             if plan.suits(sizes) or max(x.size for x in call.inputs + call.outputs) < _LARGE:
-                return self.known.put(call, self.linker.Unit(call, plan.at(values)))
+                return plan.at(values)
         return None
+
+    def _planned(self, call: Call, signature: Any, roles: list[Role], kept: list[bool]) -> Any:
+        plans, sizes = self._plans(signature), call.split[1]
+        plans.observe(sizes)
+        plan, values = plans.add(_Alone(call, self.device, roles, kept), signature, sizes)
+        return plan.at(values)
 
     def of(self, calls: Sequence[Any]) -> list[Any]:
         """The unit of each call. It plans those that are missing."""
@@ -82,22 +105,27 @@ class Units:
             return self.known.put(call, unit, len(calls) + 1)
         if unit := self._from_plan(call):
             return unit
-        (signature, sizes), plans = call.split, self._plans(call)
-        plans.observe(sizes)
-        plan, values = plans.add(self._alone(call), signature, sizes, plain=True)
-        return self.known.put(call, self.linker.Unit(call, plan.at(values)))
-
-    def _alone(self, call: Call) -> Recording:
-        """A call as a flush of its own. It works in place if it only changes its first operands."""
-        count, work = len(call.inputs), Recording()
+        # A call that only changes its first operands works in place.
         writes = not call.primitives.isdisjoint((Write, Scatter))
-        pairs = list(zip(call.inputs, call.outputs, strict=False))[
-            : None if call.op.provisional else writes
-        ]
-        changed = [i for i, (old, new) in enumerate(pairs) if old is new and old.size > 1]
-        work.calls, work.operands = [*[INPUT] * count, call], list(range(count))
-        work.buffers = [_Unstored(self.linker.plain(spec)) for spec in call.inputs]
-        work.buffers += [PENDING] * len(call.outputs)
-        work.counts = tuple(UNHELD + (slot not in changed) for slot in range(len(work.buffers)))
-        work.replaced, work.device = [x for i in changed for x in (count + i, i)], self.device
-        return work
+        kept = [True] * (len(call.inputs) + len(call.outputs))
+        for i, (old, new) in enumerate(zip(call.inputs, call.outputs, strict=False)):
+            kept[i] = not (
+                old is new and old.size > 1 and (call.op.provisional or (writes and not i))
+            )
+        signature = call.split[0]
+        program = self._planned(call, signature, [INPUT] * len(call.inputs), kept)
+        return self.known.put(call, self.linker.Unit(call, program))
+
+    def looped(self, job: Job) -> Any:
+        """The program for a job of one loop. Its step chooses the layouts of the constants."""
+        ((call, _),) = job.graph.equations
+        body, first = call.static["body"], len(job.graph.inputs)
+        step = body.call(call.operands)
+        made = sorted({*range(body.carried), *(slot - first for slot in job.graph.outputs)})
+        constants = len(list(filter(None, call.operands[body.carried + body.sequences :])))
+        roles = [INPUT] * (len(step.inputs) - constants) + [WEIGHT] * constants
+        kept = [True] * len(roles) + [i in made for i in range(len(step.outputs))]
+        fixed = step.inputs[len(roles) - constants :]  # so that their sizes never become symbolic
+        signature = (step.split[0], fixed, *made)
+        program = self._found(step, signature) or self._planned(step, signature, roles, kept)
+        return self.device.backend.looped(job, program, made)  # type: ignore[attr-defined]

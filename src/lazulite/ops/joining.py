@@ -88,9 +88,9 @@ def _joined(op: Composite, parts: tuple[Any, ...], static: dict[str, int]) -> Te
         alike = {x._spec.signature if isinstance(x, Tensor) else None for x in parts}
         if len(alike) == 1 and None not in alike:
             starts = range(0, len(parts), _WIDEST)
-            groups = tuple(record(op, parts[start : start + _WIDEST], static) for start in starts)
+            groups = tuple(op(*parts[start : start + _WIDEST], **static) for start in starts)
             return _joined(_cat, groups, static)
-    result: Tensor = record(op, parts, static)
+    result: Tensor = op(*parts, **static)
     return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,11 @@ class Backend:
         from lazulite.backends.cpu import linker
 
         return linker
+
+    def looped(self, job: Job, step: Any, made: Sequence[int]) -> Program:
+        from lazulite.backends.cpu.loops import Looped
+
+        return Looped(job, step, made)
 
     def store(self, array: Any, spec: Spec) -> Buffer:
         return stored(array, descriptor_for(array, spec))

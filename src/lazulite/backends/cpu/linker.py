@@ -34,21 +34,29 @@ _unpackings = [0]
 
 
 @cache
-def _routines() -> tuple[Any, Any, int, int]:
-    """`link` and `run`, and the addresses of the driver and of `memmove`."""
+def _routines() -> tuple[Any, Any, Any, int, int]:
+    """`link`, `run` and `repeat`, and the addresses of the driver and of `memmove`."""
     from lazulite.backends.cpu import jit, pool
     from lazulite.compiler.codegen import routines
     from lazulite.compiler.target import host_target
 
-    entry = jit.load("linker", lambda: routines.source(linking, ("link", "run")), host_target())
-    found = (ctypes.c_int64 * 2)()
+    entry = jit.load(
+        "linker", lambda: routines.source(linking, ("link", "run", "repeat")), host_target()
+    )
+    found = (ctypes.c_int64 * 3)()
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry)(found)
     link = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 5)(found[0])
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(found[1])
+    repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(found[2])
     drive, copy = (
         ctypes.cast(f, ctypes.c_void_p).value for f in (pool.runner()[0], ctypes.memmove)
     )
-    return link, run, drive or 0, copy or 0
+    return link, run, repeat, drive or 0, copy or 0
+
+
+def repeat(table: int, frames: int, trips: int, frame_bytes: int) -> None:
+    _, _, native, drive, _ = _routines()
+    native(table, frames, trips, frame_bytes, drive)
 
 
 def _at(words: array[int]) -> int:
@@ -123,7 +131,7 @@ class Linked:
     name = LINKED
 
     def __init__(self, work: Recording, units: list[Any]) -> None:
-        link, self.native, self.drive, self.copy = _routines()
+        link, self.native, _, self.drive, self.copy = _routines()
         self.group = group = Group(units, work.operands, 0, 0)
         slots, held = range(len(work.buffers)), work.held()
         self.sources = list(compress(slots, map(is_not, work.buffers, [PENDING] * len(slots))))

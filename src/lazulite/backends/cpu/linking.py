@@ -167,6 +167,15 @@ def link(state: Words, group: Words, names: Words, kept: Words, count: int) -> N
         kept[i] = -1 - names[kept[i]][PLACE]
 
 
+def repeat(table: int, frame: Words, trips: int, frame_bytes: int, drive: int) -> None:
+    """Run one table on each of some frames in turn, until one fails."""
+    for _ in range(trips):
+        call(drive, table, frame, 0)
+        if frame[0] != FINISHED:
+            return
+        frame += frame_bytes
+
+
 def address_of(value: Words, externals: Words, arena: int) -> int:
     if value[PLACE] < 0:
         return externals[-1 - value[PLACE]]

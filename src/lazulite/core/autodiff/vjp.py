@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
+from lazulite.core.ir.composite import opened
 from lazulite.core.ir.generic import Family, Sizes
 from lazulite.core.ir.graph import NO_STATIC, Call, Equation, Graph, Spec, Subgraph
 from lazulite.core.ir.primitives import filled
@@ -56,7 +57,8 @@ class Gradient(Subgraph):
         if not local.tape.tracing and SymInt not in map(type, forward.split[1]):
             found = self._family().template(forward.split[1], self._trace)
         if found:
-            (saves, gives, traits), _ = found
+            (saves, gives, traits, graph), inner = found
+            graph = graph and graph.resized(iter(inner))
         else:
             graph, saves, gives = _derive(forward, *self.key)
         saveable = forward.inputs + forward.outputs
@@ -74,7 +76,8 @@ class Gradient(Subgraph):
     def _trace(self, sizes: list[int]) -> tuple[Any, Any]:
         call = self.resized(None, iter(sizes))
         vjp: VJP = call.op.vjp  # type: ignore[attr-defined]
-        return (vjp.saves, vjp.gives, call.traits), ()
+        body, inner = opened(call)
+        return (vjp.saves, vjp.gives, call.traits, body), inner
 
     def body(self, call: Call) -> Graph:
         graph, *structure = _derive(self.forward, *self.key)
@@ -220,7 +223,9 @@ def _by_rule(
     grads: list[Tensor | None],
     wanted: list[int],
 ) -> list[Tensor | None]:
-    whole = [filled(out, 0) if g is None else g for g, out in zip(grads, outputs, strict=True)]
+    whole = grads
+    if not call.op.sparse_gradients:
+        whole = [filled(out, 0) if g is None else g for g, out in zip(grads, outputs, strict=True)]
     grad, out = (whole[0], outputs[0]) if call.single else (tuple(whole), tuple(outputs))
     given = call.op.gradient(grad, out, *with_gaps(call.operands, inputs), **call.static)
     given = [given] if isinstance(given, Tensor) else given

@@ -6,10 +6,19 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+from lazulite.core.ir.generic import Sizes
 from lazulite.core.ir.graph import SIZED, Call, Graph, Op, Spec, Static, with_sizes
 from lazulite.core.ir.symbolic import SymInt
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def opened(call: Call) -> tuple[Graph | None, Sizes]:
+    """For a template, the body and its sizes, if every flush will have to open calls like this."""
+    if not call.opaque or getattr(call.op, "opaque", False):
+        return None, ()
+    body: Any = call.body
+    return body, body.split()[1]
 
 
 class Composite(Op):
@@ -37,14 +46,17 @@ class Composite(Op):
             fixed = {k: with_sizes(x, given) if k in SIZED else x for k, x in static.items()}
             call = self.bind(specs, fixed)
             types = [spec.dtype for spec in call.outputs]
-            return (types, call.single, call.traits), [spec.shape for spec in call.outputs]
+            body, inner = opened(call)
+            return (types, call.single, call.traits, body), ([x.shape for x in call.outputs], inner)
 
         found = SymInt not in map(type, sizes) and family.template(sizes, trace)
         if not found:
             return None
-        (types, single, traits), shapes = found
+        (types, single, traits, body), (shapes, inner) = found
         outputs = Spec(shapes[0], types[0]) if single else tuple(map(Spec, shapes, types))
-        return Call(self, operands, dict(static), outputs, None, traits, split)
+        return Call(
+            self, operands, dict(static), outputs, body and body.resized(iter(inner)), traits, split
+        )
 
 
 def composite(function: Function) -> Function:

@@ -131,6 +131,7 @@ class Op:
     inlined = False  # whether the linked tier runs the calls in its body, rather than a plan for it
     name: str
     gradient: Any = None
+    sparse_gradients = False  # whether that rule takes None for an output's gradient, or else zeros
 
     def __call__(self, *operands: Any, **static: Any) -> Any:
         return self.recorder.record(self, operands, static)

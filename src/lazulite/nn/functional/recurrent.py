@@ -7,16 +7,18 @@ one product before the loop, and each weight's gradient is one product after the
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Contract, Reduce, Slice, filled
-from lazulite.core.record import composite, gradient_of
+from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating, linear
 from lazulite.ops.elementwise import where
-from lazulite.ops.joining import cat, stack
+from lazulite.ops.joining import cat
+from lazulite.ops.loops import loop
 from lazulite.ops.promotion import cast, shaped
 
 Tensors = Sequence[Tensor]
@@ -32,8 +34,10 @@ class Cell(NamedTuple):
 
     gates: int
     states: int
+    results: int
     forward: Callable[..., Tensors]
     backward: Callable[..., Sequence[Tensor | None]]
+    two_products: bool = False  # whether the input's product and the state's have unequal gradients
 
 
 def _elman(activation: Callable[[Tensor], Tensor], slope: Callable[..., Tensor]) -> Cell:
@@ -41,7 +45,7 @@ def _elman(activation: Callable[[Tensor], Tensor], slope: Callable[..., Tensor])
         by_sum = slope(grads[0], results[0])
         return by_sum, by_sum, None
 
-    return Cell(1, 1, lambda a, b, h: (activation(a + b),), backward)
+    return Cell(1, 1, 1, lambda a, b, h: (activation(a + b),), backward)
 
 
 def _through_tanh(grad: Tensor, out: Tensor) -> Tensor:
@@ -93,9 +97,17 @@ def _gru_backward(grads: Tensors, results: Tensors, h: Tensor) -> Sequence[Tenso
 CELLS = {
     "RNN_TANH": _elman(lambda x: x.tanh(), _through_tanh),
     "RNN_RELU": _elman(lambda x: x.relu(), lambda grad, out: where(out <= 0, 0, grad)),
-    "LSTM": Cell(4, 2, _lstm, _lstm_backward),
-    "GRU": Cell(3, 1, _gru, _gru_backward),
+    "LSTM": Cell(4, 2, 6, _lstm, _lstm_backward),
+    "GRU": Cell(3, 1, 5, _gru, _gru_backward, two_products=True),
 }
+
+
+@Composite
+def _step(*operands: Any, mode: str) -> Tensors:
+    """From the states, the input's product and the weights to a cell's results."""
+    *states, from_input, w_hh, b_hh, w_hr = operands
+    results = CELLS[mode].forward(from_input, linear(states[0], w_hh, b_hh), *states)
+    return results if w_hr is None else (linear(results[0], w_hr), *results[1:], results[0])
 
 
 @composite
@@ -119,18 +131,37 @@ def recurrence(
     _check_input(mode.partition("_")[0], x, w_ih)
     from_input = linear(x, w_ih, b_ih)
     states = _started(cell, x, w_hh, initial)
-    steps: dict[int, Tensors] = {}
-    for t in _order(x, reverse):
-        results = cell.forward(_at(from_input, t), linear(states[0], w_hh, b_hh), *states)
-        if w_hr is not None:
-            results = (linear(results[0], w_hr), *results[1:], results[0])
-        steps[t], states = results, results[: cell.states]
-    return _stacked(steps)
+    stacked = [True] * (cell.results + (w_hr is not None))
+    return loop(_step, states, [from_input], [w_hh, b_hh, w_hr], stacked, reverse, mode=mode)
+
+
+recurrence.op.sparse_gradients = True  # type: ignore[attr-defined]
+
+
+@Composite
+def _step_back(*operands: Any, mode: str) -> Tensors:
+    """One step backward: the gradients of the earlier states and of the step's products."""
+    cell, rest = CELLS[mode], iter(operands)
+    *_, w_hh, w_hr = operands
+    count = cell.results + (w_hr is not None)
+    later, before, results, given = (
+        list(islice(rest, n)) for n in (cell.states,) * 2 + (count,) * 2
+    )
+    given[: cell.states] = map(_added, later, given)
+    given = [filled(y, 0) if g is None else g for g, y in zip(given, results, strict=True)]
+    by_hidden = given[0]
+    if w_hr is not None:
+        given[0], results[0] = given.pop() + by_hidden @ w_hr, results.pop()
+    by_input, by_product, *earlier = cell.backward(given, results, *before)
+    assert by_input is not None and by_product is not None
+    earlier[0] = _added(by_product @ w_hh, earlier[0])
+    kept = [by_input, *[by_product] * cell.two_products, *[by_hidden] * (w_hr is not None)]
+    return (*earlier, *kept)  # type: ignore[return-value]
 
 
 @gradient_of(recurrence)
 def _through_time(
-    grads: Tensors,
+    grads: Sequence[Tensor | None],
     outs: Tensors,
     x: Tensor,
     w_ih: Tensor,
@@ -144,31 +175,23 @@ def _through_time(
 ) -> list[Tensor | None]:
     cell = CELLS[mode]
     first = _started(cell, x, w_hh, initial)
-    order = _order(x, reverse)
-    carried: Sequence[Any] = [None] * cell.states  # the states' gradients, from the steps after
-    steps: dict[int, Tensors] = {}
-    for t in reversed(order):
-        given, results = [_at(g, t) for g in grads], [_at(y, t) for y in outs]
-        given[: cell.states] = map(_added, given, carried)
-        by_hidden = given[0]
-        if w_hr is not None:
-            given[0], results[0] = given.pop() + by_hidden @ w_hr, results.pop()
-        before = first if t == order[0] else [_at(y, t - order.step) for y in outs[: cell.states]]
-        by_input, by_product, *carried = cell.backward(given, results, *before)
-        assert by_input is not None and by_product is not None
-        carried[0] = _added(by_product @ w_hh, carried[0])
-        steps[t] = by_input, by_product, by_hidden
-    by_input, by_product, by_hidden = _stacked(steps)
+    before = [
+        cat([y[1:], start[None]] if reverse else [start[None], y[:-1]])
+        for y, start in zip(outs, first, strict=False)
+    ]
+    stacked = [False] * cell.states + [True] * (1 + cell.two_products + (w_hr is not None))
+    zeros, sequences = [filled(start, 0) for start in first], [*before, *outs, *grads]
+    results = loop(_step_back, zeros, sequences, [w_hh, w_hr], stacked, not reverse, mode=mode)
+    carried, by_input = results[: cell.states], results[cell.states]
+    by_product = results[cell.states + cell.two_products]
 
-    start = first[0][None]
-    hidden_before = cat([outs[0][1:], start] if reverse else [start, outs[0][:-1]])
     over_steps = Contract("tbo", "tbi", "oi")
     found = [
         by_input @ w_ih,
         over_steps(by_input, cast(x, w_ih.dtype)),
-        over_steps(by_product, hidden_before),
+        over_steps(by_product, before[0]),
         *(Reduce("add", (0, 1))(g) for g in (by_input, by_product)),
-        over_steps(by_hidden, outs[-1]),
+        over_steps(results[-1], outs[-1]),
         *carried,
     ]
     return [
@@ -184,18 +207,6 @@ def _started(cell: Cell, x: Tensor, w_hh: Tensor, initial: Sequence[Tensor | Non
         filled(Spec((x.shape[1], size), w_hh.dtype), 0) if s is None else cast(s, w_hh.dtype)
         for s, size in zip(initial, sizes, strict=False)
     ]
-
-
-def _order(x: Tensor, reverse: bool) -> range:
-    return range(x.shape[0])[:: -1 if reverse else 1]
-
-
-def _at(x: Tensor, t: int) -> Tensor:
-    return shaped(Slice((t, 0, 0), (1, 1, 1), (1, *x.shape[1:]))(x), x.shape[1:])
-
-
-def _stacked(steps: dict[int, Tensors]) -> tuple[Tensor, ...]:
-    return tuple(map(stack, zip(*(steps[t] for t in sorted(steps)), strict=True)))
 
 
 def _split(x: Tensor, gates: int) -> Tensors:
