@@ -40,7 +40,7 @@ class Program(Protocol):
     """Runs one `Job`, on any buffers with the descriptors that it was made for."""
 
     @property
-    def descriptors(self) -> tuple[Hashable, ...]:
+    def descriptors(self) -> Sequence[Hashable]:
         """The descriptors with which it wants its sources. It may ask to have a weight repacked."""
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:

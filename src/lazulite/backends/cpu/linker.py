@@ -49,7 +49,8 @@ def _routines() -> tuple[Any, Any, Any, int, int]:
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(found[1])
     repeat = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(found[2])
     drive, copy = (
-        ctypes.cast(f, ctypes.c_void_p).value for f in (pool.runner()[0], ctypes.memmove)
+        ctypes.cast(f, ctypes.c_void_p).value  # type: ignore[arg-type]
+        for f in (pool.runner()[0], ctypes.memmove)
     )
     return link, run, repeat, drive or 0, copy or 0
 
@@ -158,7 +159,8 @@ class Linked:
         fresh = {place: specs[slot] for slot, place in self.outputs if place >= given}
         self.fresh = [Descriptor(fresh[place]) for place in range(given, state[linking.EXTERNALS])]
         # A buffer has one owner, so a result that is a held source or another result is a copy.
-        taken, copies = {i for i, slot in enumerate(self.sources) if held[slot]}, []
+        taken = {i for i, slot in enumerate(self.sources) if held[slot]}
+        copies: list[Any] = []
         for position, (slot, place) in enumerate(self.outputs):
             if place in taken:
                 self.outputs[position] = slot, given + len(self.fresh)

@@ -327,13 +327,12 @@ class ShapeEnv:
             else:
                 value, ends = hint(a) // hint(b), [-math.inf, math.inf]
                 if least > 0:
-                    ends = [
-                        _floor(low, most if low >= 0 else least),
-                        _floor(high, least if high >= 0 else most),
-                    ]
+                    ends[0] = _floor(low, most if low >= 0 else least)
+                    ends[1] = _floor(high, least if high >= 0 else most)
             self._known[key] = self._add(Atom(op, (a, b), value, ends))
-        if (ends := bounds(self._known[key]))[0] == ends[1]:
-            return int(ends[0])
+        low, high = bounds(self._known[key])
+        if low == high:
+            return int(low)
         (((number,), _),) = self._known[key].terms.items()
         return (
             self.solved(self.solutions.get(number))
@@ -349,7 +348,7 @@ class ShapeEnv:
         if type(size) is not SymInt:
             return bool(size >= 0)
         holds = size.hint >= 0
-        claim = size if holds else -size - 1
+        claim: Any = size if holds else -size - 1
         if (claim, ">= 0") not in self.guards and not self._never_negative(claim):
             self.guards[claim, ">= 0"] = None
             (monomial, factor), *others = ((m, c) for m, c in claim.terms.items() if m)

@@ -156,7 +156,7 @@ def _step_back(*operands: Any, mode: str) -> Tensors:
     assert by_input is not None and by_product is not None
     earlier[0] = _added(by_product @ w_hh, earlier[0])
     kept = [by_input, *[by_product] * cell.two_products, *[by_hidden] * (w_hr is not None)]
-    return (*earlier, *kept)  # type: ignore[return-value]
+    return (*earlier, *kept)  # type: ignore[arg-type]
 
 
 @gradient_of(recurrence)
