@@ -14,6 +14,7 @@ from benchmarks.harness import Options
 from benchmarks.models import MODELS
 from benchmarks.networks import NETWORKS
 from benchmarks.report import print_machine
+from benchmarks.suites import changing
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 LOOPS = [loop.name.lower() for loop in Loop]
@@ -30,6 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
     filters = {"--networks": NETWORKS, "--models": MODELS, "--frameworks": FRAMEWORKS}
+    filters["--jobs"] = dict.fromkeys([*changing.CHANGING, *changing.LARGE, *changing.TINY])
     for flag, table in filters.items():
         names = list(table)
         parser.add_argument(
@@ -39,7 +41,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="all of Fashion-MNIST, as IDX")
     parser.add_argument("--tables", type=Path, metavar="FOLDER", help="CSV files to score on")
     parser.add_argument("--scripts", type=Path, metavar="FOLDER", help="PyTorch scripts to time")
-    parser.add_argument("--seed", type=int, default=0, help="for the drawn networks")
+    parser.add_argument("--seed", type=int, default=0, help="for drawn networks and sizes")
     parser.add_argument("--avx2", action="store_true", help="hold every framework to AVX2")
     parser.add_argument(
         "--loops", nargs="+", choices=LOOPS, default=LOOPS, metavar="NAME", help=", ".join(LOOPS)
@@ -63,7 +65,7 @@ def main() -> None:
     options = Options(
         args.networks, args.models, args.frameworks, args.quick, args.data, args.seed, args.loops
     )
-    options = dataclasses.replace(options, scripts=args.scripts, tables=args.tables)
+    options = dataclasses.replace(options, scripts=args.scripts, tables=args.tables, jobs=args.jobs)
     print_machine(packages(args.frameworks), args.quick)
     for name in chosen:
         importlib.import_module(f"{suites.__name__}.{name}").run(options)

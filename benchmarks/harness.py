@@ -6,7 +6,7 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
@@ -28,6 +28,7 @@ class Options:
     loops: list[str]
     scripts: Path | None = None
     tables: Path | None = None
+    jobs: Sequence[str] = ()
 
     def among(self, *frameworks: str) -> list[str]:
         """Those of `frameworks` that the user chose."""

@@ -46,7 +46,9 @@ class _Running(Recording):
     whole: Recording
 
     def repack(self, slot: int, descriptor: Any) -> None:
-        source = self.sources[self.ids[slot]]  # only weights are repacked
+        if self.ids[slot] >= len(self.sources):
+            return super().repack(slot, descriptor)
+        source = self.sources[self.ids[slot]]  # so that a weight keeps its new layout
         self.whole.repack(source, descriptor)
         self.buffers[slot] = self.whole.buffers[source]
 
