@@ -1,4 +1,4 @@
-"""Whole programs from launch: jobs whose sizes or structure change, first steps, and tiny scripts."""
+"""Whole programs from launch: changing sizes and structures, first steps, and tiny scripts."""
 
 import json
 import os

@@ -47,7 +47,8 @@ class _Running(Recording):
 
     def repack(self, slot: int, descriptor: Any) -> None:
         if self.ids[slot] >= len(self.sources):
-            return super().repack(slot, descriptor)
+            super().repack(slot, descriptor)
+            return
         source = self.sources[self.ids[slot]]  # so that a weight keeps its new layout
         self.whole.repack(source, descriptor)
         self.buffers[slot] = self.whole.buffers[source]
