@@ -235,6 +235,7 @@ def cumsum(x: Tensor, dim: builtins.int, *, dtype: Any = None, axis: builtins.in
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Any = None, dim: builtins.int = -1, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
     """`trapezoid` up to each sample after the first."""
 from . import data as data
+from lazulite.core.recording.inspection import debug as debug
 default_generator: Generator
 def deg2rad(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """Degrees as radians."""

@@ -489,7 +489,7 @@ class ShapeEnv:
         for size, test in self.guards:
             refusal = f"{size} {test} no longer holds"
             lines.append(f"if not {_source(size, 's{}'.format)} {test}: return {refusal!r}")
-        namespace: dict[str, Any] = {}
+        namespace: dict[str, Any] = {"__name__": __name__}
         exec(
             "\n    ".join(["def evaluate(sizes):", *lines, *values[given:], f"return {returned}"]),
             namespace,
