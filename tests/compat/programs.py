@@ -494,6 +494,32 @@ def a_whole_model_is_loaded_only_on_trust():
         assert isinstance(found[0].weight, nn.Parameter)
 
 
+@program
+def names_are_looked_up_in_a_module_dict():
+    from torchvision import models
+
+    assert "resnet18" in [name for name in models.__dict__ if callable(models.__dict__[name])]
+    assert torch.optim.__dict__["Adagrad"] is torch.optim.Adagrad
+    assert vars(nn)["PReLU"] is nn.PReLU
+
+
+@program
+def older_names_work():
+    class Sign(torch.autograd.function.InplaceFunction):
+        @staticmethod
+        def forward(ctx, x):
+            return x.sign()
+
+        @staticmethod
+        @torch.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return grad
+
+    x = torch.tensor([-2.0, 3.0], requires_grad=True)
+    F.mse_loss(Sign.apply(x), torch.zeros(2), reduction="elementwise_mean").backward()
+    assert x.grad.tolist() == [-1, 1]
+
+
 def loss_in_a_worker(x):
     return torch.Tensor.__module__, F.mse_loss(x[:, None], x).item()
 

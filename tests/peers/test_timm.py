@@ -15,12 +15,15 @@ import torch
 from benchmarks.timm_models import SMALLEST, build
 
 TOLERANCE = 1e-3
+# In these, rounding puts an input of a ReLU or a pool on the other side of a kink, which changes
+# the gradient. PyTorch's own float32 gradient for inception_v3 is 0.7% from its float64 one.
+IN_FLOAT64 = {"inception_resnet_v2", "inception_v3"}
 
 
 def evaluated(model, images):
     """The scores, and the gradients of a weighted sum of them for the images and the weights."""
     images = torch.tensor(images, requires_grad=True)
-    scores = model.eval()(images)
+    scores = model.eval().to(images.dtype)(images)
     (scores * torch.linspace(-1, 2, scores.numel()).view_as(scores)).sum().backward()
     grads = [p.grad.flatten() for _, p in sorted(model.named_parameters()) if p.grad is not None]
     found = {"scores": scores, "images": images.grad, "weights": torch.cat(grads)}
@@ -40,6 +43,8 @@ def test_a_model_agrees_forward_and_backward(family, tmp_path):
             if param.abs().max() < 1e-3:  # a branch that starts switched off would go untested
                 param.normal_(std=0.1 if param.ndim == 1 else 0.02)
     images = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    if family in IN_FLOAT64:
+        images = images.astype(np.float64)
     state = {name: x.numpy() for name, x in model.state_dict().items()}
     np.savez(tmp_path / "given.npz", images=images, **state)
     expected = evaluated(model, images)

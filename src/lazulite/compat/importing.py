@@ -12,7 +12,7 @@ from typing import Any
 
 from lazulite.compat import namespaces, tensors
 from lazulite.compat.namespaces import Namespace
-from lazulite.compat.table import SOURCES
+from lazulite.compat.table import CATALOGUES, SOURCES
 from lazulite.core import strictness
 from lazulite.core.recording.tape import known_calls
 from lazulite.core.tensors.tensor import Tensor
@@ -32,7 +32,8 @@ class _Importer:
         return Namespace(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        pass
+        if module.__name__ in CATALOGUES:
+            namespaces.fill(module)
 
 
 _importer = _Importer()

@@ -132,6 +132,13 @@ def _names_in(source: Any) -> list[str]:
     return list(source) if type(source) is dict else dir(source)
 
 
+def fill(module: ModuleType) -> None:
+    """Put all that is served into a module's `__dict__`, which otherwise fills as it is used."""
+    for name in dir(module):
+        if not name.startswith("_") and (found := _served(module.__name__, name)) is not _ABSENT:
+            vars(module)[name] = found
+
+
 def mark_lacking(kind: type, path: str) -> None:
     """Give a class a stand-in for each attribute that it has only in PyTorch."""
     for name in _pytorch_names()[path]:

@@ -1,10 +1,15 @@
-"""Names in `torch.nn` that PyTorch has deprecated, and that older scripts still use."""
+"""Names that PyTorch has deprecated, and that older scripts still use."""
 
 from functools import partial
 
 from lazulite import nn
+from lazulite.autograd import function
 from lazulite.nn import functional as F
 from lazulite.nn import init
+
+
+class Autograd:
+    InplaceFunction, FunctionCtx = function.Function, function.Context
 
 
 class Layers:

@@ -35,6 +35,12 @@ _COMPILER_HINTS = {
 }
 _FLAGS = {"allow_tf32": False, "benchmark": False, "deterministic": False, "enabled": True}
 
+# Programs choose from these by name, as in `models.__dict__[args.arch]`.
+CATALOGUES = frozenset(
+    [f"torch.{name}" for name in ("nn", "nn.functional", "nn.init", "optim", "optim.lr_scheduler")]
+    + [f"torchvision.{name}" for name in ("datasets", "models", "transforms")]
+)
+
 SOURCES: dict[str, list[Any]] = {
     "safetensors.torch": ["lazulite.compat.saving:Safetensors"],  # its own reads PyTorch's memory
     "torch": [
@@ -65,12 +71,13 @@ SOURCES: dict[str, list[Any]] = {
     "torch.amp": [_AMP],
     "torch.amp.*": [_AMP],
     "torch.autograd": [inert.Only(_TENSORS, ["Variable"]), "lazulite.autograd", inert.GRAD_MODES],
-    "torch.autograd.profiler": [{"record_function": inert.block}],
-    "torch.autograd.*": [
-        "lazulite.autograd:{}",
+    "torch.autograd.function": [
         {"once_differentiable": unchanged},
-        "torch.autograd",
+        f"{_OLDER}:Autograd",
+        "lazulite.autograd",
     ],
+    "torch.autograd.profiler": [{"record_function": inert.block}],
+    "torch.autograd.*": ["lazulite.autograd:{}", "torch.autograd"],
     "torch.backends": [],
     "torch.backends.cuda": [
         {"is_built": always(True), "sdp_kernel": inert.block},

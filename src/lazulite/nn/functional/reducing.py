@@ -45,7 +45,7 @@ def record_loss(op: Composite, operands: tuple[Any, ...], static: Mapping[str, A
 def chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The reduction, unless the two older arguments override it."""
     if size_average is None and reduce is None:
-        return reduction
+        return "mean" if reduction == "elementwise_mean" else reduction  # its first name
     if not {size_average, reduce} <= {None, False, True}:
         raise TypeError("size_average and reduce are True or False.\n  fix: pass reduction=...")
     return "none" if reduce == 0 else "sum" if size_average == 0 else "mean"
