@@ -15,7 +15,9 @@ from huggingface_hub import constants
 from safetensors.numpy import save_file
 
 from lazulite.files.saving import FormatError
+from lazulite.models import text_encoder
 from lazulite.models.hub import Repository
+from models import tiny
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +50,18 @@ def test_cached_files_need_no_network(tmp_path):
     assert repository.settings("absent.json", required=False) == {}
     [(name, array)] = repository.weights()
     assert (name, array.dtype.name, array.tolist()) == ("w", "bfloat16", [1, 1, 1])
+
+
+def test_a_pooling_that_cannot_be_looked_up_is_not_guessed(tmp_path):
+    cached, commit = tmp_path / "cache/models--maker--tiny", "a" * 40
+    for folder in (f"snapshots/{commit}", "refs"):
+        (cached / folder).mkdir(parents=True)
+    (cached / "refs/main").write_text(commit)
+    tiny.publish_bert(cached / "snapshots" / commit)
+    model = text_encoder("maker/tiny")
+    assert model([1, 2]).shape == (2, tiny.WIDTH)
+    with pytest.raises(ConnectionError, match="modules.json of maker/tiny is not cached"):
+        model.embed("a")
 
 
 def test_shards_are_read_only_from_beside_their_index(tmp_path):

@@ -172,6 +172,7 @@ def bert_weights():
 
 def publish_bert(folder, pooling=None):
     """Write a BERT that has only vocab.txt, as a sentence-transformers folder if it pools."""
+    folder.mkdir(exist_ok=True)
     config = {"model_type": "bert", "vocab_size": len(WORDS), "hidden_size": WIDTH}
     config |= {"num_hidden_layers": 1, "num_attention_heads": HEADS, "intermediate_size": 48}
     (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 24}))

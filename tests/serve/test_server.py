@@ -86,6 +86,27 @@ def test_bad_input_is_named_and_the_server_carries_on(serve, model):
     assert call(port, CHAT, ASKED | {"tools": [], "logprobs": False, "user": "x"})[0] == 200
 
 
+@pytest.mark.parametrize("kind", ["chat", "completions", "embeddings", "table"])
+def test_no_value_of_any_field_makes_the_server_fail(serve, model, tmp_path, kind):
+    sampling = "temperature top_p top_k min_p repetition_penalty presence_penalty seed n stop"
+    if kind == "table":
+        model = load_predictor(FIXTURES / "table-predictor-v1.safetensors")
+    elif kind == "embeddings":
+        model = text_encoder(tiny.publish_bert(tmp_path / "bert"))
+    path, good, others = {
+        "chat": (CHAT, ASKED, "max_completion_tokens stream_options chat_template_kwargs"),
+        "completions": (COMPLETE, {"prompt": "a", "max_tokens": 1}, sampling),
+        "embeddings": ("/v1/embeddings", {"input": "a"}, "dimensions encoding_format"),
+        "table": ("/predict", {"size": 1, "colour": "red"}, "records other"),
+    }[kind]
+    values = [None, True, -1, 0, 10**400, 1e308, 1e-320, "", "\0\ud800", [], [None], [[True]]]
+    port = serve(model, limits=Limits(context=28)).port
+    for name in [*good, *others.split()]:
+        for value in [*values, {"self": True}]:
+            status, reply = call(port, path, good | {name: value})
+            assert status in (200, 400), (name, value, reply)
+
+
 def test_only_its_own_names_and_origin_are_served(serve, model):
     port, keyed = serve(model, hosts=["Models.test"]).port, serve(model, api_key="k").port
     for host in ("localhost", f"[::1]:{port}", "models.test:80"):
@@ -165,8 +186,8 @@ def test_records_share_a_batch_but_not_their_errors_or_notes(serve, held):
     assert values == pytest.approx([21.991, 128.770, 21.991], abs=0.01)
     assert [len(data) for (data,) in spy.calls] == [1, 3]
 
-    (_, plain), _, (status, bad) = together(red, red | {"colour": "mauve"}, {"size": 1})
-    assert plain["notes"] == []
+    (_, plain), (_, odd), (status, bad) = together(red, red | {"colour": "mauve"}, {"size": 1})
+    assert plain["notes"] == [] and "mauve" in odd["notes"][0]
     assert status == 400 and "colour" in bad["error"]["message"]
     for body in (str(FIXTURES), [str(FIXTURES)], [], {"size": [1], "colour": "red"}):
         assert call(port, "/predict", body)[0] == 400

@@ -38,6 +38,7 @@ class Repository:
             " and ".join(filter(None, [", ".join(needs), weights])),
         )
         self.found: dict[str, Path] = {}  # the files that have been asked for, and exist
+        self.unknown: list[str] = []  # those of which the hub could not be asked
         path = Path(source).expanduser()
         self._folder = path.absolute() if path.is_dir() else None
         self._snapshot: Path | None = None  # of the first file, so that all come from one commit
@@ -63,6 +64,8 @@ class Repository:
         note = self._note_of_absence(name)
         if found is None and not self._unreachable and (required or not (note and note.exists())):
             found = self._download(name, revision)
+        if found is None and self._unreachable and not (note and note.exists()):
+            self.unknown.append(name)
         if not isinstance(found, str):  # the cache has a marker for files that do not exist
             return None
         self._snapshot = Path(found).parents[name.count("/")]

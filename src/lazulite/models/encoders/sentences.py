@@ -47,14 +47,18 @@ class Recipe:
         self.prompt, self.lower_case = "", False
         self.max_length: int | None = None
         self.size: int | None = None  # to which a vector is cut
+        known = len(repository.unknown)
         if modules := repository.settings("modules.json", required=False, kind=list):
             self._read_settings()
             self._read_modules(modules)
+        self._unknown = repository.unknown[known:]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Recipe:
         return self
 
     def __call__(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        for name in self._unknown:  # transformers caches a model without these files
+            self._repository.file(name)
         weights = mask[..., None].to(hidden.dtype)
         x = lz.cat([_POOLINGS[mode](hidden, weights) for mode in self.modes], 1)
         for step in self.steps:

@@ -84,9 +84,11 @@ class Tokenizer:
         except Exception as error:
             raise self._template_error(error) from None
 
-    def conversation(self, messages: Sequence[Message], **variables: Any) -> str:
+    def conversation(self, messages: Sequence[Message], /, **variables: Any) -> str:
         """The prompt for the assistant's next message. The template can read the `variables`."""
-        return self._rendered(self._defused(messages), add_generation_prompt=True, **variables)
+        return self._rendered(
+            self._defused(messages), **{"add_generation_prompt": True} | variables
+        )
 
     def labelled(self, messages: Sequence[Message]) -> tuple[list[int], list[int]]:
         """A whole conversation's ids, and labels that teach a model the assistant's part of it.
@@ -113,7 +115,7 @@ class Tokenizer:
         labels = [token if place in taught else IGNORED for place, token in enumerate(ids)]
         return ids[:-1], labels[1:]
 
-    def _rendered(self, messages: list[dict[str, str]], **variables: Any) -> str:
+    def _rendered(self, messages: list[dict[str, str]], /, **variables: Any) -> str:
         template = self.template
         defaults = {"add_generation_prompt": False, "tools": None, "documents": None}
         try:
