@@ -133,8 +133,8 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
 def _solve(name: str | None, a: Tensor, b: Tensor, left: bool) -> Any:
     vectors = left and (b.ndim == 1 or b.shape == a.shape[:-1])
     b = b.unsqueeze(-1) if vectors else b
-    need_system("linalg.solve", a, b, left)
-    solver = functools.partial(core.solved, name=name)
+    need_system("linalg.solve", a, b, left, takes_complex=True)
+    solver = functools.partial(core.complex_solved if a.is_complex() else core.solved, name=name)
     x, info = core.sharing_matrices(solver, *((a, b) if left else (a.mT, b.mT)))
     return Solution(x.squeeze(-1) if vectors else x if left else x.mT, info)
 

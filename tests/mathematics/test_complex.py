@@ -78,6 +78,8 @@ CASES = [
     transform("fft", n=6, dim=0, norm="ortho"),
     transform("rfft", n=3, norm="forward"),
     transform("irfft2", s=(2, 5), dim=(1, 0)),
+    on_parts("inv", lz.linalg.inv, np.linalg.inv, [(3, 3, 2)]),
+    on_parts("solve", lz.linalg.solve, np.linalg.solve, [(3, 3, 2), (2, *PARTS)]),
     on_parts("fftshift", fft.fftshift, np.fft.fftshift),
 ]
 
@@ -127,7 +129,7 @@ def test_views_share_with_the_real_tensor():
         lambda z: z.sort(),
         lambda z: z.cosh(),
         lambda z: nn.functional.mse_loss(z, z),
-        lambda z: lz.linalg.inv(z),
+        lambda z: lz.linalg.det(z),
         lambda z: z.sum().backward(),
         lambda z: lz.ones(2, 2).add_(z),
         lambda z: lz.ones(2, 2).__setitem__(0, z[0]),

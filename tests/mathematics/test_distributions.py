@@ -151,4 +151,17 @@ def test_a_subclass_keeps_its_own_state():
 
         loc = property(lambda self: self.shift, lambda self, value: None)
 
+    class Summed(D.Normal):
+        def log_prob(self, value):
+            return super().log_prob(value).sum(-1)
+
     assert Shifted(lz.tensor(3.0)).log_prob(lz.tensor(3.0)).item() == pytest.approx(-0.9189385)
+    assert Shifted(lz.tensor(30.0)).sample((5,)).min() > 20
+    policy = Summed(lz.zeros(2), lz.ones(2))
+    assert len(recorded(lambda: policy.log_prob(policy.sample()))) == 3
+
+
+def test_a_parameter_that_is_replaced_is_used():
+    p = D.Categorical(logits=lz.zeros(3))
+    p.probs = p.probs * lz.tensor([0, 0, 1])
+    assert p.sample((50,)).min() == 2

@@ -59,7 +59,7 @@ TOLERANCES = {"float64": 1e-7, "float32": 3e-4, "float16": 1e-2, "bfloat16": 6e-
 TOLERANCES |= {"complex128": 1e-7, "complex64": 3e-4}
 LOOSER = {"logcumsumexp": 10}  # its samples are near 10,000, where float32 has three decimals
 # In the half types, PyTorch's own steps overflow, or round a point to another pixel.
-FULL_PRECISION_ONLY = {"nn.functional.grid_sample", "nn.functional.soft_margin_loss"}
+FULL_PRECISION_ONLY = {"matrix_exp", "nn.functional.grid_sample", "nn.functional.soft_margin_loss"}
 UNSPECIFIED_TIES = {"kthvalue", "mode", "topk"}  # PyTorch may name any of several equal elements
 # A singular vector or an eigenvector may have either sign, so only sizes are compared.
 UNSPECIFIED_SIGNS = {"linalg.eig", "linalg.eigh", "linalg.svd", "svd"}
@@ -87,6 +87,7 @@ ADAPTED = {
     "nn.functional.embedding": lambda weight, ids, **options: F.embedding(ids, weight, **options),
     "nn.functional.embedding_bag": lambda weight, ids, **more: F.embedding_bag(ids, weight, **more),
     "normal.in_place": on_a_copy("normal_"),
+    "linalg.lstsq.grad_oriented": lambda *args, **options: lz.linalg.lstsq(*args, **options)[:2],
     "pca_lowrank": lambda a, b, **options: lz.pca_lowrank(a @ b.mT, **options),
     "svd_lowrank": lambda a, b, **options: lz.svd_lowrank(a @ b.mT, **options),
     "polygamma": lz.Tensor.polygamma,
@@ -125,8 +126,8 @@ def leaves(tree):
 
 
 def as_array(x):
-    x = x.detach().resolve_conj().resolve_neg()
-    return (x.float() if str(x.dtype).endswith("bfloat16") else x).numpy()
+    x = x.detach()
+    return (x.float() if str(x.dtype).endswith("bfloat16") else x).numpy(force=True)
 
 
 def type_name(x):
@@ -283,6 +284,45 @@ def test_nearly_every_sample_is_answered(engine):
     total = answered + unanswered.total()
     print(f"{len(names)} operators: {answered} of {total} samples answered; not {unanswered}")
     assert answered >= 0.95 * total
+
+
+def vmap_faults(name):
+    """Where `vmap` over the first argument differs from a loop. None for each that it refuses."""
+    op, faults = OPERATORS[name], []
+    function = ADAPTED.get(name) or ADAPTED.get(op.name) or find(op.name)
+    for sample in samples(op, torch.float64, 3):
+        (x, *args), options = mapped(ported, sample)
+        if not isinstance(x, lz.Tensor) or re.search(ARBITRARY, name):
+            continue
+        batch = lz.stack([x, x.flip(tuple(range(x.ndim)))]).detach().requires_grad_(x.requires_grad)
+
+        def one(member, args=args, options=options):
+            return leaves(function(member, *args, **options))
+
+        def answers(results, batch=batch, args=args):
+            tracked = [y for y in leaves([batch, args]) if getattr(y, "requires_grad", False)]
+            terms = [(y * weights(y)).sum().real for y in results if y.requires_grad]
+            return [
+                *results,
+                *(lz.autograd.grad(sum(terms), tracked, materialize_grads=True) if terms else ()),
+            ]
+
+        try:
+            expected = answers([*map(lz.stack, zip(*map(one, batch), strict=True))])
+            expected = [torch.from_numpy(as_array(y)) for y in expected]
+        except Exception:  # the second member is not a valid input, or the results are no tensors
+            continue
+        try:
+            pairs = zip(answers(lz.vmap(one)(batch)), expected, strict=True)
+            faults.append(next(filter(None, (difference(*pair, 1e-7) for pair in pairs)), ""))
+        except RuntimeError as error:
+            faults.append(None if str(error).startswith("vmap:") else repr(error))
+    return faults
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_vmap_is_a_loop(name, interpreter):
+    assert not any(vmap_faults(name))
 
 
 def test_the_required_functions_exist():

@@ -92,7 +92,7 @@ class _Recomputation:
             waiting += [parent for parent in dict.fromkeys(inner.parents) if parent not in seen]
             seen.update(inner.parents)
         targets = list(stand_ins.values())
-        found = gradients(*zip(*used, strict=True), targets, create, create)  # type: ignore[call-arg]
+        found = gradients([y for y, _ in used], [g for _, g in used], targets, create, create)
         for parent, stand_in in stand_ins.items():
             _passing_to(stand_in, parent)  # for gradients of these gradients
         return list(map(found.get, targets))

@@ -12,7 +12,7 @@ from lazulite.core.ir.graph import Shape
 from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.distributions import constraints
-from lazulite.distributions.counts import Binomial, one_of
+from lazulite.distributions.counts import Binomial, Weighted, one_of
 from lazulite.distributions.distribution import Distribution, fused, require
 from lazulite.distributions.utils import lazy_property, probs_to_logits
 from lazulite.ops.creation import arange, eye
@@ -35,7 +35,7 @@ def _normalized(x: Tensor, *, name: str, kind: str, validates: bool) -> Tensor:
     return x
 
 
-class Classes(Distribution):
+class Classes(Weighted):
     """A distribution with a weight for each class, along the last dimension of its parameter."""
 
     def _from_weights(self, probs: Any, logits: Any, validate_args: Any, vectors: bool) -> None:

@@ -68,7 +68,7 @@ class Independent(Distribution):
         return sum_rightmost(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        source = super() if self.reinterpreted_batch_ndims else self.base_dist
+        source: Any = super() if self.reinterpreted_batch_ndims else self.base_dist
         return source.enumerate_support(expand)
 
     def __repr__(self) -> str:

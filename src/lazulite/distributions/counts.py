@@ -27,7 +27,14 @@ def one_of(kind: Any, probs: Any, logits: Any) -> dict[str, Any]:
     return {"logits": logits} if probs is None else {"probs": probs}
 
 
-class Trials(Distribution):
+class Weighted(Distribution):
+    """A distribution that takes either `probs` or `logits`, and works out the other."""
+
+    def _derived(self) -> tuple[str, ...]:
+        return ("logits",) if "probs" in self._given else ("probs",)
+
+
+class Trials(Weighted):
     """A distribution with a chance of success, given as a probability or as log odds."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}

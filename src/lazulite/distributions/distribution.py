@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -17,11 +18,16 @@ from lazulite.distributions import constraints
 from lazulite.distributions.constraints import Constraint
 from lazulite.distributions.utils import broadcast_all, lazy_property
 from lazulite.ops.arguments import integers
+from lazulite.ops.creation import as_tensor
 from lazulite.ops.generators import next_key
 from lazulite.ops.promotion import common_shape
 from lazulite.ops.protocols import Size
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_UNUSED_BY_OTHER_METHODS = frozenset(
+    ["_fuses_as", "cdf", "entropy", "log_prob", "mean", "mode", "rsample", "sample", "stddev"]
+)
 
 
 def require(constraint: Constraint, value: Tensor, what: str) -> Tensor:
@@ -37,8 +43,7 @@ def fused(method: Method) -> Method:
     """Record a method of a distribution as one composite of its parameters and its arguments.
 
     The composite checks the parameters too, so whatever uses a bad one fails with it. Keyword-only
-    arguments are static. A class from outside this package may have other state, so its methods
-    run as plain Python.
+    arguments are static. For a subclass that overrides what the method may use, it runs as it is.
     """
 
     def body(*operands: Tensor, state: Any, sizes: tuple[Shape, Shape], **static: Any) -> Any:
@@ -56,14 +61,15 @@ def fused(method: Method) -> Method:
 
     @functools.wraps(method)
     def recorded(self: Distribution, *args: Any, **static: Any) -> Any:
-        kind = type(self)
-        if not kind._fuses:
+        kind, fields = self._fuses_as, vars(self)
+        if kind is None:
             return method(self, *args, **static)
         if len(args) < len(positional):
             args += tuple(static.pop(name) for name in positional[len(args) :] if name in static)
-        static["state"] = (kind, self._given, self._validate_args)
+        names = (*self._given, *[name for name in self._derived() if name in fields])
+        static["state"] = (kind, names, self._validate_args)
         static["sizes"] = (self._batch_shape, self._event_shape)
-        return record(op, (*map(vars(self).__getitem__, self._given), *args), static)
+        return record(op, (*map(fields.__getitem__, names), *args), static)
 
     return cast(Method, recorded)
 
@@ -80,12 +86,20 @@ class Distribution:
     arg_constraints: Mapping[str, Constraint] = {}
     support: Any = None
     _validate_args = __debug__
-    _fuses: ClassVar[bool] = False
+    _fuses_as: ClassVar[type | None] = None  # the built-in class whose composites serve this one
     _given: tuple[str, ...] = ()  # the attributes that are all of a built-in distribution's state
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._fuses = cls.__module__.startswith(__package__)
+        ours = [kind for kind in cls.__mro__ if kind.__module__.startswith(__package__)]
+        theirs = {name for kind in cls.__mro__[:-1] if kind not in ours for name in vars(kind)}
+        used = {*dir(ours[0]), *(name for kind in ours for name in inspect.get_annotations(kind))}
+        overridden = {name for name in theirs & used if not name.startswith("__")}
+        cls._fuses_as = ours[0] if overridden <= _UNUSED_BY_OTHER_METHODS else None
+
+    def _derived(self) -> tuple[str, ...]:
+        """Parameters that follow from those given, unless the user has changed them since."""
+        return ()
 
     def __init__(
         self,
@@ -97,7 +111,7 @@ class Distribution:
         if validate_args is not None:
             self._validate_args = validate_args
         if self._validate_args:
-            self._checked() if self._given and self._fuses else self._check_arguments()
+            self._checked() if self._given and self._fuses_as else self._check_arguments()
 
     def _from_scalars(self, validate_args: bool | None, **parameters: Any) -> None:
         """Start a distribution of numbers, whose parameters broadcast to its batch shape."""
@@ -192,7 +206,10 @@ class Distribution:
         return self._drawn(sample_shape)
 
     def _drawn(self, sample_shape: Sequence[int]) -> Tensor:
-        return self._draw(next_key(), shape=tuple(self._extended_shape(sample_shape)))
+        key = next_key()
+        if self._fuses_as is None and self._given:
+            key = as_tensor(key, device=getattr(self, self._given[0]).device)
+        return self._draw(key, shape=tuple(self._extended_shape(sample_shape)))
 
     def sample_n(self, n: int) -> Tensor:
         """`sample((n,))`."""

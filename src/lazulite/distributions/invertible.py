@@ -57,7 +57,7 @@ class Uniform(Invertible):
     @fused
     def log_prob(self, value: Tensor) -> Tensor:
         inside = (self._validated(value) >= self.low) & (value < self.high)
-        return inside.to(self.low.dtype).log() - self.entropy()
+        return inside.to(self.low.dtype).log() - (self.high - self.low).log()
 
     @fused
     def cdf(self, value: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[Function], Function]:
 
 
 @functools.cache
-def _rule_for(type_p: type, type_q: type) -> Callable[[Any, Any], Tensor]:
+def _rule_for(type_p: Any, type_q: Any) -> Callable[[Any, Any], Tensor]:
     for pair in ((a, b) for a in type_p.__mro__ for b in type_q.__mro__):
         if pair in _RULES:
             return _RULES[pair]
@@ -62,7 +62,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     >>> kl_divergence(Normal(1.0, 1.0), Normal(0.0, 1.0))
     tensor(0.5000)
     """
-    return _rule_for(type(p), type(q))(p, q)
+    return _rule_for(*map(type, (p, q)))(p, q)
 
 
 @composite

@@ -11,6 +11,7 @@ from lazulite.ops.creation import as_tensor, full
 from lazulite.ops.elementwise import where
 from lazulite.ops.limits import finfo, get_default_dtype
 from lazulite.ops.promotion import common_shape
+from lazulite.ops.random import randn
 
 __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
 
@@ -74,6 +75,11 @@ def softplus(x: Tensor) -> Tensor:
 def _sum_rightmost(value: Any, dim: int) -> Any:
     """The sum over the last `dim` dimensions. Libraries import PyTorch's by this name."""
     return value.sum(tuple(range(-dim, 0))) if dim else value
+
+
+def _standard_normal(shape: Any, dtype: Any, device: Any) -> Tensor:
+    """Scripts import PyTorch's by this name."""
+    return randn(shape, dtype=dtype, device=device)
 
 
 sum_rightmost = _sum_rightmost

@@ -1,4 +1,4 @@
-"""Float64 formulas for the special functions, for use in composites. They carry no gradient rule.
+"""Formulas for the special functions, for use in composites. They carry no gradient rule.
 
 There are no tables of coefficients. Each function is an asymptotic series, a quadrature, or a
 Chebyshev interpolant that is fitted to a slower exact formula when it is first traced.
@@ -17,6 +17,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.primitives import Iota
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.elementwise import where
+from lazulite.ops.limits import finfo
 from lazulite.ops.promotion import cast
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -97,7 +98,10 @@ def _interpolant(exact: Callable[[float], float], degree: int) -> list[float]:
 
 def _interpolated(exact: Callable[[float], float], degree: int, t: Tensor) -> Tensor:
     """A function that is smooth on [-1, 1], by Clenshaw's recurrence."""
-    first, *others = map(float, _interpolant(exact, degree))
+    negligible = finfo(t.dtype).eps / 64
+    first, *others = map(
+        float, np.polynomial.chebyshev.chebtrim(_interpolant(exact, degree), negligible)
+    )
     twice = 2 * t
     current: Any = 0.0
     later: Any = 0.0

@@ -140,7 +140,7 @@ def vdot(x: Tensor, other: Tensor) -> Tensor:
 
 
 def _conversion(name: str, dtype: Any) -> None:
-    def convert(x: Tensor) -> Tensor:
+    def convert(x: Tensor, memory_format: Any = None) -> Tensor:
         return x.to(dtype)
 
     convert.__name__ = convert.__qualname__ = name

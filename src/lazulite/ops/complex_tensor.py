@@ -278,7 +278,7 @@ class ComplexTensor(Tensor):
         return np.asarray(contents(self.parts).view(self.dtype.numpy)[..., 0], dtype)
 
     def item(self) -> complex:
-        return complex(*self.parts.reshape(2).tolist())
+        return complex(self.parts[..., 0].item(), self.parts[..., 1].item())
 
     __complex__ = item
 

@@ -19,7 +19,7 @@ from lazulite.core.ir.primitives import Check, host_call
 from lazulite.core.record import composite, gradient_of
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops import lapack
-from lazulite.ops.complex_tensor import ComplexTensor
+from lazulite.ops.complex_tensor import ComplexTensor, as_real
 from lazulite.ops.creation import eye
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import cat
@@ -32,10 +32,14 @@ class LinAlgError(RuntimeError):
     """A matrix has no such factorization. It is raised when the pending work runs."""
 
 
-def need_matrices(name: str, a: Tensor, *others: Tensor, square: bool = False) -> None:
+def need_matrices(
+    name: str, a: Tensor, *others: Tensor, square: bool = False, takes_complex: bool = False
+) -> None:
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         raise ShapeError(f"{name}: needs {'square ' * square}matrices, not shape {a.shape}.")
-    if a.dtype not in (dtypes.float32, dtypes.float64) or any(
+    if a.dtype.is_complex and not takes_complex:
+        raise DTypeError(f"{name}: lazulite lacks this for complex tensors.")
+    if as_real(a).dtype not in (dtypes.float32, dtypes.float64) or any(
         b.dtype is not a.dtype for b in others
     ):
         found = " and ".join(x.dtype.name for x in (a, *others))
@@ -100,6 +104,13 @@ def solved(a: Tensor, b: Tensor, *, name: str | None) -> Pair:
 def _solved_gradient(grad: Any, out: Any, a: Tensor, b: Tensor, *, name: Any) -> Pair:
     for_b = solved(a.mT, grad[0], name=None)[0]
     return -for_b @ out[0].mT, for_b
+
+
+def complex_solved(a: Tensor, b: Tensor, *, name: str | None) -> Pair:
+    """`solved` for complex matrices, as a real system of twice the size."""
+    system = cat([cat([a.real, -a.imag], -1), cat([a.imag, a.real], -1)], -2)
+    x, info = solved(system, cat([b.real, b.imag], -2), name=name)
+    return ComplexTensor(x.unflatten(-2, (2, a.shape[-1])).movedim(-3, -1)), info
 
 
 @composite
@@ -250,10 +261,7 @@ def _general_eigenpairs_gradient(grad: Any, out: Any, a: Tensor) -> Tensor:
     turn = turn - vectors.mH @ (vectors * turn.diagonal(0, -2, -1).real.unsqueeze(-2))
     middle = _over(where(identity_like(a) == 1, 0, turn), _gaps(values).conj())
     right = (middle + for_values.diag_embed()) @ vectors.mH
-    # The real part of inverse(vectors.mH) @ right, from a real system of twice the size.
-    re, im = vectors.mH.real, vectors.mH.imag
-    system = cat([cat([re, -im], -1), cat([im, re], -1)], -2)
-    return solved(system, cat([right.real, right.imag], -2), name=None)[0][..., : a.shape[-1], :]
+    return complex_solved(vectors.mH, right, name=None)[0].real
 
 
 def _svd(a: Any, **options: Any) -> Any:

@@ -115,8 +115,8 @@ class Differentiated:
         chosen = {p % len(args): mapped(self._watched, args[p]) for p in positions}
         trees = tuple(chosen[p % len(args)] for p in positions)
         self.inputs = trees[0] if isinstance(argnums, int) else trees
-        self.nodes = [x._origin for x in leaves(trees)]  # now, as the function may write to them
-        result = in_grad_mode(True, function, *(chosen.get(p, x) for p, x in enumerate(args)))
+        self.nodes: list[Any] = [x._origin for x in leaves(trees)]  # before any write
+        result: Any = in_grad_mode(True, function, *(chosen.get(p, x) for p, x in enumerate(args)))
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"{name}: with has_aux, the function must return a pair.")
         self.outputs, self.aux = result if has_aux else (result, None)
@@ -149,7 +149,8 @@ class Differentiated:
         used = [(y, seed) for y, seed in pairs if y.requires_grad]
         if not used or not self.nodes:
             return [None] * len(self.nodes)
-        found = passes.gradients(*zip(*used, strict=True), self.nodes, retain, create)  # type: ignore[call-arg]
+        outputs, given = zip(*used, strict=True)
+        found = passes.gradients(outputs, given, self.nodes, retain, create)
         return list(map(found.get, self.nodes))
 
     def as_inputs(self, grads: Sequence[Tensor | None]) -> Any:

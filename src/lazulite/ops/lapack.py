@@ -103,7 +103,7 @@ def cholesky(a: Array) -> tuple[Array, Array]:
 
 def where_finite(factorize: Callable[..., Any], a: Array, **options: Any) -> Any:
     """The results of an iterative method, which are NaN for a matrix that would not let it end."""
-    finite = np.isfinite(a).all((-2, -1))
+    finite = np.asarray(np.isfinite(a).all((-2, -1)))
     if finite.all():
         return factorize(a, **options)
     found = factorize(np.where(finite[..., None, None], a, 0), **options)

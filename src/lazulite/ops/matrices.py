@@ -20,8 +20,8 @@ __all__ = [
 ]  # fmt: skip
 
 
-def need_system(name: str, a: Tensor, b: Tensor, left: bool = True) -> None:
-    need_matrices(name, a, b, square=True)
+def need_system(name: str, a: Tensor, b: Tensor, left: bool = True, **options: bool) -> None:
+    need_matrices(name, a, b, square=True, **options)
     if b.ndim < 2 or b.shape[-2 if left else -1] != a.shape[-1]:
         raise ShapeError(f"{name}: matrices of shape {a.shape} do not fit a right side {b.shape}.")
 
@@ -29,7 +29,9 @@ def need_system(name: str, a: Tensor, b: Tensor, left: bool = True) -> None:
 @method()
 def inverse(x: Tensor) -> Tensor:
     """The inverse of each matrix. A singular one raises `linalg.LinAlgError`."""
-    need_matrices("linalg.inv", x, square=True)
+    need_matrices("linalg.inv", x, square=True, takes_complex=True)
+    if x.dtype.is_complex:
+        return core.complex_solved(x, identity_like(x).expand(x.shape), name="linalg.inv")[0]
     return core.inverted(x, name="linalg.inv")[0]
 
 

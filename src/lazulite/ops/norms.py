@@ -66,7 +66,8 @@ def matrix_norm(
         matrices = x.to(dtype).movedim(tuple(dim), (-2, -1))
         need_matrices("matrix_norm", matrices)
         sizes = singular_values(matrices)
-        found = sizes.sum(-1) if ord == "nuc" or not sizes.shape[-1] else sizes[..., -(ord < 0)]
+        is_sum = ord == "nuc" or not sizes.shape[-1]
+        found = sizes.sum(-1) if is_sum else sizes.amax(-1) if ord > 0 else sizes.amin(-1)
         return found.reshape(x.sum(dim, keepdim).shape)
     if ord not in (1, -1, math.inf, -math.inf):
         raise ValueError(f'matrix_norm: ord is "fro", "nuc", +-1, +-2 or +-inf, not {ord!r}.')

@@ -71,6 +71,12 @@ ldexp = binary("ldexp", _ldexp, "x * 2 ** other.")
 logaddexp2 = binary("logaddexp2", on_floats(_logaddexp2), "log2(2 ** x + 2 ** other).")
 
 
+def _in_double(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    return x.cdouble() if x.dtype.is_complex else x.double()
+
+
 @method()
 def float_power(x: Any, exponent: Any) -> Tensor:
     """x ** exponent, in float64."""

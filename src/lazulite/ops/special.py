@@ -1,4 +1,4 @@
-"""Special functions: those of the gamma, normal and Bessel families. They work in float64."""
+"""Special functions: those of the gamma, normal and Bessel families. Most work in float64."""
 
 from __future__ import annotations
 
@@ -170,7 +170,7 @@ erfc = unary(
 )
 erfinv = unary(
     "erfinv",
-    _special(
+    on_floats(
         lambda y: approximations.inverse_erf(y, -((1 - y) * (1 + y)).log()),
         lambda x, y: (x * x).exp() / _ERF_SLOPE,
     ),

@@ -295,13 +295,13 @@ class TensorMethods:
         """`x.to(lz.uint8)`."""
     def cauchy_(self, median: builtins.float = 0, sigma: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fill `x` with numbers drawn from a Cauchy distribution."""
-    def cdouble(self) -> Tensor:
+    def cdouble(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.complex128)`."""
     def ceil(self) -> Tensor:
         """The smallest whole number that is not below x."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
-    def cfloat(self) -> Tensor:
+    def cfloat(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.complex64)`."""
     def char(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int8)`."""

@@ -117,7 +117,7 @@ class Tracer(Tape):
         except Diverted as diverted:
             return diverted.handler.record(op, operands, static)
         result = self._as_current(record, op, operands, static)
-        outputs = (result,) if isinstance(result, Tensor) else result
+        outputs: Any = (result,) if isinstance(result, Tensor) else result
         origin = next((y._origin for y in outputs if y._origin is not None), None)
         if origin is not None and outputs[0]._value.tape is self:
             first = self.slots[outputs[0]._value]
