@@ -574,10 +574,7 @@ def msort(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
 def mul(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """x * other."""
 def multinomial(x: Tensor, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None, out: Tensor | None = ...) -> Tensor:
-    """Positions drawn from each row of weights: (n,) gives (num_samples,), and (b, n) a row each.
-
-    Several draws without `replacement` run the pending work.
-    """
+    """Positions drawn from weights: (n,) gives (num_samples,), and (b, n) gives a row for each."""
 def multiply(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """x * other."""
 def mv(x: Any, other: Any = None, **named: Any) -> Tensor:

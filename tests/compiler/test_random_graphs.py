@@ -147,6 +147,14 @@ class Generator:
     def scan(self, x):
         return self.small(p.Scan(self.random.randrange(x.ndim))(x))
 
+    def order(self, x):
+        dim, size = self.random.randrange(x.ndim), self.random.randint(0, x.shape[-1])
+        if self.random.random() < 0.3:
+            return p.RunningExtreme(self.random.choice(["maximum", "minimum"]), dim)(x)
+        size = self.random.choice([size, min(size, 3), x.shape[-1]])
+        found = p.ArgSort(size, self.random.random() < 0.5)(x)
+        return self.small(found.to(x.dtype)) + p.Gather(x.ndim - 1)(x, found)
+
     def positions(self, x):
         dim = self.random.randrange(x.ndim)
         shape = tuple(self.size() * bool(n) if d == dim else n for d, n in enumerate(x.shape))
@@ -240,7 +248,14 @@ class Generator:
         anywhere = [self.elementwise] * 3 + [self.reshape, self.update, self.flush]
         anywhere += [self.convolve, self.dense]
         with_axes = [self.permute, self.slice, self.write, self.pad, self.cat, self.reduce] * 2
-        with_axes += [self.scan, self.gather, self.scatter, self.windows, *[self.contract] * 4]
+        with_axes += [
+            self.scan,
+            self.order,
+            self.gather,
+            self.scatter,
+            self.windows,
+            *[self.contract] * 4,
+        ]
         for _ in range(self.random.randint(1, 10)):
             x = self.random.choice(self.pool[-3:])
             usable = x.ndim and x.numel() <= 2 * MOST

@@ -77,6 +77,7 @@ CASES = {
     "joins": (lambda x: [lz.cat([x, x[:, 2:]], 1), lz.stack([x, x * 2], -1), x.repeat(2, 1)], ROW),
     "lookups": (lambda x: [x[:, [3, 0, 0]], x.gather(1, x.argmax(1, keepdim=True))], ROW),
     "scatter": (lambda x: x.scatter_add(1, (x > 0).long(), x).scatter(1, (x > 9).long(), 2), ROW),
+    "order": (lambda x: [*x.round().sort(1), *x.topk(2), *x.median(2), *x.cummax(2)], IMAGE),
     "einsum": (lambda x: lz.einsum("bchw,bdhw->dbc", x, x[:, :3]), IMAGE),
     "across the batch": (lambda x: [x - x.mean(0), x.sum() / len(x), x.var(0, False), x[-1]], ROW),
     "pairs": (lambda x: (x @ x.T + lz.eye(len(x))).flatten() * lz.arange(len(x) ** 2), ROW),
@@ -208,7 +209,7 @@ def test_a_call_longer_than_the_tape():
     [
         (lambda x: x if x.sum() > 0 else -x, r"__bool__, which hands.*\n  at: .*test_onnx"),
         (lambda x: x * x.max().item(), "export item,"),
-        (lambda x: x.topk(2).values, "export topk,"),
+        (lambda x: x.unique(), "export unique,"),
         (lambda x: x[x > 0], "export (__)?getitem"),
         (lambda x: x.long() << 2, "export bitwise_left_shift: ONNX has no"),
         (lambda x: F.dropout(x, 0.5), "export dropout"),

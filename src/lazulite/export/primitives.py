@@ -144,6 +144,27 @@ def _contract(add: OnnxBuilder, op: p.Contract, out: Spec, a: Symbol, b: Symbol)
     return add.transpose(node, map(order.index, op.out))
 
 
+def _argsort(add: OnnxBuilder, op: p.ArgSort, out: Spec, x: Symbol) -> OnnxNode:
+    """`TopK` keeps equal elements in order. It has no rule for NaN, so that becomes infinity."""
+    floating = x.spec.dtype.is_floating_point
+    keys = add.cast(add.node(x), x.spec.dtype, dtypes.float64 if floating else dtypes.int64)
+    if floating:
+        finite = add("Min", keys, np.finfo(np.float64).max)
+        keys = add("Where", add("IsNaN", keys), np.float64(np.inf), finite)
+    return add("TopK", keys, [op.size], largest=int(op.descending))  # its positions
+
+
+def _running_extreme(add: OnnxBuilder, op: p.RunningExtreme, out: Spec, x: Symbol) -> OnnxNode:
+    """ONNX has no such operator. Each step lets an element reach twice as far back."""
+    size, node = out.shape[op.dim], add.node(x)
+    places = add("Range", 0, size, 1)
+    for level in range((int(size) - 1).bit_length()):
+        earlier = add("Gather", node, add("Max", add("Sub", places, 1 << level), 0), axis=op.dim)
+        pair = (Symbol(each, out, out.shape) for each in (node, earlier))
+        node = add.node(elementwise(add, op.function, out, *pair))
+    return node
+
+
 PRIMITIVES: dict[type, Callable[..., Symbol | OnnxNode]] = {
     p.Constant: lambda add, op, out: add.filled(op.value, out),
     p.Iota: lambda add, op, out: add("Range", 0, op.size, 1),
@@ -162,5 +183,7 @@ PRIMITIVES: dict[type, Callable[..., Symbol | OnnxNode]] = {
     p.Scatter: _scatter,
     p.Reduce: _arithmetic(_reduce),
     p.Scan: _arithmetic(lambda add, op, out, x: add("CumSum", x, op.dim)),
+    p.RunningExtreme: _running_extreme,
+    p.ArgSort: _argsort,
     p.Contract: _arithmetic(_contract),
 }

@@ -49,7 +49,8 @@ def serialized(
             given = {k: element(x) if k == "to" else x for k, x in node.attributes.items()}
             given["name"] = f"{label} {given.get('name', node.origin)}"
             inputs = [names[x] for x in node.inputs]
-            model.graph.node.append(helper.make_node(node.op, inputs, [label], **given))
+            outputs = [f"{label} values", label] if node.op == "TopK" else [label]
+            model.graph.node.append(helper.make_node(node.op, inputs, outputs, **given))
     model.graph.input.extend(map(declared, graph.inputs, shapes))
     model.graph.output.extend(map(declared, graph.outputs, shapes[len(graph.inputs) :]))
     helper.set_model_props(model, dict(metadata))

@@ -23,7 +23,7 @@ from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors import views
 from lazulite.core.tensors.placement import moved
-from lazulite.core.tensors.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, contents, from_array, method
 from lazulite.core.tensors.writes import assign
 from lazulite.ops.creation import as_tensor, tensor
 from lazulite.ops.elementwise import where
@@ -266,6 +266,11 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
             if type(index[0]) is np.ndarray
             else shared(array[index], True)
         )
+    if (
+        _is_mask(index) and index.ndim > 1
+    ):  # one list of positions is quicker than one for each axis
+        _check_mask(index, x.shape, 0)
+        x, index = x.flatten(0, index.ndim - 1), index.flatten()
     move, picks = _parse(x, index)
     if not picks:
         return views.view(x, move)
@@ -309,10 +314,17 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
 
     The result's shape depends on the data, so this runs the pending work.
     """
-    array, kind = np.array(x), (dtypes.int64, x.device)
+    shape = x.shape or (1,) * as_tuple
+    places = np.flatnonzero(contents(x if x.dtype is dtypes.bool_ else x != 0))
+    found = np.empty((len(places), len(shape)), np.int64, "F" if as_tuple else "C")
+    for dim in reversed(range(1, len(shape))):
+        before = places // max(shape[dim], 1)  # several times faster than `divmod` or `argwhere`
+        places -= before * shape[dim]
+        found[:, dim], places = places, before
+    found[:, :1] = places[:, None]
     if as_tuple:
-        return tuple(tensor(found, *kind) for found in np.nonzero(np.atleast_1d(array)))
-    return tensor(np.argwhere(array), *kind)
+        return tuple(from_array(column, dtypes.int64, x.device) for column in found.T)
+    return from_array(found, dtypes.int64, x.device)
 
 
 @method()

@@ -184,10 +184,7 @@ def _race(key: Tensor, weights: Tensor, *, count: int) -> Tensor:
 def multinomial(
     x: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
-    """Positions drawn from each row of weights: (n,) gives (num_samples,), and (b, n) a row each.
-
-    Several draws without `replacement` run the pending work.
-    """
+    """Positions drawn from weights: (n,) gives (num_samples,), and (b, n) gives a row for each."""
     count = index(num_samples)
     if count < 1:
         raise ValueError(f"multinomial: needs one or more samples, not {count}.")

@@ -11,12 +11,12 @@ from typing import Any
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
-from lazulite.core.ir.primitives import Scan
+from lazulite.core.ir.primitives import RunningExtreme, Scan
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axis, numpy_names, placed, resized
 from lazulite.ops.creation import as_tensor, zeros_like
-from lazulite.ops.elementwise import maximum, minimum, mul, where
+from lazulite.ops.elementwise import mul, where
 from lazulite.ops.formulas import logaddexp
 from lazulite.ops.joining import cat
 from lazulite.ops.promotion import cast, floating, spread, widened
@@ -36,7 +36,7 @@ def _running(
     """
     reach, size = 1, x.shape[dim] if x.ndim else 1
     while reach < size:
-        starts = range(0, min(radix * reach, size), reach)
+        starts = [start for start in range(0, radix * reach, reach) if start < size]
         x = cat([spread(as_tensor(neutral, x.dtype), resized(x.shape, dim, starts[-1])), x], dim)
         x = functools.reduce(combine, [narrow(x, dim, start, size) for start in starts])
         reach *= radix
@@ -84,24 +84,22 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     return record(_logcumsumexp, (x,), {"dim": index(dim)})
 
 
-def _best_so_far(name: str, better: Callable[[Tensor, Tensor], Tensor]) -> Composite:
+def _best_so_far(name: str, function: str) -> Composite:
     def body(x: Tensor, *, dim: int) -> tuple[Tensor, Tensor]:
         dim = axis(name, dim, x.shape)
         if not x.ndim:
             return x, x.new_zeros((), dtype=dtypes.int64)
-        best = _running(better, x, dim, along(x, dim, slice(1)))
-        leads = (x == best) | (x != x)
-        short = dtypes.int32 if x.shape[dim] <= 2**31 else dtypes.int64
-        found = where(leads, cast(positions(x, (dim,)), short), 0)
-        return best, cast(_running(maximum, found, dim, 0), dtypes.int64)
+        best = RunningExtreme(function, dim)(x)
+        leaders = where((x == best) | (x != x), positions(x, (dim,)), 0)
+        return best, RunningExtreme("maximum", dim)(leaders)
 
     op = Composite(body, name)
     op.gradient = lambda grad, out, x, dim: zeros_like(x).scatter_add(dim, out[1], grad[0])
     return op
 
 
-_cummax = _best_so_far("cummax", maximum)
-_cummin = _best_so_far("cummin", minimum)
+_cummax = _best_so_far("cummax", "maximum")
+_cummin = _best_so_far("cummin", "minimum")
 
 
 @method()

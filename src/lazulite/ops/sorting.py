@@ -1,7 +1,7 @@
 """Functions that depend on the order of elements. NaN counts as the largest.
 
-NumPy finds the order, so these run the pending work, and cannot be part of a composite. The values
-are then gathered, which gives them their gradients. Searching is recorded like anything else.
+The values are gathered from their positions, which gives them their gradients. Only `unique` runs
+the pending work, as the shape of its result depends on the data.
 """
 
 from __future__ import annotations
@@ -15,132 +15,117 @@ import numpy as np
 
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir import dtypes
-from lazulite.core.ir.primitives import Gather
+from lazulite.core.ir.primitives import ArgSort, Gather, Iota
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.placement import home
 from lazulite.core.tensors.tensor import Tensor, contents, method
 from lazulite.ops.arguments import axis, numpy_names, resized
-from lazulite.ops.creation import as_tensor, tensor
+from lazulite.ops.creation import arange, as_tensor, tensor
 from lazulite.ops.elementwise import where
-from lazulite.ops.promotion import cast, common_type, need_floating, shaped, strong
+from lazulite.ops.promotion import cast, common_type, need_floating, shaped, spread, strong
 from lazulite.ops.reductions import Indexed
+from lazulite.ops.splitting import along
 
 __all__ = [
     "argsort", "bucketize", "isin", "kthvalue", "median", "quantile", "searchsorted", "sort",
     "topk", "unique", "unique_consecutive",
 ]  # fmt: skip
 
-Array = np.ndarray[Any, Any]
 
-_WORTH_FOLDING = 4  # rows of a table, below which `topk` is quicker without one
-_LANES = 128  # NumPy's maximum is several times slower on what is left after a multiple of this
-
-
-def _array(x: Tensor) -> Array:
-    """The elements, in a type that NumPy sorts quickly."""
-    return contents(x).astype(dtypes.accumulator(x.dtype).numpy, copy=False)
+def _order(x: Tensor, dim: int, descending: bool, size: int | None = None) -> Tensor:
+    """The positions of the first `size` elements in a stable sort along `dim`, or of all."""
+    rows = x.transpose(dim, -1) if x.ndim else shaped(x, (1,))
+    found = ArgSort(rows.shape[-1] if size is None else size, descending)(rows)
+    return found.transpose(dim, -1) if x.ndim else shaped(found, ())
 
 
-def _rows(x: Tensor, dim: int) -> Array:
-    """The elements with `dim` last, and contiguous."""
-    return np.ascontiguousarray(np.atleast_1d(_array(x)).swapaxes(dim, -1))
+def _picked(x: Tensor, dim: int, order: Tensor) -> tuple[Tensor, Tensor]:
+    return Gather(dim)(x, order) if x.ndim else x.clone(), order
 
 
-def _ranks(rows: Array) -> Array:
-    """Integers in the same order as the elements, and of 32 bits at most if that is possible."""
-    if rows.dtype.kind != "f":
-        short = rows.astype(np.int32)
-        return short if (short == rows).all() else rows
-    whole = np.dtype(f"i{rows.itemsize}")
-    bits = (rows + 0).view(whole)  # adding zero turns -0.0 into 0.0
-    bits ^= bits >> 8 * rows.itemsize - 1 & np.iinfo(whole).max
-    bits[np.isnan(rows)] = np.iinfo(whole).max
-    return bits
+@Composite
+def _sort(x: Tensor, *, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    dim = axis("sort", dim, x.shape)
+    return _picked(x, dim, _order(x, dim, descending))
 
 
-def _order(rows: Array, descending: bool = False) -> Array:
-    """The stable order along the last axis."""
-    ranks = ~_ranks(rows) if descending else _ranks(rows)
-    if ranks.itemsize > 4 or rows.shape[-1] > 2**31:
-        return np.argsort(ranks, kind="stable")
-    # With its position in its low bits no key repeats, so NumPy's vectorised sort is stable too.
-    keys = np.left_shift(ranks, 31, dtype=np.int64)
-    keys |= np.arange(rows.shape[-1])
-    keys.sort()
-    keys &= 2**31 - 1
-    return keys
-
-
-def _indices(x: Tensor, dim: int, order: Array) -> Tensor:
-    """Positions in `x` that have `dim` last, as a tensor with `dim` back in its place."""
-    return tensor(order.swapaxes(dim, -1) if x.ndim else order[0], dtypes.int64, x.device)
-
-
-def _picked(x: Tensor, dim: int, order: Array) -> Indexed:
-    indices = _indices(x, dim, order)
-    return Indexed(x.gather(dim, indices), indices)
+@Composite
+def _argsort(x: Tensor, *, dim: int, descending: bool) -> Tensor:
+    return _order(x, axis("argsort", dim, x.shape), descending)
 
 
 @method()
 @numpy_names
 def sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Indexed:
     """The elements in order along `dim`, and where they were. Equal ones keep their order."""
-    dim = axis("sort", dim, x.shape)
-    return _picked(x, dim, _order(_rows(x, dim), descending))
+    return Indexed(*record(_sort, (x,), {"dim": index(dim), "descending": bool(descending)}))
 
 
 @method()
 @numpy_names
 def argsort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Tensor:
     """The positions that `sort` returns."""
-    dim = axis("argsort", dim, x.shape)
-    return _indices(x, dim, _order(_rows(x, dim), descending))
+    return record(_argsort, (x,), {"dim": index(dim), "descending": bool(descending)})
 
 
-def _best(rows: Array, k: int, largest: bool) -> Array:
-    """The positions of the best `k` along the last axis, in no order."""
-    *lead, size = rows.shape
-    if k in (0, size) or not rows.size:
-        return np.broadcast_to(np.arange(k), (*lead, k))
-    width = -(-math.isqrt(size * k) // _LANES) * _LANES
-    depth = size // width
-    if depth < _WORTH_FOLDING:
-        found = np.argpartition(rows, size - k if largest else k - 1)
-        return found[..., size - k :] if largest else found[..., :k]
-    # Fold each row into a table. The winners are in the k columns with the best leaders.
-    table = rows[..., : depth * width].reshape(*lead, depth, width)
-    columns = _best((np.maximum if largest else np.fmin).reduce(table, -2), k, largest)
-    places = (columns[..., None] + width * np.arange(depth)).reshape(*lead, -1)
-    left_over = np.broadcast_to(np.arange(depth * width, size), (*lead, size % width))
-    places = np.concatenate([places, left_over], -1)
-    return np.take_along_axis(places, _best(np.take_along_axis(rows, places, -1), k, largest), -1)
+@Composite
+def _topk(x: Tensor, *, size: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
+    dim = axis("topk", dim, x.shape)
+    if not (0 <= size <= x.shape[dim] if x.ndim else size == 1):
+        raise ShapeError(f"topk: cannot take {size} elements along dimension {dim} of {x.shape}.")
+    return _picked(x, dim, _order(x, dim, largest, size))
 
 
 @method()
 @numpy_names
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Indexed:
     """The `k` largest or smallest elements along `dim`, always best first, and their positions."""
-    dim, k = axis("topk", dim, x.shape), index(k)
-    if not (0 <= k <= x.shape[dim] if x.ndim else k == 1):
-        raise ShapeError(f"topk: cannot take {k} elements along dimension {dim} of {x.shape}.")
-    rows = _rows(x, dim)
-    found = np.sort(_best(rows, k, largest))
-    order = _order(np.take_along_axis(rows, found, -1), largest)
-    return _picked(x, dim, np.take_along_axis(found, order, -1))
+    static = {"size": index(k), "dim": index(dim), "largest": bool(largest)}
+    return Indexed(*record(_topk, (x,), static))
 
 
-def _one(x: Tensor, dim: int, position: Array, keepdim: bool) -> Indexed:
-    picked = _picked(x, dim, position[..., None])
-    return picked if keepdim else Indexed(*(part.squeeze(dim) for part in picked))
+def _kth(x: Tensor, dim: int, k: int) -> Tensor:
+    """The position of the `k`th smallest element, in a dimension of size 1."""
+    order = _order(x, dim, False, k)
+    return along(order, dim, slice(k - 1, k)) if x.ndim else order
+
+
+def _one(x: Tensor, dim: int, position: Tensor, keepdim: bool) -> tuple[Tensor, ...]:
+    return tuple(part if keepdim else part.squeeze(dim) for part in _picked(x, dim, position))
+
+
+@Composite
+def _kthvalue(x: Tensor, *, size: int, dim: int, keepdim: bool) -> tuple[Tensor, ...]:
+    dim = axis("kthvalue", dim, x.shape)
+    if not 0 < size <= (x.shape or (1,))[dim]:
+        raise ShapeError(
+            f"kthvalue: there is no element {size} along dimension {dim} of {x.shape}."
+        )
+    return _one(x, dim, _kth(x, dim, size), keepdim)
 
 
 @method()
 def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Indexed:
     """The `k`th smallest element along `dim`, counting from 1, and its position."""
-    dim = axis("kthvalue", dim, x.shape)
-    if not 0 < index(k) <= (x.shape or (1,))[dim]:
-        raise ShapeError(f"kthvalue: there is no element {k} along dimension {dim} of {x.shape}.")
-    return _one(x, dim, _order(_rows(x, dim))[..., k - 1], keepdim)
+    static = {"size": index(k), "dim": index(dim), "keepdim": bool(keepdim)}
+    return Indexed(*record(_kthvalue, (x,), static))
+
+
+@Composite
+def _median(x: Tensor, *, dim: int | None, keepdim: bool) -> Any:
+    rows, dim = (x.flatten(), None) if dim is None else (x, axis("median", dim, x.shape))
+    size = (rows.shape or (1,))[dim or 0]
+    if not size:
+        raise ShapeError(f"median: shape {x.shape} has no elements to take it of.")
+    middle, missing = _kth(rows, dim or 0, (size + 1) // 2), x != x
+    if dim is None:
+        value = shaped(Gather(0)(rows.detach(), middle), ())
+        lowest = -math.inf if x.dtype.is_floating_point else value
+        return where((x == value) | missing, x, lowest).amax(None, keepdim)  # so ties share
+    if x.dtype.is_floating_point:
+        first = cast(missing, dtypes.int32).argmax(dim, keepdim=True)
+        middle = where(missing.any(dim, keepdim=True), first, middle)
+    return _one(x, dim, middle, keepdim)
 
 
 @overload
@@ -151,17 +136,9 @@ def median(x: Tensor, dim: int, keepdim: bool = False) -> Indexed: ...
 @numpy_names
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; with `dim`, `(values, indices)`. NaN propagates."""
-    if not (x.numel() if dim is None else (x.shape or (1,))[axis("median", dim, x.shape)]):
-        raise ShapeError(f"median: shape {x.shape} has no elements to take it of.")
-    if dim is None:
-        rank = (x.numel() - 1) // 2
-        value = np.partition(_array(x), rank, None)[rank].item()
-        lowest = -math.inf if x.dtype.is_floating_point else value
-        return where((x == value) | (x != x), x, lowest).amax(None, keepdim)  # so ties share
-    dim = axis("median", dim, x.shape)
-    rows = _rows(x, dim)
-    middle, missing = _order(rows)[..., (rows.shape[-1] - 1) // 2], np.isnan(rows)
-    return _one(x, dim, np.where(missing.any(-1), missing.argmax(-1), middle), keepdim)
+    static = {"dim": None if dim is None else index(dim), "keepdim": bool(keepdim)}
+    found = record(_median, (x,), static)
+    return found if dim is None else Indexed(*found)
 
 
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
@@ -205,34 +182,39 @@ def quantile(
     return found.view(shares.shape + x.sum(dim, keepdim).shape)
 
 
-def _slices(name: str, x: Tensor, dim: int | None) -> Array:
+def _slices(name: str, x: Tensor, dim: int | None) -> Tensor:
     """A row for each of the things that are compared: elements, or slices along `dim`."""
     if dim is None:
-        return _array(x).reshape(-1, 1)
+        return x.detach().reshape(x.numel(), 1)
     dim = axis(name, dim, x.shape)
     if not x.ndim or 0 in resized(x.shape, dim, 1):
         raise ShapeError(f"{name}: shape {x.shape} has nothing to compare along dimension {dim}.")
-    slices = np.moveaxis(_array(x), dim, 0)
-    return slices.reshape(len(slices), math.prod(slices.shape[1:]))
+    return x.detach().movedim(dim, 0).reshape(x.shape[dim], math.prod(resized(x.shape, dim, 1)))
 
 
 def _grouped(
-    x: Tensor, dim: int | None, rows: Array, order: Array, inverse: bool, counts: bool
+    x: Tensor, dim: int | None, rows: Tensor, order: Tensor, inverse: bool, counts: bool
 ) -> Any:
     """The first of each run of equal rows, taken in this order; and what else is asked for."""
-    rows, starts = rows.take(order, 0), np.ones(len(rows), bool)
-    starts[1:] = (rows[1:] != rows[:-1]).any(1)
-    firsts = np.flatnonzero(starts)
-    found = [order[firsts]]
+    starts = record(_run_starts, (rows, order))
+    (firsts,) = starts.nonzero(as_tuple=True)
+    found = [(x.flatten() if dim is None else x).index_select(dim or 0, order[firsts])]
     if inverse:
-        runs = np.empty_like(order)
-        runs[order] = np.cumsum(starts) - 1
+        runs = order.scatter(0, order, starts.cumsum(0) - 1)
         found.append(runs.reshape(x.shape) if dim is None else runs)
     if counts:
-        found.append(np.diff(firsts, append=len(rows)))
-    places, *extras = (tensor(array, dtypes.int64, x.device) for array in found)
-    values = (x.flatten() if dim is None else x).index_select(dim or 0, places)
-    return (values, *extras) if extras else values
+        found.append(firsts.diff(append=firsts.new_full((1,), len(rows))))
+    return tuple(found) if inverse or counts else found[0]
+
+
+@Composite
+def _run_starts(rows: Tensor, order: Tensor) -> Tensor:
+    place = Iota(order.shape[0])()
+    own, before = (
+        Gather(0)(rows, spread(shaped(each, (*each.shape, 1)), rows.shape))
+        for each in (order, Gather(0)(order, place - 1))
+    )
+    return (own != before).any(1) | (place == 0)
 
 
 @overload
@@ -258,7 +240,11 @@ def unique(
     On request, also the position in the result of each one of `x`, and how often each occurs.
     """
     rows = _slices("unique", x, dim)
-    order = np.lexsort(rows.T[::-1]) if rows.shape[1] > 1 else _order(rows[:, 0])
+    if rows.shape[1] == 1:
+        order = argsort(rows.flatten())
+    else:
+        columns = contents(rows).astype(dtypes.accumulator(x.dtype).numpy).T
+        order = tensor(np.lexsort(columns[::-1]), dtypes.int64, x.device)
     return _grouped(x, dim, rows, order, return_inverse, return_counts)
 
 
@@ -274,7 +260,7 @@ def unique_consecutive(
 ) -> Any:
     """`unique`, but it merges only neighbours, and keeps their order."""
     rows = _slices("unique_consecutive", x, dim)
-    return _grouped(x, dim, rows, np.arange(len(rows)), return_inverse, return_counts)
+    return _grouped(x, dim, rows, arange(len(rows), device=x.device), return_inverse, return_counts)
 
 
 @Composite
@@ -288,7 +274,7 @@ def _searchsorted(ordered: Tensor, values: Tensor, *, right: bool, dtype: dtypes
     wanted = cast(values if ordered.ndim > 1 else values.flatten(), common)
     # A binary search without branches: each round settles one bit of the count of smaller ones.
     count = wanted.new_zeros(wanted.shape, dtype=dtypes.int64)
-    for bit in reversed(range(size.bit_length())):
+    for bit in reversed(range(next(bits for bits in range(64) if size < 2**bits))):
         last = count + (2**bit - 1)
         met = cast(Gather(ordered.ndim - 1)(ordered, last), common)
         smaller = (met <= wanted if right else met < wanted) | (wanted != wanted)

@@ -830,10 +830,7 @@ class TensorMethods:
     def mul_(self, other: Any) -> Tensor:
         """`mul`, in place."""
     def multinomial(self, num_samples: builtins.int, replacement: builtins.bool = False, *, generator: Generator | None = None) -> Tensor:
-        """Positions drawn from each row of weights: (n,) gives (num_samples,), and (b, n) a row each.
-
-        Several draws without `replacement` run the pending work.
-        """
+        """Positions drawn from weights: (n,) gives (num_samples,), and (b, n) gives a row for each."""
     def multiply(self, other: Any) -> Tensor:
         """x * other."""
     def multiply_(self, other: Any) -> Tensor:

@@ -193,8 +193,24 @@ def _scatter(op: p.Scatter, base: Array, index: Array, source: Array) -> Array:
     return base.at[tuple(grid)].add(source)
 
 
+def _argsort(op: p.ArgSort, x: Array) -> Array:
+    """MLX's sort is stable and ascending. To descend, reverse the row and the result."""
+    x = x.astype(mx.int8) if x.dtype == mx.bool_ else x
+    if not op.descending:
+        return mx.argsort(x, -1)[..., : op.size]
+    return (x.shape[-1] - 1 - mx.argsort(x[..., ::-1], -1).astype(mx.int64))[..., ::-1][
+        ..., : op.size
+    ]
+
+
+def _running_extreme(op: p.RunningExtreme, x: Array) -> Array:
+    best = (mx.cummax if op.function == "maximum" else mx.cummin)(x, op.dim)
+    return mx.where(mx.cummax(mx.isnan(x), op.dim), math.nan, best) if _is_float(x) else best
+
+
 # A result is then converted to its node's type, which is all that there is to a `Cast`.
 TABLE: dict[type, Callable[..., Array]] = {
+    p.ArgSort: _argsort,
     p.Broadcast: lambda op, x: mx.broadcast_to(x, op.shape),
     p.Cast: lambda op, x: x,
     p.Check: lambda op, valid, values: valid.all(),
@@ -206,6 +222,7 @@ TABLE: dict[type, Callable[..., Array]] = {
     p.Permute: lambda op, x: x.transpose(op.dims) if op.dims else x,
     p.Reduce: _reduce,
     p.Reshape: lambda op, x: x.reshape(op.shape),
+    p.RunningExtreme: _running_extreme,
     p.Scan: lambda op, x: _cumsum(_widened(x), op.dim),
     p.Scatter: _scatter,
     p.Slice: _slice,

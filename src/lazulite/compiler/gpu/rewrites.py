@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from lazulite.compiler.gpu.requests import Libraries, Operand, Request
+from lazulite.compiler.gpu.sorting import bitonic_sort
 from lazulite.compiler.lower.fusion import Foreign
 from lazulite.compiler.rewrite.simplify import Simplifier, constant_of
 from lazulite.core.ir import dtypes
@@ -14,6 +15,7 @@ from lazulite.core.ir.expand import Builder, Node
 from lazulite.core.ir.graph import Call, Shape, Spec
 from lazulite.core.ir.lowerings import Operator, operator_of
 from lazulite.core.ir.primitives import (
+    ArgSort,
     Broadcast,
     Cast,
     Contract,
@@ -72,6 +74,8 @@ class GpuRewriter(Simplifier):
                 dtype, tf32 = self._rounding(a.dtype)
                 large = LargeProduct(primitive.left, primitive.right, primitive.out, tf32)
                 return self._as(out.dtype, self.make(large, *(self._as(dtype, x) for x in inputs)))
+        if type(primitive) is ArgSort and inputs[0].spec.size and primitive.size:
+            return bitonic_sort(self, primitive, *inputs)
         if type(primitive) is Scan and inputs[0].spec.shape[primitive.dim] > 4 * _SCAN_BLOCK:
             return self._scan_in_blocks(primitive.dim, *inputs)
         return super().make(primitive, *inputs, spec=spec)

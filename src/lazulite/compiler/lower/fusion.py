@@ -18,6 +18,7 @@ from lazulite.compiler.rewrite.row_blocks import Blocked, BlockResult
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape
 from lazulite.core.ir.primitives import (
+    ArgSort,
     Cast,
     Check,
     Constant,
@@ -29,6 +30,7 @@ from lazulite.core.ir.primitives import (
     Primitive,
     Reduce,
     Reshape,
+    RunningExtreme,
     Scan,
     Scatter,
     Write,
@@ -43,6 +45,8 @@ class Foreign(Primitive):
 
 REDUCTIONS = (Reduce, Contract)  # a group has at most one
 UNFUSABLE = (
+    ArgSort,
+    RunningExtreme,
     Scan,
     Scatter,
     Check,

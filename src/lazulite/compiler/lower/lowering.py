@@ -36,6 +36,7 @@ from lazulite.compiler.lower.loop_order import (
 )
 from lazulite.compiler.lower.reductions import Reduction, in_memory_order, in_parts
 from lazulite.compiler.lower.row_blocks import BlockLowering
+from lazulite.compiler.lower.sorting import sorting_nests
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.row_blocks import Blocked, BlockResult
 from lazulite.compiler.rewrite.simplify import constant_of
@@ -43,7 +44,17 @@ from lazulite.compiler.schedule.reductions import choose_reduction
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Shape
-from lazulite.core.ir.primitives import Check, Contract, Reduce, Scan, Scatter, Windows, Write
+from lazulite.core.ir.primitives import (
+    ArgSort,
+    Check,
+    Contract,
+    Reduce,
+    RunningExtreme,
+    Scan,
+    Scatter,
+    Windows,
+    Write,
+)
 from lazulite.core.ir.primitives.movement import Movement
 from lazulite.core.ir.symbolic import hint, is_symbolic
 
@@ -384,13 +395,19 @@ class Lowering:
         value = self._reader().read(x, index)
         order = ordered(axes, largest(resolved(value), axes))
         array = MemRef.laid_out(x.spec.dtype, layout_along(order, index, x.spec.shape))
-        wide = dtypes.float64 if value.dtype.is_floating_point else value.dtype
-        running = Expr("reduce", wide, value.to(wide), detail="add")
+        function = getattr(node.primitive, "function", "add")
+        rounds = function == "add" and value.dtype.is_floating_point
+        wide = dtypes.float64 if rounds else value.dtype
+        running = Expr("reduce", wide, value.to(wide), detail=function)
         store = Store(Access.of(array, index), running.to(array.dtype), "running")
         serial = leaves([axes[node.primitive.dim]])
         outer = [axis for axis in leaves(order) if axis not in serial]
         self.nests.append(Nest("scan", outer, [store], serial, serial))
         self._finish(node, array)
+
+    def _sort(self, node: Node, x: Node) -> None:
+        self.nests += sorting_nests(node, self._reader())
+        self._finish(node, self.nests[-1].stores[0].array)
 
     def _transform(self, node: Any, x: Node) -> None:
         op, shape = node.primitive, node.spec.shape
@@ -461,6 +478,8 @@ class Lowering:
 _UNFUSED: dict[type, Callable[..., None]] = {
     Scatter: Lowering._scatter,
     Scan: Lowering._scan,
+    RunningExtreme: Lowering._scan,
+    ArgSort: Lowering._sort,
     Check: Lowering._check,
     Transform: Lowering._transform,
     Guard: Lowering._guard,

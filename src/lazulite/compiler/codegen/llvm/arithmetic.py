@@ -32,6 +32,7 @@ from lazulite.compiler.codegen.llvm.polynomials import (
 from lazulite.core.ir.dtypes import as_dtype
 
 I1, I8, I16 = ir.IntType(1), ir.IntType(8), ir.IntType(16)
+_HALF = ir.HalfType()
 
 _REGISTERS = {
     "bool": I1,
@@ -67,6 +68,11 @@ def _register(code: ir.IRBuilder, dtype: str, value: ir.Value) -> Register:
     return Register(code, value, signed=dtype not in _UNSIGNED)
 
 
+def _converts_halves(code: ir.IRBuilder) -> bool:
+    """Whether the processor has instructions for float16, so that LLVM calls no library for it."""
+    return getattr(code, "converts_halves", False)
+
+
 def from_memory(code: ir.IRBuilder, dtype: str, value: ir.Value) -> ir.Value:
     """The register form of a loaded value."""
     x = Register(code, value)
@@ -74,6 +80,8 @@ def from_memory(code: ir.IRBuilder, dtype: str, value: ir.Value) -> ir.Value:
         return x.ne(0).value
     if dtype == "bfloat16":
         return (x.to("zext", I32) << 16).as_float().value
+    if dtype == "float16" and _converts_halves(code):
+        return x.to("bitcast", _HALF).to("fpext", F32).value
     if dtype == "float16":
         wide = x.to("sext", I32)
         size = (wide & 0x7FFF) << 13
@@ -91,6 +99,8 @@ def to_memory(code: ir.IRBuilder, dtype: str, value: ir.Value) -> ir.Value:
         return x.to("zext", I8).value
     if dtype == "bfloat16":
         return (x.bits() >> 16).to("trunc", I16).value
+    if dtype == "float16" and _converts_halves(code):
+        return x.to("fptrunc", _HALF).to("bitcast", I16).value
     if dtype == "float16":
         size = abs(x)
         # The bits of a denormal are the fraction of its sum with the smallest normal number.
@@ -140,6 +150,8 @@ def _round_to(x: Register, dtype: str) -> Register:
 
     LLVM's own conversions to the half types call a runtime library on some processors.
     """
+    if dtype == "float16" and x.width == 32 and _converts_halves(x.code):
+        return x.to("fptrunc", _HALF).to("fpext", F32)
     if dtype == "float16":
         # Adding a power of two whose last bit is float16's last bit does the rounding. A float64
         # is rounded directly, as rounding twice could break a tie the wrong way.
@@ -184,6 +196,12 @@ def _pair(low: Register, high: Register) -> Register:
     """Both rounded to bfloat16, to nearest, and as one integer."""
     low, high = (where(x.ne(x), 0x7FC00000, x.bits() + 0x8000) for x in (low, high))
     return Register(low.code, low.value, signed=False) >> 16 | high & -0x10000
+
+
+def _rank(x: Register) -> Register:
+    """An integer in the same order as a float, with NaN the largest and the two zeros equal."""
+    bits, largest = x.bits(), (1 << x.width - 1) - 1
+    return where(x.ne(x), largest, where(bits < 0, -(bits & largest), bits))
 
 
 def _add(a: Register, b: Register) -> Register:
@@ -312,6 +330,7 @@ OPERATIONS: dict[str, Callable[..., Register]] = {
     "magnitude": lambda x: abs(x).bits(),
     # Adding 1.5 * 2^23 rounds a product to an integer, and leaves that in the low bits.
     "code": lambda x, by: fma(x, by, x.like(1.5 * 2**23)).bits() - 0x4B400000,
+    "rank": _rank,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,

@@ -70,6 +70,7 @@ class Emitter:
         )
         function.attributes.add("nounwind")
         self.code = code = CodeBuilder(function.append_basic_block())
+        code.converts_halves = kernel.lanes >= 8  # every processor with vectors this wide has F16C
         pointers, given, start, stop = function.args
 
         def argument(base: ir.Value, slot: int, kind: ir.Type) -> ir.Value:

@@ -20,11 +20,17 @@ from lazulite.compiler.codegen.llvm import arithmetic, block_dots, dot_products,
 from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Range, Scope
 from lazulite.compiler.codegen.llvm.guards import FilterGuard, TileGuard
+from lazulite.compiler.codegen.llvm.sorting import InsertionSort, RadixSort
 from lazulite.compiler.loops.nest import Address, Instruction
 from lazulite.compiler.lower.fusion import COSTLY
 
 _PLAIN_EPILOGUE = 10  # a kernel with this few instructions, as for bias and ReLU, spills nothing
-_ROUTINES = {"guard_tiles": TileGuard, "guard_filter": FilterGuard}
+_ROUTINES = {
+    "guard_tiles": TileGuard,
+    "guard_filter": FilterGuard,
+    "insertion_sort": InsertionSort,
+    "radix_sort": RadixSort,
+}
 
 
 def emit(kernel: Kernel, numbers: Sequence[int | None]) -> str:

@@ -25,10 +25,12 @@ from lazulite.core.ir.primitives.movement import (
     Write,
     filled,
 )
-from lazulite.core.ir.primitives.reduction import Contract, Reduce, Scan
+from lazulite.core.ir.primitives.ordering import ArgSort
+from lazulite.core.ir.primitives.reduction import Contract, Reduce, RunningExtreme, Scan
 
 __all__ = [
-    "ELEMENTWISE", "Barrier", "Broadcast", "Cast", "Check", "Constant", "Contract", "Elementwise",
-    "Extent", "Gather", "HostCall", "Identity", "Iota", "Permute", "Primitive", "Reduce", "Reshape",
-    "Scan", "Scatter", "Slice", "StopGradient", "Windows", "Write", "filled", "host_call",
+    "ELEMENTWISE", "ArgSort", "Barrier", "Broadcast", "Cast", "Check", "Constant", "Contract",
+    "Elementwise", "Extent", "Gather", "HostCall", "Identity", "Iota", "Permute", "Primitive",
+    "Reduce", "Reshape", "RunningExtreme", "Scan", "Scatter", "Slice", "StopGradient", "Windows",
+    "Write", "filled", "host_call",
 ]  # fmt: skip

@@ -82,6 +82,23 @@ class Scan(Primitive):
         return (flip(self(flip(grad))),)
 
 
+class RunningExtreme(Primitive):
+    """The "maximum" or "minimum" so far along an axis. NaN propagates. It has no gradient."""
+
+    function: str
+    dim: int
+
+    def infer(self, x: Spec) -> Spec:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        ufunc: Any = ELEMENTWISE[self.function].evaluate
+        return ufunc.accumulate(x, self.dim)
+
+    def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
+        return RunningExtreme(self.function, self.dim + 1)
+
+
 class Contract(Primitive):
     """A sum of products, with a letter for each axis: Contract("ik", "kj", "ij") is a matmul.
 
