@@ -140,7 +140,11 @@ def test_a_messy_table_gives_the_same_model_and_another_seed_does_not(interprete
         lazulite(f"train {options} --target kind --epochs 2 --no-refit --out same.model")
         return lazulite("predict same.model new.csv")
 
-    write("messy.csv", "Fruit\r\n\r\n" + FORMS["semicolons"](fruit(160)), "cp1252")
+    write(
+        "messy.csv",
+        "Fruit\r\n\r\n" + FORMS["semicolons"]([row[::-1] for row in fruit(160)]),
+        "cp1252",
+    )
     assert model("messy.csv --encoding cp1252") == model("fruit.csv") != model("fruit.csv --seed 1")
 
 

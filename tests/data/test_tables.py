@@ -367,11 +367,13 @@ def test_options_settle_what_is_in_doubt():
     assert_array_equal(Table({"x": [1, -999.0]}, missing=["-999"])["x"], [1, np.nan])
     table = Table({"ZipCode": [1], "shop": [1], "zipper": [1]}, categorical=["Shop"])
     assert list(map(table.kind, table)) == ["text", "text", "number"]
-    assert Table({"date": [20240201]})["date"] == np.datetime64("2024-02-01")
+    for number in (20240201, 45323, 1706745600, 1706745600000):
+        table = Table({"OrderDate": [number], "updates": [number]})
+        assert (table["OrderDate"], table["updates"]) == (np.datetime64("2024-02-01"), number)
 
 
 def test_case_matters_only_in_short_codes():
-    cells = {"a": ["Male", "male", "male", "F"], "b": ["Aa", "AA", "aa", "Aa"]}
+    cells = {"a": ["Male", "male.", "male", "F"], "b": ["Aa", "AA", "aa", "Aa"]}
     table = Table(cells | {"c": ["no", "No", "no", "yes"]})
     assert [len(set(table.categories(name))) for name in table] == [2, 3, 2]
 

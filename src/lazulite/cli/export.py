@@ -29,7 +29,8 @@ last feature is 1 for a gap, and else 0.
 
 A rule with `categories` gives a feature for each: 1 if the cell is that one, and else 0. null
 stands for a gap. A cell with no exact match takes one in another letter case, unless `exact` lists
-it; if `numeric`, it takes the one with the same value.
+it. If `loose` is "typography", curly quotes, dashes, runs of spaces and a final period make no
+difference either; if it is "digits", it takes the one with the same value.
 
 A rule with `buckets` is for free text, where a gap is "". It gives
 (ln(1 + characters) - mean) / scale.

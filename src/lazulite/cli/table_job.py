@@ -35,7 +35,8 @@ def train_on_table(args: argparse.Namespace) -> Trained:
         raise ValueError(f"column {name!r} needs two different values to learn from.")
     classes = _classes(table, name, labels) if classify else None
     y = labels if classes is None else _class_numbers(labels, classes)
-    table = table.drop(name)
+    # In the order of their names, so that moving a column does not change the model.
+    table = table.select(*sorted(table.drop(name).names, key=folded))
     unnamed = [] if whole.named else whole.drop(name).names
 
     timed = time_order(table)

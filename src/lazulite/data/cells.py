@@ -25,6 +25,7 @@ _CURRENCIES = "$€£¥₹"
 _UNIT = re.compile(r"(.*\d\)?)(\s?)((?:[^\W\d_]|°)(?:[^\W\d_]|[/°²³]){0,11}(?:(?<=m)[23])?)")
 _MULTIPLIERS = frozenset({"k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "lakh"})
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([ap])m)?", re.IGNORECASE)
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _CODE = re.compile(r"[A-Z][A-Z0-9]{1,4}")
 _SHORT_WORDS = frozenset({"no", "yes", "ok", "on", "off", "true", "false", "male", "low", "high"})
 
@@ -43,12 +44,12 @@ def _numbers(mark: str, other: str) -> Spelling:
     pattern = re.compile(
         rf"{sign}(?:{money}\s?{sign})?(?:{body})(?:\s?(?:{money}|%))?", re.IGNORECASE
     )
-    plain = re.compile(rf"-?\d+(?:[{mark}]\d+)?")
+    simple = re.compile(rf"-?\d+(?:[{mark}]\d+)?")
     accountants = re.compile(r"\((.*\d.*)\)|(.*\d)-")  # their ways to write a negative number
     cleaned = str.maketrans(mark + "\N{MINUS SIGN}", ".-", other + _SPACES + _CURRENCIES + "%")
 
     def read(cell: str) -> float:
-        if plain.fullmatch(cell):  # several times quicker, and nearly always so
+        if simple.fullmatch(cell):  # several times quicker, and nearly always so
             return float(cell.replace(mark, "."))
         if len(cell) < 64 and (negative := accountants.fullmatch(cell)):
             cell = "-" + (negative[1] or negative[2])
@@ -135,12 +136,17 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
+def plain(text: str) -> str:
+    """As `folded`, and without what a word processor or a typist varies: for categories."""
+    return " ".join(folded(text).translate(_TYPOGRAPHY).split()).removesuffix(".")
+
+
 def case_matters(variants: Collection[str], longest: int) -> bool:
     """Whether cells that differ only in case are different codes, as Aa and AA are.
 
     `longest` is the length of the column's longest cell: among words, "us" is "US".
     """
-    word = folded(next(iter(variants)))
+    word = plain(next(iter(variants)))
     if longest > 4 or word in _SHORT_WORDS:
         return False
     odd = any(cell not in (cell.lower(), cell.upper(), cell.title()) for cell in variants)

@@ -88,6 +88,20 @@ def _read(cell: str, day_first: bool | None) -> float:
     return _seconds(moment)
 
 
+def _from_number(cell: str) -> float:
+    """Each way to write a date as a number has a range of its own, over the likely years."""
+    number = float(cell)
+    if 1e4 <= number < 8e4:  # a spreadsheet's days, whose 25,569th is the first of 1970
+        return round((number - 25569) * 86400)
+    if 1.8e7 <= number < 2.2e7 and number.is_integer():
+        return _seconds(datetime.strptime(f"{number:.0f}", "%Y%m%d"))
+    for per_second in (1, 1000):
+        if 2e8 <= number / per_second < 5e9:
+            return number / per_second
+    raise ValueError(cell)
+
+
+NUMERIC = (Spelling("", _from_number),)
 UNORDERED = Spelling("", partial(_read, day_first=None))
 DAY_FIRST = Spelling("day-first", partial(_read, day_first=True))
 MONTH_FIRST = Spelling("month-first", partial(_read, day_first=False))

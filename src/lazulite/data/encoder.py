@@ -183,7 +183,7 @@ def migrated(data: dict[str, Any]) -> dict[str, Any]:
     """A description in today's form. One of version 1, which has no number, keeps its features."""
     if "version" in data:
         return data
-    for_text = {"rare": [], "exact": [], "numeric": False}
+    for_text = {"rare": [], "exact": [], "loose": "case"}
     for_others = {"spelling": "", "unit": "", "cycles": []}
     columns = [c | (for_text if c["kind"] == "text" else for_others) for c in data["columns"]]
     return data | {"columns": columns, "missing": [], "version": 2}

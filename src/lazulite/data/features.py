@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lazulite.data import ngrams
-from lazulite.data.cells import GAPS, folded
+from lazulite.data.cells import GAPS, folded, plain
 from lazulite.data.table import FEW, Table, listed
 
 ONE_HOT = 100  # a column's commonest categories get a feature each, and the others a token
@@ -110,7 +110,9 @@ class Categorical:
     categories: list[str | None]
     rare: list[str | None]
     exact: list[str]  # codes, in lower case, that match only in the case that they were seen in
-    numeric: bool  # whether 07 and 7.0 match 7
+    # What else a cell may differ in: its case; also its quotes, dashes and spaces; or, as 07 and
+    # 7.0 do from 7, the way that it writes a number.
+    loose: Literal["case", "typography", "digits"]
 
     @property
     def features(self) -> list[str]:
@@ -149,7 +151,9 @@ class Categorical:
         )
 
     def _key(self, cell: str) -> str:
-        return re.sub(r"^0+(?=\d)|[.,]0+$", "", cell) if self.numeric else folded(cell)
+        if self.loose == "digits":
+            return re.sub(r"^0+(?=\d)|[.,]0+$", "", cell)
+        return folded(cell) if self.loose == "case" else plain(cell)
 
     @cached_property
     def _lookups(self) -> tuple[dict[str | None, int], dict[str, int]]:
@@ -283,10 +287,12 @@ def _scaled(table: Table, name: str, kind: Literal["number", "date"]) -> Scaled 
 def _categorical(name: str, counts: Counter[str | None]) -> Categorical:
     ranked = [cell for cell, _ in counts.most_common(MAX_VOCABULARY)]
     common, cells = set(ranked[:ONE_HOT]), list(filter(None, ranked))
-    exact = [key for key, times in Counter(map(folded, cells)).items() if times > 1]
+    exact = [key for key, times in Counter(map(plain, cells)).items() if times > 1]
     numeric = all(re.fullmatch(r"\d+([.,]0+)?", cell) for cell in cells)
     categories = [cell for cell in counts if cell in common]
-    return Categorical(name, "text", categories, ranked[ONE_HOT:], exact, numeric)
+    return Categorical(
+        name, "text", categories, ranked[ONE_HOT:], exact, "digits" if numeric else "typography"
+    )
 
 
 def _hashed(table: Table, name: str) -> Hashed | str:

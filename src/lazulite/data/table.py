@@ -22,17 +22,18 @@ from lazulite.data.cells import (
     fits,
     folded,
     is_gap,
+    plain,
     readings,
     split_unit,
     without_unit,
 )
 from lazulite.data.coded import Coded, columns_of, distinct_names
-from lazulite.data.dates import FIRST_YEAR, ORDERS, UNORDERED, date_spelling
+from lazulite.data.dates import FIRST_YEAR, NUMERIC, ORDERS, UNORDERED, date_spelling
 
 FEW = 20  # up to this many distinct values can always be categories
 
 _POSTCODE = re.compile(r"(.*[\W_])?(zip|zip.?code|post(al)?.?code|postal|plz|fips)\d?")
-_COMPACT = date_spelling("%Y%m%d")
+_DATE = re.compile(r"(.*[\W_])?(date|datetime|timestamp)([\W_].*)?|.*_at|day")
 
 
 class Reading(NamedTuple):
@@ -134,12 +135,16 @@ class Table:
         part._rows = np.atleast_1d(self._rows[rows])
         return part
 
+    def select(self, *names: str) -> Self:
+        """The table with only these columns, in this order."""
+        part = copy.copy(self)
+        part.names = list(map(self.find, names))
+        return part
+
     def drop(self, *names: str) -> Self:
         """The table without these columns."""
         dropped = set(map(self.find, names))
-        part = copy.copy(self)
-        part.names = [name for name in self.names if name not in dropped]
-        return part
+        return self.select(*(name for name in self.names if name not in dropped))
 
     def renamed(self, names: Sequence[str]) -> Self:
         """The table with these names for its columns, in order."""
@@ -171,7 +176,8 @@ class Table:
         if self._readings(name, "number")[0]:
             if self._is_postcode(name):
                 return "text"
-            return "date" if "date" in folded(name) and self._is_compact(name) else "number"
+            named = _DATE.fullmatch(_words(name))
+            return "date" if named and self._readings(name, "date")[0] else "number"
         return "date" if self._readings(name, "date")[0] else "text"
 
     def written(self, name: str) -> tuple[list[str], np.ndarray]:
@@ -197,7 +203,7 @@ class Table:
         return np.array([None if cell in gaps else cell for cell in cells], object)[codes]
 
     def categories(self, name: str) -> np.ndarray:
-        """As `text`, but cells that differ only in case all take their commonest spelling.
+        """As `text`, but cells that differ only in case or typography take their commonest spelling.
 
         Short codes, such as Aa and AA, stay apart.
         """
@@ -205,7 +211,7 @@ class Table:
         counts = Counter(filter(None, text))
         longest, groups = max(map(len, counts), default=0), defaultdict(list)
         for cell, _ in counts.most_common():
-            groups[folded(cell)].append(cell)
+            groups[plain(cell)].append(cell)
         usual = {
             cell: variants[0]
             for variants in groups.values()
@@ -269,7 +275,7 @@ class Table:
             found, unit = {}, ""
             if kind == "date":
                 first = [self._dates or date_spelling(usual)] if self._dates or usual else []
-                stages = [first, [UNORDERED], [] if self._dates else ORDERS, [_COMPACT]]
+                stages = [first, [UNORDERED], [] if self._dates else ORDERS, NUMERIC]
                 found = next(filter(None, (readings(cells, stage) for stage in stages)), {})
             elif self._whole[name].typed:
                 found = readings(cells, [Spelling(".", float)])
@@ -281,16 +287,11 @@ class Table:
 
     def _is_postcode(self, name: str) -> bool:
         """Whether these are digits under a postcode's name, or padded with zeros to one length."""
-        if _POSTCODE.fullmatch(folded(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))):
+        if _POSTCODE.fullmatch(_words(name)):
             return True
         cells = [cell for cell in self._cells(name) if not is_gap(cell)]
         padded = any(cell[0] == "0" for cell in cells) and all(map(str.isdigit, cells))
         return padded and set(map(len, cells)) == {5}
-
-    def _is_compact(self, name: str) -> bool:
-        """Whether these numbers are dates, such as 20241231."""
-        lengths = {len(cell) for cell in self._cells(name) if not is_gap(cell)}
-        return lengths == {8} and bool(self._readings(name, "date")[0])
 
     def _shown(self, kind: Kind, rivals: Collection[str]) -> str:
         """The one of these spellings that the other columns have, if they agree."""
@@ -377,6 +378,11 @@ def numbered(noun: str, numbers: Any, most: int = 100) -> str:
 
 def listed(names: Sequence[str], most: int = 30) -> str:
     return ", ".join(repr(name[:80]) for name in names[:most]) + ", ..." * (len(names) > most)
+
+
+def _words(name: str) -> str:
+    """A column's name in lower case, with "zipCode" as two words."""
+    return folded(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def _is_column(value: Any) -> bool:

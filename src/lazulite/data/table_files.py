@@ -157,7 +157,7 @@ def _not_text(path: Path, encoding: str | None) -> str:
     if b"\0" in head and not re.match(rb"\xff\xfe|\xfe\xff|([^\0]\0){4}|(\0[^\0]){4}", head):
         guess = require("filetype", "tables").guess(head)
         kind = "parquet" if head.startswith(b"PAR1") else guess and guess.extension
-        what = f"a file of the type {kind}" if kind else "a binary file"
+        what = f"a file of the type {kind}" if kind else "a binary file (it has NUL bytes)"
         return f"this is {what}, and not a table of the kind that its name says."
     if head.startswith(b"%PDF"):
         return "this is a PDF document, and not a table."
@@ -270,8 +270,9 @@ def _read_workbook(path: Path, header: bool | None = None, sheet: str | None = N
             if sheet is not None and sheet not in book.sheet_names:
                 raise ValueError(f"it has no sheet {sheet!r}, only {listed(names)}.")
             sheets = map(book.get_sheet_by_name, [sheet] if sheet else names)
-            chosen = next((each for each in sheets if each.height), None)
-            if chosen is None:
+            # A cover sheet or a page of notes has one row or one column.
+            chosen = max(sheets, key=lambda x: min(x.height, x.width, 2), default=None)
+            if chosen is None or not chosen.height:
                 raise ValueError("the file is empty.")
             check_size(chosen.height, chosen.width)
             top, rows = chosen.start[0] + 1, chosen.to_python()

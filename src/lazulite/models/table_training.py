@@ -27,9 +27,12 @@ from lazulite.train import History
 _WIDTHS = (128, 128)
 _MEMBERS = 8
 _LINEAR_FOLDS = 5
-_LR, _DECAY, _DROPOUT = 0.01, 0.05, 0.1
+_LR = 0.007
+# With fewer rows than this, the folds choose too early an epoch. Training to the end and then
+# scaling the correction down scored as well or better on each of six small tables.
+_STOPS_EARLY = 2000
 # Multiply-adds in the MLPs' forward passes. Past this a table gets fewer members, then epochs.
-_WORK = 1.5e11
+_WORK = 9e10
 
 
 def fit_table_network(
@@ -108,9 +111,14 @@ class _Trainer:
         return _side_by_side([*map(self.rng.permutation, kept)]), _side_by_side(held)
 
     def fit(
-        self, model: _OnRows, folds: tuple[Array, Array], optimizer: optim.Optimizer, epochs: int
+        self,
+        model: _OnRows,
+        folds: tuple[Array, Array],
+        optimizer: optim.Optimizer,
+        epochs: int,
+        best: bool,
     ) -> History:
-        """On a one-cycle schedule, keeping the weights of the best epoch."""
+        """On a one-cycle schedule. It keeps the weights of the `best` epoch, or else of the last."""
         train, held = ((rows, self.y[rows]) for rows in folds)
         size = min(self.batch_size, len(folds[0]))
         batches = DataLoader(train, size, shuffle=True, drop_last=True)
@@ -129,7 +137,7 @@ class _Trainer:
                 epochs,
                 validation=DataLoader(held, 1024),
                 scheduler=schedule,
-                early_stopping=epochs,
+                early_stopping=epochs if best else None,
                 callbacks=[lambda run: bar.update()],
                 progress=False,
             )
@@ -192,7 +200,7 @@ def _fit_linear(trainer: _Trainer, inputs: list[Array], vocabulary: int) -> tupl
     if vocabulary:  # a token's value is small, so its weight must grow larger
         groups.append({"params": [linear.token_weight], "weight_decay": prior / 10, "lr": 0.09})
     model, folds = _OnRows(linear, inputs), trainer.folds(_LINEAR_FOLDS, _LINEAR_FOLDS)
-    trainer.fit(model, folds, optim.Adam(groups, 0.03), trainer.epochs_for(400, 4, 40))
+    trainer.fit(model, folds, optim.Adam(groups, 0.03), trainer.epochs_for(400, 4, 40), best=True)
     scores = np.empty((size, len(bias)), np.float32)
     scores[folds[1]] = outputs_of(model, [folds[1]], 1024)
     return linear, scores
@@ -221,18 +229,19 @@ def _fit_ensemble(
     members = min(max(int(passes / wanted), 2), _MEMBERS)
     epochs = epochs or min(max(int(passes / members), 4), wanted)
 
-    ensemble = TabM(inputs, outputs, _WIDTHS, members, _DROPOUT, encoding)
+    ensemble = TabM(inputs, outputs, _WIDTHS, members, encoding=encoding)
     nn.init.zeros_(ensemble.weights[-1])  # so that training starts from the linear model
-    undecayed = {id(parameter) for parameter in (ensemble.scale, *ensemble.biases)}
+    special = {id(parameter) for parameter in (ensemble.scale, *ensemble.biases)}
     groups = [
-        {"params": [p for p in ensemble.parameters() if id(p) not in undecayed]},
+        {"params": [p for p in ensemble.parameters() if id(p) not in special]},
         {"params": list(ensemble.biases), "weight_decay": 0},
-        {"params": [ensemble.scale], "weight_decay": 0, "lr": 3 * lr},
+        {"params": [ensemble.scale], "lr": 3 * lr},
     ]
-    optimizer = optim.AdamW(groups, lr, betas=(0.9, 0.95), weight_decay=_DECAY)
+    decay = min(16 * trainer.batch_size / size, 1)  # so that an epoch decays alike in any table
+    optimizer = optim.AdamW(groups, lr, betas=(0.9, 0.95), weight_decay=decay)
     model = _OnRows(_Corrected(ensemble), [np.hstack([x, scores])])
     folds = trainer.folds(_MEMBERS if size < 10_000 else 2 * _MEMBERS, members)
-    history = trainer.fit(model, folds, optimizer, epochs)
+    history = trainer.fit(model, folds, optimizer, epochs, best=size >= _STOPS_EARLY)
 
     held = folds[1]
     corrections = outputs_of(model, [held], 1024) - scores[held]
