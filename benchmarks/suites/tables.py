@@ -173,8 +173,13 @@ def by_hand(train: Any, test: Any, target: str) -> tuple[Any, list[str], list[st
         cells = x[name].dropna().astype(str)
         if cells.str.match(r"\d{4}[-/]\d\d").all():
             when = pd.to_datetime(x.pop(name), utc=True).dt
-            x[f"{name} trend"] = when.year + when.dayofyear / 366
-            for part, period in {"dayofyear": 366, "month": 12, "weekday": 7, "hour": 24}.items():
+            x[f"{name} trend"] = when.year + when.day_of_year / 366
+            for part, period in {
+                "day_of_year": 366,
+                "month": 12,
+                "day_of_week": 7,
+                "hour": 24,
+            }.items():
                 values = x[f"{name} {part}"] = getattr(when, part)
                 x[f"{name} {part} sine"] = np.sin(2 * np.pi * values / period).round(9)
                 x[f"{name} {part} cosine"] = np.cos(2 * np.pi * values / period).round(9)

@@ -70,10 +70,11 @@ def test_one_stray_cell_does_not_lose_a_column_of_numbers():
     ("cells", "message"),
     [
         ([f"{1950 + i}-01-01" for i in range(50)] + ["soon"], "dates, but row 51 has 'soon'"),
+        ([*range(50), *["refused"] * 30], "row 51 has 'refused'.* as missing"),
         ([f"{i} kg" for i in range(50)] + ["300 g"], "mixes the units 'g', 'kg'"),
     ],
 )
-def test_nor_does_it_turn_dates_or_units_into_text(cells, message):
+def test_strays_do_not_turn_a_column_into_text(cells, message):
     with pytest.raises(ValueError, match=message):
         TableEncoder.fit({"x": cells})
 
@@ -84,8 +85,8 @@ def test_dates_give_the_cycles_that_they_cover():
     found = dict(zip(encoder.features, encoder.transform({"t": hours}).T, strict=True))
     day = hours.hour / 24
     assert_allclose(found["t day sine"], -np.sin(2 * np.pi * day), atol=1e-6)
-    assert_allclose(found["t week phase"], 2 * (hours.weekday + day) / 7 - 1, atol=1e-6)
-    year = (hours.dayofyear - 1 + day) / (365 + hours.is_leap_year)
+    assert_allclose(found["t week phase"], 2 * (hours.day_of_week + day) / 7 - 1, atol=1e-6)
+    year = (hours.day_of_year - 1 + day) / (365 + hours.is_leap_year)
     assert_allclose(found["t year cosine"], -np.cos(2 * np.pi * year), atol=1e-6)
     for step, cycles in (("MS", ["year"]), ("D", ["week", "month"]), ("YS", [])):
         names = TableEncoder.fit({"t": pd.date_range("1950", periods=90, freq=step)}).features
@@ -110,6 +111,13 @@ def test_categories_match_as_they_did_in_training():
     x = encoder.transform({"SEX": "MALE", "gene": "aa", "zip": "02134", "region": "NA"})
     chosen = np.array(encoder.features)[x[0] > 0].tolist()
     assert chosen == ["sex is Male", "zip is 2134", "region is NA"]
+
+
+def test_a_frames_categories_stay_so():
+    assert TableEncoder.fit(pd.DataFrame({"x": pd.Categorical([1, 2])})).features == [
+        "x is 1",
+        "x is 2",
+    ]
 
 
 def test_new_categories_and_gaps_are_counted():

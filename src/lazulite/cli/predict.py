@@ -91,7 +91,7 @@ def _as_columns(answers: dict[str, Any], target: Target) -> dict[str, list[Any]]
     if not isinstance(target, Classes):
         return {"prediction": predictions}
     names = dict(zip(target.labels, target.names, strict=True))
-    columns = {"prediction": list(map(names.get, predictions))}
+    columns: dict[str, list[Any]] = {"prediction": list(map(names.get, predictions))}
     shares = {"probability": answers["probability"].round(4)}
     if "probabilities" in answers:
         each = zip(target.names, answers["probabilities"].T, strict=True)

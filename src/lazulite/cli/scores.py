@@ -27,7 +27,7 @@ def class_scores(logits: Array, labels: Array, known: Array, names: Sequence[str
     uneven, rarest = counts.max() >= _UNEVEN * counts.min(), int(counts.argmin())
 
     def scores(logits: Array) -> dict[str, float]:
-        chosen = [metrics.Accuracy(), metrics.F1("macro")]
+        chosen: list[metrics.Metric] = [metrics.Accuracy(), metrics.F1("macro")]
         chosen += [metrics.AUC(), metrics.Recall("macro")] if uneven else []
         return _measured(chosen, logits, labels)
 
@@ -35,7 +35,7 @@ def class_scores(logits: Array, labels: Array, known: Array, names: Sequence[str
     guess[:, counts.argmax()] = 1
     lines = [
         _line("Validation", scores(logits)),
-        _line(f"A constant guess, {names[counts.argmax()]!r:.80}", scores(guess)),
+        _line(f"A constant guess, {names[int(counts.argmax())]!r:.80}", scores(guess)),
     ]
     if uneven:
         found = logits.argmax(1)[labels == rarest] == rarest

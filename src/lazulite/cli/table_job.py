@@ -85,7 +85,7 @@ class _Job:
         network, history = fit_table_network(
             encoder.encode(rows),
             _standardised(y, target) if isinstance(target, Quantity) else y,
-            self.classes and self.classes.outputs,
+            self.classes.outputs if self.classes else None,
             vocabulary=encoder.vocabulary,
             ordered=self.ordered,
             epochs=self.args.epochs,

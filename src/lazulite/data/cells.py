@@ -14,11 +14,8 @@ Kind = Literal["number", "date", "text"]
 
 GAPS = frozenset({"", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n", "?"})
 # Among numbers or dates these are gaps too, but each could be the name of a category.
-_LIKELY_GAPS = (
-    GAPS
-    | {"none", "missing", "unknown", "n.a.", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "."}
-    | {"#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!", "#error!"}
-)
+_LIKELY_GAPS = GAPS | {"none", "missing", "unknown", "n.a.", "-", "--", "\u2013", "\u2014", "."}
+_SHEET_ERROR = re.compile(r"#(?:\S{2,12}[!?]|NV|N/[BD])")  # such as #DIV/0!, in any language
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _CURRENCIES = "$€£¥₹"
@@ -95,7 +92,7 @@ def fits(cell: str, spellings: Sequence[Spelling] = (POINT, COMMA)) -> bool:
 
 def is_gap(cell: str) -> bool:
     """Whether a cell would be a gap among numbers or dates."""
-    return cell.lower() in _LIKELY_GAPS
+    return cell.lower() in _LIKELY_GAPS or (cell[0] == "#" and bool(_SHEET_ERROR.fullmatch(cell)))
 
 
 def split_unit(cell: str) -> tuple[str, str]:

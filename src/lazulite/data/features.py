@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -212,7 +212,7 @@ class Hashed:
         (cells, codes), (buckets, idf) = _texts(table, self.name), self._arrays
         ids = np.zeros((len(cells), self.length), np.int32)
         weights = np.zeros(ids.shape, np.float32)
-        for row, (found, counts) in enumerate(ngrams.hashed(cells)):
+        for row, (found, counts) in enumerate(_terms(table, cells, keep=False)):
             indices = buckets[:-1].searchsorted(found)
             known = buckets[indices] == found
             indices = indices[known]
@@ -298,7 +298,7 @@ def _categorical(name: str, counts: Counter[str | None]) -> Categorical:
 def _hashed(table: Table, name: str) -> Hashed | str:
     cells, codes = _texts(table, name)
     repeats, rows, sizes = np.bincount(codes), np.zeros(ngrams.BUCKETS, np.int32), []
-    for (found, _), times in zip(ngrams.hashed(cells), repeats.tolist(), strict=True):
+    for (found, _), times in zip(_terms(table, cells, keep=True), repeats.tolist(), strict=True):
         rows[found] += times
         sizes.append(len(found))
     buckets = np.flatnonzero(rows > 1)
@@ -309,6 +309,17 @@ def _hashed(table: Table, name: str) -> Hashed | str:
     length = min(-(-int(np.quantile(sizes, 0.95)) // 16) * 16, MAX_TOKENS)
     mean, scale = mean_and_scale(np.log1p(list(map(len, cells)))[codes])
     return Hashed(name, "text", mean, scale, buckets.tolist(), idf.tolist(), length)
+
+
+def _terms(table: Table, cells: list[str], keep: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Hashing is slow, and training reads each cell four times, so it may `keep` the results."""
+    known = table.memo.setdefault("terms", {})
+    fresh = ngrams.hashed([cell for cell in cells if cell not in known])
+    for cell, is_known in [(cell, cell in known) for cell in cells]:
+        terms = known[cell] if is_known else next(fresh)
+        if keep:
+            known[cell] = terms
+        yield terms
 
 
 def _texts(table: Table, name: str) -> tuple[list[str], np.ndarray]:

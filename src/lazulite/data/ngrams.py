@@ -35,7 +35,8 @@ def hashed(cells: Iterable[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         terms = [f"w{word}" for word in words] + [f"p{a} {b}" for a, b in pairwise(words)]
         terms.append("t" + " ".join(words))
         hashes = chain(map(crc32, map(str.encode, terms)), *map(spelt, words[:SPELT_WORDS]))
-        yield np.unique(np.fromiter(hashes, np.uint32) % BUCKETS, return_counts=True)
+        buckets, counts = np.unique(np.fromiter(hashes, np.uint32) % BUCKETS, return_counts=True)
+        yield buckets, counts.astype(np.float32)
 
 
 def _spelt(word: str) -> list[int]:

@@ -91,6 +91,7 @@ class Table:
         self._known: dict[tuple[Any, ...], Any] = {}
         self.missing = [missing] if isinstance(missing, str) else list(missing)
         self.notes: list[str] = []  # on what was skipped or assumed in reading a file
+        self.memo: dict[Any, Any] = {}  # for costly results on its cells, which its parts share
         self.named = True  # false for a file without a header
         named = [categorical] if isinstance(categorical, str) else categorical
         self.categorical = frozenset(map(self.find, named))
@@ -254,8 +255,12 @@ class Table:
         kinds: tuple[Kind, ...] = ("number", "date")
         for kind in kinds:
             fitting = [self._fits(cells[code], kind) for code in sample]
-            if np.average(fitting, weights=counts[sample]) > 0.9 and not self._is_postcode(name):
-                self.read(name, kind)
+            share = max(np.mean(fitting), np.average(fitting, weights=counts[sample]))
+            if share > 0.9 and not self._is_postcode(name) and not self._readings(name, kind)[0]:
+                raise ValueError(
+                    f"{self._misfit(name, kind)} Correct it, give such a cell as missing, or give"
+                    " the column as categorical."
+                )
 
     def _cells(self, name: str) -> list[str]:
         """The distinct cells of the whole column, with "" for those that the user calls gaps."""
@@ -357,7 +362,8 @@ def as_table(data: Any) -> Table:
     if hasattr(data, "columns") and not hasattr(data, "items"):  # as Polars' frames are
         return Table({name: data[name] for name in data.columns})
     if hasattr(data, "items") and getattr(data, "ndim", 2) == 2:
-        return Table(data)
+        kinds = {str(name): str(getattr(column, "dtype", "")) for name, column in data.items()}
+        return Table(data, categorical=[name for name in kinds if kinds[name] == "category"])
     matrix = data if isinstance(data, np.ndarray) else np.array(data, object)
     if matrix.ndim != 2:
         raise ValueError(f"expected a table or records, not {data!r:.60}.")

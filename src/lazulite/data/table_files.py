@@ -305,7 +305,7 @@ def _read_parquet(path: Path) -> Found:
             check_size(height, len(rows.columns))
             # Columns come a few at a time, because Python's strings are large.
             texts = [f"#{i + 1}::VARCHAR AS c{i}" for i in range(len(rows.columns))]
-            step, columns = max(_FETCHED // max(height, 1), 1), []
+            step, columns = max(_FETCHED // max(height, 1), 1), list[Coded]()
             for start in range(0, len(texts), step):
                 arrays = rows.project(", ".join(texts[start : start + step])).fetchnumpy().values()
                 columns += (Coded.of(array.tolist()) for array in arrays)

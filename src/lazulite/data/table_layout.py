@@ -69,7 +69,7 @@ class Grid(NamedTuple):
     def row(self, row: int | np.integer) -> list[str]:
         return [cells[codes[row]] for cells, codes, _ in self.columns[: self.lengths[row]]]
 
-    def count(self, tests: Iterable[np.ndarray]) -> np.ndarray:
+    def passing(self, tests: Iterable[np.ndarray]) -> np.ndarray:
         """For each row, how many of its cells pass. A test has an answer for each distinct cell."""
         passed = (test[column.codes] for test, column in zip(tests, self.columns, strict=False))
         return sum(passed, np.zeros(len(self.lines), int))
@@ -83,8 +83,8 @@ def find_table(grid: Grid, header: bool | None) -> Found:
         skipped[what] += grid.lines[rows[unwanted]].tolist()  # type: ignore[call-overload]
         return np.delete(rows, unwanted)  # type: ignore[call-overload]
 
-    filled = grid.count(column.cells != "" for column in grid.columns)
-    rules = grid.count(
+    filled = grid.passing(column.cells != "" for column in grid.columns)
+    rules = grid.passing(
         (np.strings.strip(cells, "-=_") == "") & (np.strings.str_len(cells) > 2)
         for cells, _, _ in grid.columns
     )
@@ -112,7 +112,7 @@ def find_table(grid: Grid, header: bool | None) -> Found:
     if header and width > 1:
         if len(rows) > 1 and _is_units([line[:width] for line in head[1:]]):
             rows = without(rows, [0], "units")
-        same = grid.count(c.cells == name for c, name in zip(grid.columns, names, strict=False))
+        same = grid.passing(c.cells == name for c, name in zip(grid.columns, names, strict=False))
         rows = without(rows, same[rows] == len(names), "the header again")
     remarks = np.strings.startswith(grid.columns[0].cells, "#")[grid.columns[0].codes]
     rows = without(rows, (remarks & (grid.lengths < width))[rows], "a comment")

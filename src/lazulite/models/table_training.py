@@ -232,7 +232,7 @@ def _fit_ensemble(
     ensemble = TabM(inputs, outputs, _WIDTHS, members, encoding=encoding)
     nn.init.zeros_(ensemble.weights[-1])  # so that training starts from the linear model
     special = {id(parameter) for parameter in (ensemble.scale, *ensemble.biases)}
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in ensemble.parameters() if id(p) not in special]},
         {"params": list(ensemble.biases), "weight_decay": 0},
         {"params": [ensemble.scale], "lr": 3 * lr},
