@@ -20,6 +20,7 @@ from PIL import Image, ImageOps
 
 import lazulite as lz
 from lazulite.cli import main
+from lazulite.models import table_training
 
 ort = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.usefixtures("interpreter")
@@ -87,7 +88,8 @@ def prepared(row, rules):
     return x, *zip(*tokens, strict=True)
 
 
-def test_a_table_of_every_kind(tmp_path):
+def test_a_table_of_every_kind(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_training, "_LINEAR_FOLDS", 2)  # for speed
     rows = [
         {
             "when": datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=i * 7919 % 20000),
@@ -100,7 +102,7 @@ def test_a_table_of_every_kind(tmp_path):
     ]
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
     options = ["--target", "price", "--epochs", "1", "--out", str(tmp_path / "model")]
-    assert main(["train", str(tmp_path / "t.csv"), *options, "--no-refit", "--holdout", ".01"]) == 0
+    assert main(["train", str(tmp_path / "t.csv"), *options, "--no-refit", "--batch-size", "256", "--holdout", ".01"]) == 0
     run, metadata = exported(tmp_path / "model", tmp_path)
     rules = json.loads(metadata["inputs"])["encoder"]["columns"]
     x, ids, weights = zip(*(prepared(row, rules) for row in rows[90:120]), strict=True)

@@ -18,7 +18,7 @@ from PIL import Image
 import lazulite as lz
 from lazulite.cli import main
 from lazulite.core import programs
-from lazulite.models import load_predictor
+from lazulite.models import load_predictor, table_training
 
 
 def attempt(command):
@@ -79,7 +79,8 @@ def stripes(folder, count, seed=0):
 @pytest.fixture(scope="module", autouse=True)
 def trained(tmp_path_factory):
     """What training printed. The tests run in the folder of its files."""
-    with chdir(tmp_path_factory.mktemp("files")):
+    with chdir(tmp_path_factory.mktemp("files")), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(table_training, "_WIDTHS", (32, 32))  # for speed
         write("fruit.csv", text_of(fruit(160)))
         write("new.csv", text_of(fruit(40, seed=1)))
         stripes("photos", 20)

@@ -139,6 +139,7 @@ def test_a_row_of_units_is_told_from_a_sample(read, first, is_sample):
         ("Total,73,111,left", True),
         ("Total,26,10,", True),
         ("Big Firm,,,", True),
+        ("#7,,,", True),
     ],
 )
 def test_a_footer_is_told_from_a_sample(read, last, is_sample):

@@ -204,7 +204,7 @@ class Table:
         return np.array([None if cell in gaps else cell for cell in cells], object)[codes]
 
     def categories(self, name: str) -> np.ndarray:
-        """As `text`, but cells that differ only in case or typography take their commonest spelling.
+        """As `text`, but cells that differ only in case or typography take their usual spelling.
 
         Short codes, such as Aa and AA, stay apart.
         """

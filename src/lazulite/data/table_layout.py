@@ -18,7 +18,7 @@ from lazulite.data.table import numbered
 _HEAD = 100  # the header is judged from this many rows
 _CHUNK = 256  # rows at a time
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
-_NOTE = re.compile(r"[#*]|(sources?|notes?)\b.*:", re.IGNORECASE)
+_NOTE = re.compile(r"#+ |\*|(sources?|notes?)\b.*:", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
 _UNIT = re.compile(
     r"""[(\[].*[)\]] | [^\W\d]*[%°$€£¥²³][^\W\d]* | [^\W\d]+/[^\W\d]+\d? | ([dmy]+[-/.]){2}[dmy]+

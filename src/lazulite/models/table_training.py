@@ -118,7 +118,7 @@ class _Trainer:
         epochs: int,
         best: bool,
     ) -> History:
-        """On a one-cycle schedule. It keeps the weights of the `best` epoch, or else of the last."""
+        """On a one-cycle schedule, keeping the weights of the `best` epoch or of the last."""
         train, held = ((rows, self.y[rows]) for rows in folds)
         size = min(self.batch_size, len(folds[0]))
         batches = DataLoader(train, size, shuffle=True, drop_last=True)
