@@ -102,7 +102,21 @@ def test_a_table_of_every_kind(tmp_path, monkeypatch):
     ]
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
     options = ["--target", "price", "--epochs", "1", "--out", str(tmp_path / "model")]
-    assert main(["train", str(tmp_path / "t.csv"), *options, "--no-refit", "--batch-size", "256", "--holdout", ".01"]) == 0
+    assert (
+        main(
+            [
+                "train",
+                str(tmp_path / "t.csv"),
+                *options,
+                "--no-refit",
+                "--batch-size",
+                "256",
+                "--holdout",
+                ".01",
+            ]
+        )
+        == 0
+    )
     run, metadata = exported(tmp_path / "model", tmp_path)
     rules = json.loads(metadata["inputs"])["encoder"]["columns"]
     x, ids, weights = zip(*(prepared(row, rules) for row in rows[90:120]), strict=True)

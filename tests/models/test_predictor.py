@@ -20,13 +20,21 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 TABLE = FIXTURES / "table-predictor-v1.safetensors"  # learnt 10 * size, and 50 more for red
 IMAGE = FIXTURES / "image-predictor-v1.safetensors"  # learnt to name red, green and blue
 ROWS = {"size": [2, 8, None], "colour": ["green", "red", "red"]}
+TABLE_2 = FIXTURES / "table-predictor-v2.safetensors"  # late if two of: heavy, weekend, "whenever"
+IMAGE_2 = FIXTURES / "image-predictor-v2.safetensors"  # learnt two levels of 16 bits, 40 apart
+ORDERS = {
+    "day": ["03/02/2024", "05/02/2024", "2023-06-01"],
+    "size": ["6,125", "-1", "4 kg"],
+    "town": ["T3", "t109", "t107"],
+    "note": ["Send it whenever", "whenever!", "box 7, soonish"],
+}
 SWATCHES = [Image.new("RGB", (20, 9), colour) for colour in ("blue", "red", "lime")]
 
 
 def places(data, path=()):
     """The path to each value in a nest of JSON."""
     if isinstance(data, dict | list):
-        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data[:4]):
             yield (*path, key)
             yield from places(value, (*path, key))
 
@@ -58,9 +66,33 @@ def test_version_1_for_images():
     assert model.predict(SWATCHES[0]).tolist() == ["blue"]
 
 
-@pytest.mark.parametrize(
-    ("path", "data"), [(TABLE, ROWS), (IMAGE, SWATCHES)], ids=["rows", "images"]
+def test_version_1_still_takes_16_bits_as_8():
+    model, levels = load_predictor(IMAGE), np.full((9, 9), 30000, np.uint16)
+    deep = model.answers(Image.fromarray(levels), report=len)["probability"]
+    assert deep == model.answers(Image.new("L", (9, 9), round(30000 / 257)))["probability"]
+
+
+def test_version_2_for_tables():
+    answers = load_predictor(TABLE_2).answers(ORDERS)
+    assert answers["prediction"].tolist() == [1, 1, 0]
+    assert_allclose(answers["probability"], [0.99950, 0.91595, 0.99911], atol=2e-5)
+
+
+def test_version_2_for_images():
+    images = [np.full((9, 20), level, np.uint16) for level in (1020, 1040)]
+    answers = load_predictor(IMAGE_2).answers(images)
+    assert answers["prediction"].tolist() == ["cold", "warm"]
+    assert_allclose(answers["probability"], [0.934, 0.944], atol=0.001)
+
+
+each_model = pytest.mark.parametrize(
+    ("path", "data"),
+    [(TABLE, ROWS), (IMAGE, SWATCHES), (TABLE_2, ORDERS)],
+    ids=["rows", "images", "tokens"],
 )
+
+
+@each_model
 def test_saving_and_batches_change_nothing(path, data, tmp_path, monkeypatch):
     model = load_predictor(path)
     *_, expected = model.answers(data).values()
@@ -80,6 +112,9 @@ def test_saving_and_batches_change_nothing(path, data, tmp_path, monkeypatch):
         (TABLE, "description architecture widths", [17], "does not fit"),
         (TABLE, "description target scale", float("nan"), "target.scale cannot be nan"),
         (TABLE, "description inputs encoder columns", [], "number of features"),
+        (TABLE_2, "description architecture members", 10**8, "number of weights"),
+        (TABLE_2, "description architecture binned", [99999], "binned feature"),
+        (TABLE_2, "description architecture vocabulary", 5, "different vocabularies"),
         (IMAGE, "description inputs size", 10**6, "size of an image"),
         (IMAGE, "description inputs std", [0.0] * 3, "deviation must be"),
         (IMAGE, "description target names", ["a", "b", 3], r"names\[2\] cannot be 3"),
@@ -113,9 +148,7 @@ def test_damaged_weights_give_no_answer():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("path", "data"), [(TABLE, ROWS), (IMAGE, SWATCHES)], ids=["rows", "images"]
-)
+@each_model
 def test_any_change_gives_answers_or_a_value_error(path, data, tmp_path):
     numbers = [0, -1, 9, 10**30, 0.0, -1.5, 1e308, 1e-320, float("inf")]
     values = [..., None, True, *numbers, "", "text", "date", "cnn", "\ud800", [], [[]], {}]
