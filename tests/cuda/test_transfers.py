@@ -48,7 +48,7 @@ def test_a_bfloat16_matrix_stays_narrow_in_a_float32_layer(libraries):
     weight = np.arange(12).reshape(3, 4).astype(lz.bfloat16.numpy)
     layer = nn.Linear(4, 3, bias=False)
     layer.weight = nn.Parameter(lz.tensor(weight, lz.float32))
-    assert layer.weight._current().buffer.descriptor.dtype is lz.bfloat16
+    assert layer.weight._current().buffer.descriptor.stored.dtype is lz.bfloat16
     assert_array_equal(layer(lz.eye(4)).numpy(), weight.T.astype(np.float32))
 
 

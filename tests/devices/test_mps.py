@@ -28,7 +28,8 @@ def on_mps(seeded, monkeypatch):
 
 def test_every_primitive_has_an_entry():
     kinds = [kind for kind in vars(primitives).values() if isinstance(kind, type)]
-    assert set(table.TABLE) == set(kinds) - {primitives.Primitive}
+    abstract = {primitives.Primitive, primitives.Identity}
+    assert set(table.TABLE) == set(kinds) - abstract - {primitives.HostCall}  # which NumPy runs
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ class Compiled:
         calls = [step for step in self.steps if isinstance(step, _Call)]
         self.fixed = sorted({slot for call in calls for slot, _ in call.pointers})
         self.graphs: dict[tuple[int, ...], Queue | None] = {}
-        self.runs = 0
+        self.launches = 0
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         self._run(buffers, scalars, completion, self._as_graph)
@@ -157,8 +157,8 @@ class Compiled:
 
     def _as_graph(self) -> list[Queued]:
         """The steps themselves at first, and a graph of them once their addresses recur."""
-        self.runs += 1
-        if self.runs == _HOT:
+        self.launches += 1
+        if self.launches == _HOT:
             self.graphs.clear()
             for step in self.steps:
                 if isinstance(step, _Kernel):

@@ -217,6 +217,7 @@ TABLE: dict[type, Callable[..., Array]] = {
     p.Constant: lambda op: from_numpy(op.value, op.dtype),
     p.Contract: lambda op, a, b: op.by(_matmul, a, b),
     p.Elementwise: lambda op, *operands: _ELEMENTWISE[op.function](*operands),
+    p.Extent: lambda op: mx.array(op.size, mx.int64),
     p.Gather: lambda op, x, index: mx.take_along_axis(x, _clamped(op, x, index), op.dim),
     p.Iota: lambda op: mx.arange(op.size, dtype=mx.int64),
     p.Permute: lambda op, x: x.transpose(op.dims) if op.dims else x,
