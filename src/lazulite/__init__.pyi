@@ -516,6 +516,8 @@ long: DType
 from . import lora as lora
 def lt(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """x < other."""
+def lu(x: Tensor, pivot: builtins.bool = True, get_infos: builtins.bool = False) -> tuple[Tensor, ...]:
+    """The older form of `linalg.lu_factor`, or with `get_infos`, of `linalg.lu_factor_ex`."""
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = True, unpack_pivots: builtins.bool = True) -> PLU:
     """`(P, L, U)`, from the results of `linalg.lu_factor`. What is not asked for is empty."""
 def manual_seed(seed: builtins.int) -> Generator:

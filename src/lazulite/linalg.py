@@ -25,6 +25,7 @@ from lazulite.ops.matrices import (
     matrix_exp,
     matrix_power,
     need_system,
+    pivoted,
     slogdet,
     solve_triangular,
 )
@@ -233,10 +234,7 @@ def qr(A: Tensor, mode: str = "reduced") -> Any:
 
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
     """`(LU, pivots, info)`, where `info` is not zero for a singular matrix."""
-    need_matrices("linalg.lu_factor", A)
-    if not pivot:
-        raise ValueError("linalg.lu_factor: always pivots, so pivot=False is not supported.")
-    return CheckedLU(*core.lu_factors(A, name="linalg.lu_factor" if check_errors else None))
+    return CheckedLU(*pivoted(A, pivot, "linalg.lu_factor" if check_errors else None))
 
 
 def lu_factor(A: Tensor, *, pivot: bool = True) -> Any:

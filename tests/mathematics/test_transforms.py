@@ -100,6 +100,18 @@ def test_per_sample_gradients_are_one_operation(engine):
     assert set(recorded(lambda: each(params, x, labels))) == {"clone", "vmap"}
 
 
+def test_a_recurrent_layer_is_mapped_at_changing_sizes():
+    layer = nn.GRU(2, 3).double()
+    for size in (2, 2, 3, 3, 5, 4):
+        x = draw(size, 3, 2)
+        results = (
+            lz.vmap(lambda steps: layer(steps)[0])(x),
+            layer(x.transpose(0, 1))[0].transpose(0, 1),
+        )
+        same(*results)
+        same(*(lz.autograd.grad(y.sum(), [*layer.parameters()]) for y in results))
+
+
 def test_a_shared_weight_has_no_gradient_for_each_sample():
     weight, table = lz.ones(8, 8, 3, 3, requires_grad=True), lz.ones(600, 8, requires_grad=True)
     y = lz.vmap(lambda ids: F.conv2d(F.embedding(ids, table).T.reshape(8, 3, 3), weight))(

@@ -15,8 +15,9 @@ from lazulite.ops.factorizations import identity_like, need_matrices, substitute
 from lazulite.ops.random import randn
 
 __all__ = [
-    "cholesky_inverse", "cholesky_solve", "det", "inverse", "logdet", "lu_unpack", "matrix_exp",
-    "matrix_power", "pca_lowrank", "pinverse", "slogdet", "svd", "svd_lowrank", "triangular_solve",
+    "cholesky_inverse", "cholesky_solve", "det", "inverse", "logdet", "lu", "lu_unpack",
+    "matrix_exp", "matrix_power", "pca_lowrank", "pinverse", "slogdet", "svd", "svd_lowrank",
+    "triangular_solve",
 ]  # fmt: skip
 
 
@@ -146,6 +147,19 @@ def lu_unpack(
         (permutation.detach(), *triangles), (unpack_pivots, *[unpack_data] * 2), strict=True
     )
     return PLU(*(part if wanted else part.new_zeros(0) for part, wanted in parts))
+
+
+def pivoted(x: Tensor, pivot: bool, name: str | None) -> tuple[Tensor, ...]:
+    need_matrices("lu_factor", x)
+    if not pivot:
+        raise ValueError("lu_factor: always pivots, so pivot=False is not supported.")
+    return core.lu_factors(x, name=name)
+
+
+@method()
+def lu(x: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """The older form of `linalg.lu_factor`, or with `get_infos`, of `linalg.lu_factor_ex`."""
+    return pivoted(x, pivot, None)[: 2 + get_infos]
 
 
 class USV(NamedTuple):

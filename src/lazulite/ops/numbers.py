@@ -10,7 +10,6 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import Kind
 from lazulite.core.ir.primitives import StopGradient
 from lazulite.core.tensors.tensor import Tensor, method
-from lazulite.ops.creation import as_tensor
 from lazulite.ops.elementwise import binary, maximum, sub, unary, where
 from lazulite.ops.formulas import on_floats
 from lazulite.ops.promotion import cast, common_type, floating, strong, unified
@@ -80,10 +79,7 @@ def _in_double(x: Any) -> Any:
 @method()
 def float_power(x: Any, exponent: Any) -> Tensor:
     """x ** exponent, in float64."""
-    x, exponent = (
-        as_tensor(y, dtypes.float64) if isinstance(y, Tensor) else y for y in (x, exponent)
-    )
-    return x**exponent
+    return _in_double(x) ** _in_double(exponent)
 
 
 @method()

@@ -765,6 +765,8 @@ class TensorMethods:
         """x < other."""
     def lt_(self, other: Any) -> Tensor:
         """`lt`, in place."""
+    def lu(self, pivot: builtins.bool = True, get_infos: builtins.bool = False) -> tuple[Tensor, ...]:
+        """The older form of `linalg.lu_factor`, or with `get_infos`, of `linalg.lu_factor_ex`."""
     @property
     def mH(self) -> Tensor:
         """The conjugate transpose of each matrix."""
