@@ -87,8 +87,8 @@ class Machine:
 
     @property
     def partial_bytes(self) -> int:
-        """The largest result of which each task may keep a partial sum."""
-        return self.l2_bytes * 5 // 4
+        """The largest result of which each task may keep a partial sum. It can spill to L3."""
+        return max(self.l2_bytes, self.l3_share // 8) * 5 // 4
 
     @property
     def l3_share(self) -> int:
