@@ -86,9 +86,14 @@ class Machine:
         return self.l2_bytes * 5 // 16
 
     @property
+    def nearby_bytes(self) -> int:
+        """How much a worker can reuse cheaply. What overflows a small L2 is still close, in L3."""
+        return max(self.l2_bytes, self.l3_share // 8)
+
+    @property
     def partial_bytes(self) -> int:
-        """The largest result of which each task may keep a partial sum. It can spill to L3."""
-        return max(self.l2_bytes, self.l3_share // 8) * 5 // 4
+        """The largest result of which each task may keep a partial sum."""
+        return self.nearby_bytes * 5 // 4
 
     @property
     def l3_share(self) -> int:

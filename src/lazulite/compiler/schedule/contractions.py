@@ -199,7 +199,7 @@ def _choose_panel(c: ContractionSummary, axis: int, machine: Machine) -> tuple[i
         return width, False
     # Long rows that are read a tile's width at a time waste the cache and the prefetcher.
     row, reused = 4 * size, c.reuse(columns) >= machine.costs.packing_reuse
-    large = row >= machine.set_stride // 2 and c.count(c.summed) * row >= machine.l2_bytes
+    large = row >= machine.set_stride // 2 and c.count(c.summed) * row >= machine.nearby_bytes
     return (width, True) if large and reused and not c.overlaps(columns, c.outer) else (0, False)
 
 
@@ -215,7 +215,7 @@ def choose_copies(c: ContractionSummary, axis: int, repack: bool, machine: Machi
         # Broadcast elements that are a page apart compete for one set of the cache.
         stride = factor.strides[c.summed[-1]] * factor.itemsize
         conflicts = stride % (machine.set_stride // 2) == 0
-        large = stride * c.sizes[c.summed[-1]] >= machine.l2_bytes
+        large = stride * c.sizes[c.summed[-1]] >= machine.nearby_bytes
         reused = c.reuse(factor) >= 2 * machine.costs.packing_reuse
         wanted = axis in c.outer and conflicts and large and reused
         return "pack" if wanted and not c.overlaps(factor) else "none"

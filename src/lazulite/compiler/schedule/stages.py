@@ -170,7 +170,9 @@ class _Grouping:
         unchanged = all(each.grains == exact or each.cycles * 8 < cycles for each in pipelines)
         # All that a slice writes may be live at once, and each worker needs room for it.
         fits = written <= 3 * self.machine.l3_share * max(threads, min(wanted, grains))
-        if not (fits and (unchanged or (balanced and 3 * grains >= wanted))):
+        # A slice that is somewhat too large for L2 still beats a trip through main memory.
+        near = 3 * grains * self.machine.nearby_bytes >= wanted * self.machine.l2_bytes
+        if not (fits and (unchanged or (balanced and near))):
             return False
         whole, *others = sorted(pipelines, key=lambda each: -len(each.nests))
         whole.grains, whole.cycles, whole.written = exact, cycles, written
