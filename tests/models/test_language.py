@@ -45,12 +45,11 @@ def test_one_query_sees_all_five_keys_in_a_cache(load, family, interpreter):
 
 
 @families
-def test_greedy_decoding_matches_numpy_and_stops_compiling(load, family):
+def test_greedy_decoding_matches_numpy_and_seldom_compiles(load, family):
     tokens = load(family).generate(IDS[:5], 30, stop=[], stream=True)
-    found = [next(tokens) for _ in range(3)]
-    compiled = jit.statistics.compiled
-    assert found + list(tokens) == tiny.greedy(family, IDS[:5], 30)
-    assert jit.statistics.compiled == compiled
+    found, counts = zip(*((token, jit.statistics.compiled) for token in tokens), strict=True)
+    assert list(found) == tiny.greedy(family, IDS[:5], 30)
+    assert len(set(counts[2:])) <= 2  # once more, when the length has outgrown the first schedule
 
 
 @pytest.mark.cpu
@@ -74,7 +73,7 @@ def test_a_prompt_of_several_chunks(load):
 
 
 @pytest.mark.parametrize(("family", "length"), [("llama", 254), ("llama", 318), ("gpt2", 37)])
-def test_decoding_across_a_bucket_and_up_to_the_context(load, family, length, interpreter):
+def test_decoding_as_the_cache_grows_and_up_to_the_context(load, family, length, interpreter):
     model = load(family)
     expected = tiny.greedy(family, IDS[:length], min(5, model.context_length - length + 1))
     assert model.generate(IDS[:length], 5, stop=[]) == expected

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
 import lazulite as lz
-from lazulite import nn
 from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.models.language.buckets import SHORTEST_SPAN, bucket, in_groups
 from lazulite.models.language.cache import Cache
 from lazulite.models.text.layers import merge_heads, split_heads
 from lazulite.nn import functional as F
@@ -25,11 +21,11 @@ class Window:
     """
 
     def __init__(self, ids: Tensor, cache: Cache | None, mask: Tensor | None) -> None:
-        self.cache, self.length = cache, ids.shape[1]
-        self.end = (cache.length if cache else 0) + self.length
+        self.cache, length = cache, ids.shape[1]
+        self.end = (cache.length if cache else 0) + length
         starts = np.array([[len(tokens)] for tokens in cache.tokens] if cache else [[0]])
         if mask is None:
-            self.positions = lz.tensor(starts + np.arange(self.length), device=ids.device)
+            self.positions = lz.tensor(starts + np.arange(length), device=ids.device)
         else:
             real, padding = mask.long().cumsum(1), (~mask).long().cumsum(1)
             order = lz.where(mask, real, real[:, -1:] + padding) - 1
@@ -63,15 +59,10 @@ class Window:
         if reach not in self._masks:
             queries, keys = self.positions[:, None, :, None], self.positions[:, None, None]
             if self.cache:
-                span = min(bucket(self.end, SHORTEST_SPAN), self.cache.capacity)
-                keys = lz.arange(span, device=queries.device)
+                keys = lz.arange(self.end, device=queries.device)
             visible = keys <= queries
             self._masks[reach] = visible if reach is None else visible & (keys > queries - reach)
         return self._masks[reach]
-
-    def through(self, layers: nn.ModuleList) -> Iterable[nn.Module]:
-        grouped = self.cache and self.positions.device.type == "cpu"  # a GPU would idle between
-        return in_groups(layers, self.length) if grouped else layers
 
 
 @composite

@@ -53,7 +53,7 @@ class Body(nn.Module):
 
     def forward(self, ids: Tensor, window: Window) -> Tensor:
         x = self.drop(self.wte(ids) + self.wpe(window.positions))
-        for layer in window.through(self.h):
+        for layer in self.h:
             x = layer(x, window)
         return self.ln_f(x)
 

@@ -73,7 +73,7 @@ class Body(nn.Module):
 
     def forward(self, ids: Tensor, window: Window) -> Tensor:
         x, rotation = self.embed_tokens(ids), _rotation(window.positions, self.frequencies)
-        for layer in window.through(self.layers):
+        for layer in self.layers:
             x = layer(x, window, rotation)
         return self.norm(x)
 

@@ -16,7 +16,6 @@ from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.models.hub import Repository
 from lazulite.models.language.attention import Window
-from lazulite.models.language.buckets import SHORTEST_CHUNK, bucket
 from lazulite.models.language.cache import Cache
 from lazulite.models.language.generation import LONGEST_CHUNK, Generation, run
 from lazulite.models.language.sampling import Sampler
@@ -148,15 +147,13 @@ class LanguageModel(PublishedModel):
         self._check_length(room := max(room, cache.length + count))
         if room > cache.capacity:
             cache.grow(self.room_for(room))
-        size = 1 if count == 1 else bucket(count, SHORTEST_CHUNK)
-        padding = [0] * (min(size, cache.capacity - cache.length) - count)
-        padded = lz.tensor(np.array([row + padding for row in ids]), device=cache.keys[0].device)
+        new = lz.tensor(np.array(ids), device=cache.keys[0].device)
         # The interpreter, which takes work that is new, would make wide copies of the weights.
         with lz.no_grad(), programs.always_compiling():
-            logits = self.lm_head(self._read(padded, cache, None)[:, count - 1])
+            logits = self.lm_head(self._read(new, cache, None)[:, -1])
             lz.sync()
         for tokens, added in zip(cache.tokens, ids, strict=True):
-            tokens[-count - len(padding) :] = added
+            tokens[-count:] = added
         return logits
 
     def generate(
