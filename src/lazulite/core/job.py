@@ -20,7 +20,7 @@ class Role:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.split = self, ()
+        self.known_split = self, ()
 
 
 INPUT, WEIGHT, BUFFER = Role("input"), Role("weight"), Role("buffer")

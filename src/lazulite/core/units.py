@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from lazulite.core.cache import Cache
@@ -14,6 +16,7 @@ from lazulite.core.plans import Plans
 from lazulite.core.refcounts import UNHELD
 
 _LARGE = 1 << 16  # elements of a call, from which a schedule for other sizes costs more than a plan
+_call_of, _inputs_of = itemgetter(0), itemgetter(1)
 
 
 class _Unstored(NamedTuple):
@@ -54,7 +57,7 @@ class Units:
             if isinstance(call, Role):
                 self.known.put(call, self.linker.STORED)
             elif call.op.inlined:
-                found += self.missing([inner for inner, _ in call.body.equations])
+                found += self.missing(map(_call_of, call.body.equations))
             elif not self._from_plan(call):
                 found.append(call)
         return found
@@ -97,8 +100,8 @@ class Units:
             return self.known.put(call, self.linker.STORED)
         if call.op.inlined:
             graph = call.body
-            calls, inputs = zip(*graph.equations, strict=True) if graph.equations else ((), ())
-            operands = [slot for each in (*inputs, graph.outputs) for slot in each]
+            calls = list(map(_call_of, graph.equations))
+            operands = [*chain.from_iterable(map(_inputs_of, graph.equations)), *graph.outputs]
             unit = self.linker.Group(
                 self.of(calls), operands, len(graph.inputs), len(graph.outputs)
             )

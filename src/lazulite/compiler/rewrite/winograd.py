@@ -28,7 +28,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Builder, Node
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Contract, Permute, Slice, Windows, Write
-from lazulite.core.ir.symbolic import hint
+from lazulite.core.ir.symbolic import hint, is_symbolic
 
 # Besides 0 and infinity, each with its negative. These keep the error near 1e-6 of the largest
 # result, and near 1e-5 with eight points; more points than that would lose too much.
@@ -121,6 +121,8 @@ class Convolution:
 
     def best_tiles(self, machine: Machine, share: float) -> tuple[int, ...] | None:
         """The outputs in a tile along each axis, if that takes under `share` of the direct time."""
+        if any(is_symbolic(self.sizes[position]) for position in self.positions):
+            return None  # its kernels would take longer to compile than images of many sizes save
         lanes = machine.lanes()
         channels, features = self._count(self.channels), self._count(self.features)
         images = self._count(self.lead) // channels

@@ -13,7 +13,7 @@ from typing import Any
 
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.schedule.summary import NestSummary
-from lazulite.core.ir.symbolic import gcd, hint, is_symbolic, require
+from lazulite.core.ir.symbolic import always_at_least, gcd, hint, is_symbolic, require
 
 _FULL_TILE = 8  # a slice with fewer rows than this wastes part of each register tile
 
@@ -32,7 +32,9 @@ def local_slices(sizes: Sequence[int], axes: Sequence[int], grain: int, at: Any,
             break
         lowest = at.offset + sum(n for n in reaches if hint(n) < 0)
         highest = at.offset + sum(n for n in reaches if hint(n) > 0)
-        if hint(lowest) < 0 or hint(highest) >= hint(row):
+        # A symbolic access that only just fits may do so by chance, and the guard would soon fail.
+        margins = lowest, row - 1 - highest
+        if any(hint(n) < 0 or (hint(n) == 0 and not always_at_least(n, 0)) for n in margins):
             break
         require(lowest >= 0 and highest < row)
         most, span = (most or 1) * sizes[axis] // grain, row

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from itertools import accumulate, chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from lazulite.core.autodiff import factored
 from lazulite.core.autodiff.vjp import VJP, Sweep
 from lazulite.core.ir.composite import Composite
-from lazulite.core.ir.graph import NO_STATIC, SCALAR_SPECS, Call, Equation, Graph, Spec, Subgraph
+from lazulite.core.ir.graph import NO_STATIC, Call, Equation, Graph, Spec, Subgraph
 from lazulite.core.ir.primitives import Elementwise, filled
 from lazulite.core.recording.tape import call_for
-from lazulite.core.recording.values import Value
-from lazulite.core.tensors.history import RELEASED, Custom, GradNode, Hooked, Leaf, behind, releases
+from lazulite.core.tensors.history import RELEASED, Custom, GradNode, Leaf, behind, releases
 from lazulite.core.tensors.tensor import Tensor
 
 _ADD = Elementwise("add")
+_new = tuple.__new__  # a named tuple's own constructor is three times slower
 
 
 @Composite
@@ -42,16 +43,14 @@ class Release(NamedTuple):
         leaves = [node for node in found if type(node) is Leaf]
         masks: dict[GradNode, int] = {leaf: 1 << bit for bit, leaf in enumerate(leaves)}
         heavy: dict[GradNode, int] = {}
-        on_path = set(order)
+        on_path, is_light = set(order), heavy.keys().isdisjoint
         for node in reversed(order):
             if node.parents and not on_path.isdisjoint(node.parents):
                 bits = 0
                 for parent in node.parents:
                     bits |= masks[parent] if parent in masks else _mask(parent, masks)
-                masks[node], rule = bits, node.rule
-                rule = rule.rule if type(rule) is Hooked else rule
-                saves = rule.saves if type(rule) is Custom else {*map(type, node.saved)} - {int}
-                if saves or not heavy.keys().isdisjoint(node.parents):
+                masks[node] = bits
+                if not is_light(node.parents) or _holds_data(node):
                     heavy[node] = bits
         return Release(
             [found[leaf] for leaf in leaves],
@@ -68,6 +67,11 @@ class Release(NamedTuple):
             node.passed, node.behind, node.rule = leaves, mask, RELEASED
             node.parents = node.saved = ()
         releases.count += 1
+
+
+def _holds_data(node: GradNode) -> bool:
+    rule = node.unhooked()
+    return rule.saves if type(rule) is Custom else bool({*map(type, node.saved)} - {int})
 
 
 def _mask(start: GradNode, known: dict[GradNode, int]) -> int:
@@ -119,7 +123,22 @@ class _GraphSweep(Sweep):
         spec = self.specs[a]
         if spec not in self.sums:
             self.sums[spec] = call_for(_ADD, (spec, spec), NO_STATIC)
-        return self.emit(self.sums[spec], (a, b))[0]
+        self.equations.append(_new(Equation, (self.sums[spec], (a, b))))
+        self.specs.append(spec)
+        return len(self.specs) - 1
+
+    def through_single(self, node: GradNode, rule: VJP, grad: int) -> None:
+        """`through`, written flat: a structure that never repeats comes here for every call."""
+        if not 0 < rule.largest < factored.FACTORED_BYTES:
+            self.through(node, rule, rule.needs, {0: grad})
+            return
+        call, grads, slot = rule.op.call, self.grads, len(self.specs)
+        self.equations.append(_new(Equation, (call, (*self.nodes[node], grad))))
+        self.specs += call.outputs
+        for position in rule.parents:
+            parent = node.parents[position]
+            grads[parent] = self.add(grads[parent], slot) if parent in grads else slot
+            slot += 1
 
     def through(self, node: GradNode, rule: VJP, needs: int, incoming: dict[int, Any]) -> None:
         for position in rule.gives if self.factors else ():
@@ -155,10 +174,9 @@ def backward_pass(
 ) -> BackwardPass:
     """The pass from roots, each with its spec and whether a seed is given, to the targets."""
     inputs = [spec for _, spec, seeded in roots if seeded]
-    saved = {}
-    for node in found:
-        saved[node] = range(len(inputs), len(inputs) + len(node.saved))
-        inputs += [x.spec if type(x) is Value else SCALAR_SPECS[type(x)] for x in node.saved]
+    starts = list(accumulate(map(len, map(attrgetter("saved"), found)), initial=len(inputs)))
+    saved = dict(zip(found, map(range, starts, starts[1:]), strict=True))
+    inputs += chain.from_iterable([node.rule.saved for node in found if node.saved])
     sweep, seeds = _GraphSweep(inputs, saved, factors), iter(range(len(inputs)))
     for root, spec, seeded in roots:
         seed = next(seeds) if seeded else sweep.emit(call_for(_ones, (), {"spec": spec}), ())[0]

@@ -10,7 +10,7 @@ from lazulite.core.ir.composite import opened
 from lazulite.core.ir.generic import Family, Sizes
 from lazulite.core.ir.graph import NO_STATIC, Call, Equation, Graph, Spec, Subgraph
 from lazulite.core.ir.primitives import filled
-from lazulite.core.ir.symbolic import SymInt
+from lazulite.core.ir.symbolic import SymInt, hint
 from lazulite.core.recording.tape import family_of, local
 from lazulite.core.tensors.history import LEAF, Custom, GradNode, Hooked
 from lazulite.core.tensors.tensor import Tensor
@@ -20,7 +20,7 @@ from lazulite.core.tensors.tracing import Trace, with_gaps
 class VJP:
     """The gradient of one call, as an operation on what the call saved and its outputs' grads."""
 
-    __slots__ = ("call", "gives", "needs", "op", "pick", "saves")
+    __slots__ = ("call", "gives", "largest", "needs", "op", "parents", "pick", "saved", "saves")
 
     def __init__(
         self, call: Call, needs: int, op: Subgraph, saves: tuple[int, ...], gives: tuple[int, ...]
@@ -32,6 +32,9 @@ class VJP:
         start = saves[0] if saves else 0
         self.pick = itemgetter(*saves if len(saves) > 1 else [slice(start, start + len(saves))])
         self.gives = gives  # for each result of `op`, the input that it is the gradient of
+        self.parents = [(needs & (1 << i) - 1).bit_count() for i in gives]  # and that one's origin
+        self.saved = op.call.inputs[: len(saves)]
+        self.largest = max([hint(call.inputs[i].nbytes) for i in gives], default=0)
 
     def parent(self, node: GradNode, position: int) -> GradNode:
         """The origin of one of the call's inputs."""
@@ -144,6 +147,9 @@ class Sweep:
         on_path, reached = set(order), {}
         for node in order:
             rule, grad = node.rule, self.grads.pop(node, None)
+            if type(rule) is VJP and grad is not None and node not in targets:
+                self.through_single(node, rule, grad)
+                continue
             if type(rule) is Hooked:
                 for hook in list(rule.hooks.values()) if grad is not None else ():
                     changed = hook(grad)
@@ -165,6 +171,10 @@ class Sweep:
                 outputs = by_output.setdefault(node.parents[0], {})
                 outputs[rule] = self.add(outputs[rule], grad) if rule in outputs else grad
         return reached
+
+    def through_single(self, node: GradNode, rule: VJP, grad: Any) -> None:
+        """The common case: a call with one output, and all the gradients that it gives."""
+        self.through(node, rule, rule.needs, {0: grad})
 
     def through(self, node: GradNode, rule: VJP, needs: int, incoming: dict[int, Any]) -> None:
         vjp, operands = self.operands(node, rule, needs, incoming)

@@ -41,10 +41,12 @@ class Family(Generic[T]):
             else:
                 self.refusal = values
 
-    def observe(self, sizes: Sizes) -> bool:
-        """Note which sizes change, and which stay equal. Returns whether any has changed."""
+    def observe(self, sizes: Sizes) -> None:
+        """Note which sizes change, and which stay equal."""
         if self.first is None:
             self.first, self.groups = sizes, [None] * len(sizes)
+        if sizes == self.first and self.groups.count(None) == len(sizes):
+            return
         known: dict[tuple[int | None, int, int], int] = {}
         self.groups = [
             None
@@ -52,7 +54,6 @@ class Family(Generic[T]):
             else known.setdefault((group, now, then), len(known))
             for group, now, then in zip(self.groups, sizes, self.first, strict=True)
         ]
-        return bool(known)
 
     def keep(self, evaluate: Evaluator, derived: T) -> None:
         self.variants = [*self.variants[1 - _MOST_VARIANTS :], (evaluate, derived)]

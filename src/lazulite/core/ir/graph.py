@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -174,7 +174,7 @@ class Call:
     """An operation on operands of known specs. It is worked out once, and shared by every use."""
 
     __slots__ = (
-        *("_body", "_split", "checks", "differentiable", "inputs", "op", "opaque", "operands"),
+        *("_body", "known_split", "checks", "differentiable", "inputs", "op", "opaque", "operands"),
         *("outputs", "precision", "primitives", "single", "static", "vjps", "weight"),
     )
 
@@ -209,7 +209,7 @@ class Call:
         self.primitives, self.weight, self.checks, self.opaque, self.differentiable = traits
         self.precision: str | None = None  # that `autocast` allows its matrix multiplications
         self.vjps: dict[Any, Any] = {}
-        self._body, self._split = body, split
+        self._body, self.known_split = body, split
 
     @property
     def traits(self) -> Traits:
@@ -223,8 +223,9 @@ class Call:
     @property
     def split(self) -> tuple[Any, Sizes]:
         """Its signature and its sizes."""
-        self._split = self._split or self.op.split(self.operands, self.static, self.precision)
-        return self._split
+        if self.known_split is None:
+            self.known_split = self.op.split(self.operands, self.static, self.precision)
+        return self.known_split
 
     def __repr__(self) -> str:
         return f"{self.op.name}{self.operands}"
@@ -262,13 +263,16 @@ class Equation(NamedTuple):
 
 
 _primitives_of, _weight_of = attrgetter("call.primitives"), attrgetter("call.weight")
-_split_of, _signature_of, _shape_of = map(attrgetter, ("split", "signature", "shape"))
+_known_split_of, _signature_of, _shape_of = map(attrgetter, ("known_split", "signature", "shape"))
+_first, _second = itemgetter(0), itemgetter(1)
 
 
-def split_all(things: Iterable[Any]) -> tuple[tuple[Any, ...], Iterable[int]]:
+def split_all(things: Sequence[Any]) -> tuple[tuple[Any, ...], Iterable[int]]:
     """The signatures of several things that have a `split`, and all their sizes in turn."""
-    signatures, sizes = [*zip(*map(_split_of, things), strict=True)] or ((), ())
-    return signatures, chain.from_iterable(sizes)
+    splits = list(map(_known_split_of, things))
+    if not all(splits):
+        splits = [split or thing.split for split, thing in zip(splits, things, strict=True)]
+    return tuple(map(_first, splits)), chain.from_iterable(map(_second, splits))
 
 
 class Graph(NamedTuple):
@@ -294,8 +298,8 @@ class Graph(NamedTuple):
 
     def split(self) -> tuple[Any, Sizes]:
         """Its signature, and the sizes of its inputs and then of each call."""
-        calls, inputs = zip(*self.equations, strict=True) if self.equations else ((), ())
-        signatures, sizes = split_all(calls)
+        inputs = tuple(map(_second, self.equations))
+        signatures, sizes = split_all(list(map(_first, self.equations)))
         signature = (*map(_signature_of, self.inputs), signatures, inputs, self.outputs)
         return signature, (*chain.from_iterable(map(_shape_of, self.inputs)), *sizes)
 

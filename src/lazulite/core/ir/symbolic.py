@@ -77,6 +77,11 @@ def _quotient(env: ShapeEnv, a: Any, b: Any) -> int:
         return whole
     if type(b) is int and type(rest) is int:
         return whole + rest // b
+    if type(b) is int and b > 0:  # one form for equal quotients, such as (n + 1) // 2 and -(-n // 2)
+        if max(terms_of(rest).items(), key=_degree)[1] < 0:
+            return whole - (b - 1 - rest) // b
+        carried = terms_of(rest).get((), 0) // b
+        whole, rest = whole + carried, rest - carried * b
     common = math.gcd(*terms_of(rest).values(), *terms_of(b).values())
     rest, b = (env.polynomial({m: c // common for m, c in terms_of(x).items()}) for x in (rest, b))
     return whole + env.atom("//", rest, b)
@@ -193,7 +198,12 @@ def require(condition: bool) -> None:
 
 def always_at_least(size: Any, least: int) -> bool:
     """Whether that is known for all sizes, without a new guard."""
-    return bounds(size)[0] >= least
+    return size.env.never_negative(size - least) if is_symbolic(size) else bool(size >= least)
+
+
+def always_equal(a: Sequence[int], b: Sequence[int]) -> bool:
+    """Whether two shapes are known to be equal for all sizes, without a new guard."""
+    return all(bounds(m - n) == (0, 0) for m, n in zip(a, b, strict=True))
 
 
 def is_symbolic(size: Any) -> bool:
@@ -214,6 +224,13 @@ def bounds(size: Any) -> tuple[float, float]:
         for atom in map(size.env.atoms.__getitem__, monomial):
             ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.bounds]
         low, high = low + min(ends), high + max(ends)
+    for monomial, c in sorted(size.terms.items(), reverse=True) if len(size.terms) > 1 else ():
+        op, (a, *b), _, _ = size.env.atoms[monomial[0]] if len(monomial) == 1 else _NO_ATOM
+        if op == "//" and type(divisor := b[0]) is int and divisor > 0:
+            # A quotient is its dividend less a remainder, and the dividend may cancel.
+            least, most = bounds((size - size.env.polynomial({monomial: c})) * divisor + c * a)
+            least, most = least - max(c, 0) * (divisor - 1), most - min(c, 0) * (divisor - 1)
+            return max(low, -_floor(-least, divisor)), min(high, _floor(most, divisor))
     return low, high
 
 
@@ -289,6 +306,9 @@ class Atom(NamedTuple):
     bounds: list[float]
 
 
+_NO_ATOM = Atom("", (0,), 0, [])
+
+
 class ShapeEnv:
     """The symbols that stand for some of a tuple of sizes, and the guards on them."""
 
@@ -349,7 +369,7 @@ class ShapeEnv:
             return bool(size >= 0)
         holds = size.hint >= 0
         claim: Any = size if holds else -size - 1
-        if (claim, ">= 0") not in self.guards and not self._never_negative(claim):
+        if (claim, ">= 0") not in self.guards and not self.never_negative(claim):
             self.guards[claim, ">= 0"] = None
             (monomial, factor), *others = ((m, c) for m, c in claim.terms.items() if m)
             if len(monomial) == 1 and not others:  # it narrows an atom's bounds
@@ -357,7 +377,7 @@ class ShapeEnv:
                 ends[factor < 0] = -(constant // factor) if factor > 0 else constant // -factor
         return holds
 
-    def _never_negative(self, size: Any) -> bool:
+    def never_negative(self, size: Any) -> bool:
         """With each atom counted up from its least value, no coefficient may be negative."""
         if bounds(size)[0] >= 0:
             return True

@@ -13,6 +13,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Cast, Iota, Reduce, Reshape, Windows, filled
+from lazulite.core.ir.symbolic import maximum
 from lazulite.core.record import Composite, composite, gradient_of, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
@@ -231,7 +232,7 @@ def _plan(
             last -= 1
         if last < 0 or size == 0:
             raise too_small(name, x, window)
-        pairs.append((before, max(last * step + span - size - before, 0)))
+        pairs.append((before, maximum(last * step + span - size - before, 0)))
     return Windows(kernel, stride, dilation), tuple(pairs)
 
 

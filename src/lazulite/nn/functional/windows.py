@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Slice, Windows, Write, filled
+from lazulite.core.ir.symbolic import always_equal, minimum
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.promotion import cast, spread
 
@@ -82,17 +83,17 @@ def padded(x: Tensor, padding: Padding, value: float | Tensor = 0) -> Tensor:
     padding = ((0, 0),) * (x.ndim - len(padding)) + padding
     axes = list(zip(x.shape, padding, strict=True))
     shape = tuple(n + before + after for n, (before, after) in axes)
-    kept = tuple(n + min(before, 0) + min(after, 0) for n, (before, after) in axes)
+    kept = tuple(n + min(before, 0) + minimum(after, 0) for n, (before, after) in axes)
     ones = (1,) * x.ndim
     if isinstance(value, Tensor):
         background = spread(cast(value, x.dtype), shape)
     else:
         background = filled(Spec(shape, x.dtype), value)
-    if min(kept, default=1) <= 0:
+    if any(n <= 0 for n in kept):
         return background
-    if kept != x.shape:
+    if not always_equal(kept, x.shape):
         x = Slice(tuple(max(-before, 0) for before, _ in padding), ones, kept)(x)
-    if kept == shape:
+    if always_equal(kept, shape):
         return x
     starts = tuple(max(before, 0) for before, _ in padding)
     return Write(starts, ones)(background, x)

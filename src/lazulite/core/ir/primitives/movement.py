@@ -11,6 +11,7 @@ import numpy as np
 
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives.base import Array, Constant, Gradients, Primitive, RankFree
+from lazulite.core.ir.symbolic import maximum
 
 if TYPE_CHECKING:
     from lazulite.core.tensors.tensor import Tensor
@@ -104,7 +105,7 @@ def _assert_inside(whole: Shape, starts: Sequence[int | None], steps: Shape, par
     for limit, start, step, size in zip(whole, starts, steps, part, strict=True):
         first = (0 if step > 0 else limit - 1) if start is None else start
         ends = (first, first + step * (size - 1))
-        assert size == 0 or (min(ends) >= 0 and max(ends) < limit), (whole, starts, steps, part)
+        assert size == 0 or all(0 <= end < limit for end in ends), (whole, starts, steps, part)
 
 
 class Slice(Movement):
@@ -177,7 +178,7 @@ class Windows(Movement, RankFree):
         lead = len(x.shape) - len(self.sizes)
         axes = zip(x.shape[lead:], self.sizes, self.strides, self.dilations, strict=True)
         positions = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in axes]
-        assert min(*positions, *self.sizes, *self.strides, *self.dilations) > 0, (self, x)
+        assert all(n > 0 for n in (*positions, *self.sizes, *self.strides, *self.dilations)), self
         return Spec((*x.shape[:lead], *positions, *self.sizes), x.dtype)
 
     def evaluate(self, x: Array) -> Array:
@@ -205,7 +206,7 @@ class Windows(Movement, RankFree):
         spans = zip(
             x.shape[len(lead) :], positions, sizes, self.strides, self.dilations, strict=True
         )
-        roomy = (*lead, *(max(n, (p - 1) * s + (k - 1) * d + 1) for n, p, k, s, d in spans))
+        roomy = (*lead, *(maximum(n, (p - 1) * s + (k - 1) * d + 1) for n, p, k, s, d in spans))
 
         paired = [axis for d in range(len(lead), x.ndim) for axis in (d, d + count)]
         merged = (*lead, *(p * block for p, block in zip(positions, blocks, strict=True)))
