@@ -184,7 +184,7 @@ opened = {"cpu": CPU}  # the devices that have been used; the CPU's back end loa
 
 def device(name: Device | str | int | None = None, index: int | None = None) -> Device:
     """A device that is about to be used. If this machine lacks it, this raises."""
-    found = Device(name, index)
+    found = default if name is None is index else Device(name, index)
     if found.name not in opened:
         found.backend.wait()
         opened[found.name] = found

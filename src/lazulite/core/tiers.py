@@ -34,7 +34,7 @@ _SLOWER = 0.25  # than a plan that suits the work are linked units, or a plan fo
 # only so many may be open: those of the last kind, or else the primitives of the first.
 _BETS = {False: (2, 2_000), True: (6, 10_000)}  # without and with `always_compiling`
 _BETS_ON_A_STRUCTURE = {False: 3, True: 12}
-_RUNS_THAT_WIN = 3
+_RUNS_THAT_WIN = 100
 _LONGEST_PERIOD, _SURE_PERIODS = 16, 4
 
 _weight_of, _outputs_of, _spec_of = map(attrgetter, ("weight", "outputs", "descriptor.spec"))

@@ -105,7 +105,7 @@ class Units:
             unit = self.linker.Group(
                 self.of(calls), operands, len(graph.inputs), len(graph.outputs)
             )
-            return self.known.put(call, unit, len(calls) + 1)
+            return unit if call.op.transient else self.known.put(call, unit, len(calls) + 1)
         if unit := self._from_plan(call):
             return unit
         # A call that only changes its first operands works in place.

@@ -36,6 +36,10 @@ __all__ = [
 
 # NumPy's types that tensors lack, and the types that take their place.
 _STAND_INS = {"uint16": dtypes.int32, "uint64": dtypes.int64}
+_PLAIN = {
+    np.dtype(name): dtypes.as_dtype(np.dtype(name))
+    for name in ("float32", "float64", "int32", "int64", "uint8", "bool")
+}
 
 
 def finished(x: Tensor, requires_grad: bool) -> Tensor:
@@ -114,6 +118,10 @@ def _from_gpu(data: Any, dtype: DType | None, device: Any) -> Tensor:
 def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A copy, with no history, of a number, nested list, array, table or tensor."""
     dtype = placed(dtype)
+    if type(data) is np.ndarray and data.dtype in _PLAIN and not local.tape.tracing:
+        if dtype is None or not dtype.is_complex:  # the common case, which needs no inspection
+            x = from_array(data, dtype or _PLAIN[data.dtype], devices.device(device))
+            return x.requires_grad_() if requires_grad else x
     if isinstance(data, Tensor):
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     if hasattr(data := unwrapped(data), "__cuda_array_interface__"):

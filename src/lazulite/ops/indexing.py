@@ -7,6 +7,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import repeat
+from operator import mod
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -22,6 +25,7 @@ from lazulite.core.record import Composite, record
 from lazulite.core.recording.tape import local
 from lazulite.core.strictness import Difference
 from lazulite.core.tensors import views
+from lazulite.core.tensors.history import Leaf
 from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor, contents, from_array, method
 from lazulite.core.tensors.writes import assign
@@ -34,6 +38,8 @@ from lazulite.ops.sharing import large_array, shared
 __all__ = ["argwhere", "nonzero"]
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
+_ENDS = frozenset({int, type(None)})
+_PICKS = frozenset({dtypes.int64, dtypes.bool_})
 _WHOLE = slice(None)
 
 
@@ -59,8 +65,37 @@ def scattered(dim: int, adds: bool, x: Tensor, index: Tensor, source: Tensor) ->
     return cast(Scatter(dim, True)(cast(x, wide), index, cast(source, wide)), x.dtype)
 
 
+@lru_cache(1024)
+def _element(shape: Shape, count: int) -> Region:
+    """What so many integers select."""
+    rest = shape[count:]
+    return Region((None,) * count + (0,) * len(rest), (1,) * len(shape), (1,) * count + rest, rest)
+
+
 def _select(shape: Shape, items: Sequence[Any]) -> Sliced:
     """The map for basic items. Offsets are operands, so that `x[t]` in a loop is one program."""
+    if local.tape.tracing:
+        return _selection(shape, items)
+    key, count = [], 0
+    for item in items:
+        if item.__class__ is slice:
+            if item.step is not None or not _ENDS.issuperset((type(item.start), type(item.stop))):
+                return _selection(shape, items)
+            item = item.start, item.stop
+        elif item.__class__ is int and count == len(key) < len(shape) and shape[count] > 1:
+            count += -shape[count] <= item < shape[count]
+        key.append(item)
+    if count == len(key):
+        return Sliced(_element(shape, count), list(map(mod, key, shape)))
+    return _remembered(shape, *key)
+
+
+@lru_cache(4096)
+def _remembered(shape: Shape, *key: Any) -> Sliced:
+    return _selection(shape, [slice(*item) if type(item) is tuple else item for item in key])
+
+
+def _selection(shape: Shape, items: Sequence[Any]) -> Sliced:
     spare = len(shape) - len(items) + items.count(None)
     dots = items.count(...)
     if dots > 1 or spare + dots < 0:
@@ -113,6 +148,8 @@ def _item(item: Any, device: Device) -> Any:
     """One part of an index, as a basic item or a tensor on the device."""
     if item.__class__ in _BASIC:
         return item
+    if type(item) is Tensor and item._spec.shape and item.dtype in _PICKS and item.device is device:
+        return item
     if isinstance(item, (list, tuple, range)) and not len(item):
         return tensor([], dtypes.int64, device)
     if isinstance(item, np.integer):
@@ -137,7 +174,7 @@ def _item(item: Any, device: Device) -> Any:
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Tensor) and item.dtype.kind is Kind.BOOL
+    return isinstance(item, Tensor) and item._spec.dtype.kind is Kind.BOOL
 
 
 def _check_mask(mask: Tensor, shape: Shape, dim: int) -> None:
@@ -159,17 +196,19 @@ def _parse(x: Tensor, index: Any) -> tuple[Sliced, dict[int, Tensor]]:
     shape, items = x._spec.shape, index if isinstance(index, tuple) else (index,)
     if _BASIC.issuperset(map(type, items)):
         return _select(shape, items), {}
-    items = tuple(_item(item, x.device) for item in items)
+    items = list(map(_item, items, repeat(x.device)))
+    masks = list(map(_is_mask, items))
     spans = [
-        item.ndim if _is_mask(item) else item is not None and item is not ... for item in items
+        item.ndim if is_mask else item is not None and item is not ...
+        for item, is_mask in zip(items, masks)  # noqa: B905 (a slow keyword)
     ]
     basic: list[Any] = []
     picks: dict[int, Tensor] = {}
     dim = position = 0  # the next axis of the tensor, and of the view
-    for item, span in zip(items, spans, strict=True):
+    for item, is_mask, span in zip(items, masks, spans):  # noqa: B905
         if item is ...:
             span = len(shape) - sum(spans)
-        if _is_mask(item):
+        if is_mask:
             _check_mask(item, shape, dim)
             found = nonzero(item, as_tuple=True)
             basic += [_WHOLE] * span or [None]
@@ -259,7 +298,7 @@ def _in_numpy(x: Tensor, index: Any) -> tuple[Any, Any] | None:
 
 @method()
 def __getitem__(x: Tensor, index: Any) -> Tensor:
-    if found := _in_numpy(x, index):
+    if x._value is None and (found := _in_numpy(x, index)):
         array, index = found
         return (
             tensor(array[index], device=x.device)
@@ -298,8 +337,20 @@ def __setitem__(x: Tensor, index: Any, value: Any) -> None:
     found = _in_numpy(x, index)
     if found and not getattr(value, "requires_grad", False):
         found[0][found[1]] = np.array(value)
-    else:
+    elif not _is_view_at(value, x, index):
         assign(x, put(x, index, value))
+
+
+def _is_view_at(value: Any, x: Tensor, index: Any) -> bool:
+    """Whether a value is `x[index]` itself, which `x[index] += 1` writes back."""
+    view = value._alias if isinstance(value, Tensor) else None
+    if not isinstance(view, views.View) or view.owner() is not x or isinstance(x._origin, Leaf):
+        return False
+    items, moves = index if isinstance(index, tuple) else (index,), view.moves[view.skip :]
+    if len(moves) != 1 or not _BASIC.issuperset(map(type, items)):
+        return False
+    move = _select(x._spec.shape, items)
+    return move == moves[0] and move.offsets == moves[0].offsets  # type: ignore[attr-defined]
 
 
 @overload
@@ -316,6 +367,8 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
     """
     shape = x.shape or (1,) * as_tuple
     places = np.flatnonzero(contents(x if x.dtype is dtypes.bool_ else x != 0))
+    if as_tuple and len(shape) == 1:
+        return (from_array(places, dtypes.int64, x.device),)
     found = np.empty((len(places), len(shape)), np.int64, "F" if as_tuple else "C")
     for dim in reversed(range(1, len(shape))):
         before = places // max(shape[dim], 1)  # several times faster than `divmod` or `argwhere`

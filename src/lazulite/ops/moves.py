@@ -145,11 +145,12 @@ def _write(x: Tensor, part: Tensor, *offsets: Tensor, region: Region) -> Tensor:
 class Sliced:
     """A region at given offsets. Two are equal if they differ only in those, as strides do."""
 
-    __slots__ = ("offsets", "region")
+    __slots__ = ("offsets", "region", "static")
 
     def __init__(self, region: Region, offsets: Sequence[int]) -> None:
         self.region = region
         self.offsets = offsets
+        self.static = {"region": region}
 
     def __hash__(self) -> int:
         return hash(self.region)
@@ -162,10 +163,10 @@ class Sliced:
         return self.region.shape
 
     def read(self, base: Tensor) -> Tensor:
-        return record(_slice, (base, *self.offsets), {"region": self.region})
+        return record(_slice, (base, *self.offsets), self.static)
 
     def write(self, base: Tensor, part: Any) -> Tensor:
-        return record(_write, (base, part, *self.offsets), {"region": self.region})
+        return record(_write, (base, part, *self.offsets), self.static)
 
     def strides(self, shape: Shape, strides: Strides) -> Strides:
         stepped = tuple(a * b for a, b in zip(strides, self.region.steps, strict=True))

@@ -61,18 +61,18 @@ def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @lru_cache(1024)
-def _fields(shape: Shape, dim: int, spans: tuple[range, ...]) -> list[Sliced]:
+def _fields(shape: Shape, dim: int, *cuts: int) -> list[Sliced]:
+    spans = [range(shape[dim])[a:b] for a, b in itertools.pairwise([0, *cuts, shape[dim]])]
     zeros, ones = (0,) * len(shape), (1,) * len(shape)
     parts = [(resized(zeros, dim, s.start if s else 0), resized(shape, dim, len(s))) for s in spans]
     return [Sliced(Region(starts, ones, sizes, sizes), ()) for starts, sizes in parts]
 
 
 def _cut(x: Tensor, dim: int, cuts: Sequence[int]) -> tuple[Tensor, ...]:
-    parts = list(itertools.starmap(slice, itertools.pairwise([0, *cuts, x.shape[dim]])))
-    if len(parts) > _FEW or local.tape.tracing:
-        return tuple(along(x, dim, part) for part in parts)
-    spans = tuple(map(range(x.shape[dim]).__getitem__, parts))
-    return tuple(views.view(x, move) for move in _fields(x.shape, dim, spans))
+    if len(cuts) < _FEW and not local.tape.tracing:
+        return tuple([views.view(x, move) for move in _fields(x._spec.shape, dim, *cuts)])
+    parts = itertools.starmap(slice, itertools.pairwise([0, *cuts, x.shape[dim]]))
+    return tuple(along(x, dim, part) for part in parts)
 
 
 @method("split_with_sizes")

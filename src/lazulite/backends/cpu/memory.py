@@ -7,6 +7,7 @@ import math
 import threading
 import weakref
 from collections import deque
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,9 @@ ALIGNMENT = 64  # a cache line, and the widest vector
 SLACK = 64  # bytes after every block, which a kernel may read and ignore
 KEPT_ARENA = 64 << 20  # a larger one is given back when programs stop needing it
 POOL_BYTES = 256 << 20
-TRIM_BYTES = 4 << 20  # the free blocks are dropped whenever this much has been newly allocated
+# Whenever this much has been newly allocated, the free blocks are dropped, unless they are few.
+TRIM_BYTES, SPARE_BYTES = 4 << 20, 24 << 20
+_BORROWS = 1 << 16  # from this size on, a block of up to twice the size beats fresh pages
 
 Block = tuple[np.ndarray[Any, Any], int]  # aligned bytes, and their address
 
@@ -192,16 +195,25 @@ class _Pool:
     def of_size(self, size: int) -> deque[_Lease]:
         return self.free.setdefault(size, deque(maxlen=POOL_BYTES // size))
 
-    def fresh(self, size: int) -> Block:
-        """A new block. A loop soon stops asking for those, so growth means that sizes changed."""
+    def fresh(self, size: int) -> tuple[Block, deque[_Lease]]:
+        """A block for a size that has no free one, and the list that it will go back to.
+
+        A loop soon stops asking for those, so growth means that sizes have changed.
+        """
+        larger = size
+        while _BORROWS <= larger < 2 * size:
+            larger = _size_class(larger + 1)
+            with suppress(IndexError, KeyError):
+                return self.free[larger].pop().block, self.free[larger]
         self.grown += size
         if self.grown > TRIM_BYTES:
             self.grown = 0
             running.wait()  # the last program may be all that holds a deleted model
-            for blocks in list(self.free.values()):
+            lists = list(self.free.items())
+            for _, blocks in lists if sum(n * len(x) for n, x in lists) > SPARE_BYTES else ():
                 blocks.clear()
         try:
-            return new_block(size)
+            return new_block(size), self.of_size(size)
         except MemoryError:
             raise MemoryError(f"cannot allocate {size / 2**30:.2f} GiB for a tensor.") from None
 
@@ -230,7 +242,7 @@ class Buffer:
         try:
             block = free.pop().block
         except IndexError:
-            block = _pool.fresh(descriptor.size)
+            block, free = _pool.fresh(descriptor.size)
         self.lease = lease = _Lease(self, free.append)
         self.block = lease.block = block
         self.address = block[1]
@@ -268,5 +280,6 @@ def stored(array: Any, descriptor: Descriptor) -> Buffer:
     if isinstance(array, Quantized):
         array = np.pad(array.words, [(0, descriptor.stored.shape[0] - len(array.words)), (0, 0)])
     buffer = Buffer(descriptor)
-    buffer.in_pieces()[...] = np.reshape(array, descriptor.pieces)
+    same = array.shape == descriptor.pieces
+    buffer.in_pieces()[...] = array if same else np.reshape(array, descriptor.pieces)
     return buffer

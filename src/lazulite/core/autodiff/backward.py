@@ -20,6 +20,8 @@ from lazulite.core.tensors.history import RELEASED, Custom, GradNode, Hooked, Le
 from lazulite.core.tensors.tensor import Tensor
 
 _passes: Cache[tuple[Any, ...], BackwardPass] = Cache(100_000)
+_seen: Cache[int, bool] = Cache(10_000)
+_ALWAYS_KEPT = 100  # items in the key of a pass
 
 
 def gradients(
@@ -83,7 +85,11 @@ def gradients(
                 Release.of(order, found).apply(nodes)
             return reached
         plan = backward_pass(roots, order, wanted, found, factors)
-        if not ended:  # or the next pass of this structure would not be checked
+        # Many structures never repeat, and the garbage collector would walk their passes forever.
+        plan.op.transient = len(key) > _ALWAYS_KEPT and not _seen.get(digest := hash(structure))
+        if plan.op.transient:
+            _seen.put(digest, True)
+        elif not ended:  # or the next pass of this structure would not be checked
             _passes.put(structure, plan, len(key))
 
     results: list[Value] = []

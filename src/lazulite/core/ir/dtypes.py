@@ -93,7 +93,7 @@ def as_dtype(dtype: Any) -> DType:
         return dtype.dtype  # type: ignore[attr-defined]  # of `FloatTensor` and its kin
     if isinstance(dtype, str) and dtype == "bfloat16":
         return bfloat16
-    found = _FROM_NUMPY.get(np.dtype(dtype).newbyteorder("="))
+    found = _FROM_NUMPY.get(dtype := np.dtype(dtype)) or _FROM_NUMPY.get(dtype.newbyteorder("="))
     if found is None:
         if np.dtype(dtype).name == "bfloat16":
             return bfloat16

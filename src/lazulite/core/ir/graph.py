@@ -129,6 +129,7 @@ class Op:
     recorder: ClassVar[Recorder]  # `core/record.py`, which puts itself here
     provisional = False  # whether any error in the same flush undoes the writes of its results
     inlined = False  # whether the linked tier runs the calls in its body, rather than a plan for it
+    transient = False  # whether it is recorded only once, so that no cache need keep it
     name: str
     gradient: Any = None
     sparse_gradients = False  # whether that rule takes None for an output's gradient, or else zeros

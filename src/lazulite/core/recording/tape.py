@@ -37,7 +37,7 @@ from lazulite.core.recording.transaction import Transaction
 from lazulite.core.recording.values import Failed, Value
 
 # Past a soft limit, the tape is flushed when a loop comes round, so that the loop's keys repeat.
-SOFT_VALUES, HARD_VALUES = 768, 4096
+SOFT_VALUES, HARD_VALUES = 128, 4096
 SOFT_BYTES = 32 << 20  # of all its values
 HARD_BYTES = 256 << 20  # of the arrays that were copied in since the last flush
 
@@ -52,19 +52,10 @@ class Tape:
     """One thread's pending work, all for one device. `Recording` describes its lists."""
 
     __slots__ = (
-        *("__weakref__", "calls", "copied", "device", "error", "first", "flushing"),
-        *(
-            "grad_enabled",
-            "in_module",
-            "known",
-            "lock",
-            "measured",
-            "on_gradients",
-            "operands",
-            "precision",
-        ),
-        *("replaced", "runner", "scalars", "sites", "slots", "started", "thread", "tracing"),
-        *("transaction", "watcher"),
+        *("__weakref__", "calls", "copied", "device", "error", "first", "flushing", "grad_enabled"),
+        *("in_module", "known", "lock", "measured", "on_gradients", "operands", "overwrites"),
+        *("precision", "replaced", "runner", "scalars", "sites", "slots", "started", "thread"),
+        *("tracing", "transaction", "watcher"),
     )
 
     diverts = False  # whether it takes over the operations on its values. See ops/tracer.py
@@ -94,6 +85,7 @@ class Tape:
         self.first: object = None  # the first landmark that was passed since the last flush
         self.measured = (0, 0)  # how many values have been measured, and their bytes
         self.copied = 0
+        self.overwrites = False  # whether a write to part of a large stored tensor is pending
 
     def admit(self, value: Value, role: Role) -> int:
         """Give a slot to a value from outside this tape."""
@@ -121,6 +113,9 @@ class Tape:
         if start > HARD_VALUES and not self.tracing and start > 2 * len(operands):
             self.flush()
         if call.checks and not self.tracing:
+            if self.overwrites:  # nothing is written in place ahead of a check in the same flush
+                self.flush()
+                return None
             self.sites[start] = users_line()
         outputs = []
         for spec in call.outputs:
@@ -212,7 +207,7 @@ class Tape:
         flush.calls, flush.operands, self.calls, self.operands = self.calls, self.operands, [], []
         flush.scalars, flush.replaced = self.scalars, self.replaced
         self.scalars, self.replaced, self.first, self.measured = [], [], None, (0, 0)
-        self.started, self.transaction, self.copied = flush, following, 0
+        self.started, self.transaction, self.copied, self.overwrites = flush, following, 0, False
         if step.originals and following is not step:
             step.release(slots)
         slots.clear()  # a caller may still hold it, and the values would look held

@@ -41,6 +41,10 @@ class Alias:
     def current(self, x: Tensor) -> Value:
         raise NotImplementedError
 
+    def recorded(self, slots: dict[Value, int]) -> Value | None:
+        """The value, if it is up to date and on the tape already."""
+        return None
+
     def peek(self, x: Tensor) -> Value:
         """`current`, for a caller that will not keep the value."""
         return self.current(x)

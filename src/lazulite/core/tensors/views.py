@@ -113,6 +113,11 @@ class View(Alias):
     def device(self) -> Device:
         return self.storage.value.device
 
+    def recorded(self, slots: dict[Value, int]) -> Value | None:
+        value, storage = self.cached(), self.storage
+        fresh = self.version == storage.version and storage.mirror is None
+        return value if fresh and value in slots and self.root is not None else None
+
     def current(self, view: Tensor) -> Value:
         if (mirror := self.storage.mirror) is not None:
             self.storage.refresh(mirror)

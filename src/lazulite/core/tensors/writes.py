@@ -9,6 +9,7 @@ from typing import Any
 
 from lazulite.core.errors import Diverted
 from lazulite.core.ir.graph import SCALAR_SPECS, Op, Static
+from lazulite.core.ir.primitives import Write
 from lazulite.core.job import BUFFER, INPUT, PENDING, WEIGHT
 from lazulite.core.recording.grad_mode import in_grad_mode
 from lazulite.core.recording.tape import Tape, call_for, local, record_values
@@ -19,6 +20,7 @@ from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.views import Move, View, mirror_of, plain, read_through, share
 
+_LARGE = 1 << 18  # bytes, whose copying costs more than a flush
 _spec_of = attrgetter("spec")
 
 
@@ -52,7 +54,8 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
             new = _written(plain(owner), alias.moves[alias.skip :], new)
             origin = new._origin
         rest = alias.moves if owner is target else alias.moves[: alias.skip]
-        value = _written(Tensor(old), rest, Tensor(new._current()))._current()
+        value = new._current()
+        value = _written(Tensor(old), rest, Tensor(value))._current() if rest else value
     if origin is not None and (mirror := mirror_of(target)) is not None and mirror.partial:
         raise RuntimeError(
             "lazulite lacks gradients through a write to an indexed part of a large NumPy array.\n"
@@ -69,6 +72,8 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
 
 
 def _written(base: Tensor, moves: Sequence[Move], part: Tensor) -> Tensor:
+    if len(moves) == 1:
+        return moves[0].write(base, part)
     for move, whole in zip(moves[::-1], read_through(base, moves[:-1])[::-1], strict=False):
         part = move.write(whole, part)
     return part
@@ -83,6 +88,8 @@ def _register(tape: Tape, target: Tensor, new: Value, old: Value) -> None:
             before = tape.admit(old, INPUT)
         if before is not None and before != slot and tape.slots is slots:
             tape.replaced += (slot, before)
+            if old.spec.nbytes > _LARGE and old.buffer is not PENDING and not new.call.checks:
+                tape.overwrites |= Write in new.call.primitives
     if tape.slots is not slots or slot is None:
         new.stored()  # it has been flushed meanwhile, and must not have failed
     storage = target._alias and target._alias.storage
