@@ -102,6 +102,32 @@ def test_weights_that_a_short_batch_repacked_resume_in_that_layout(tmp_path):
     assert found == (attempt(None), 3)
 
 
+@pytest.mark.cpu
+def test_batches_of_many_sizes_resume_with_the_plans_that_they_had(tmp_path):
+    rng = np.random.default_rng(0)
+    shapes = [(5, 40), (9, 300), (17, 33), (3, 7), (9, 290), (16, 64)]
+    data = [
+        (rng.random((*shape, 8), np.float32), rng.integers(4, size=shape[0])) for shape in shapes
+    ]
+
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn, self.head = nn.GRU(8, 16, batch_first=True), nn.Linear(16, 4)
+
+        def forward(self, x):
+            return self.head(self.rnn(x)[0].mean(1))
+
+    def attempt(folder, **options):
+        lz.manual_seed(0)
+        model, batches = Reader(), DataLoader(data, None)
+        lz.fit(model, batches, F.cross_entropy, None, 2, checkpoint=folder, **options)
+        return [param.numpy().tobytes() for param in model.parameters()]
+
+    found = until_done(lambda _: attempt(tmp_path, resume=True, callbacks=[CtrlC()]))
+    assert found == (attempt(None), 12)
+
+
 def test_a_second_ctrl_c_acts_at_once(tmp_path, interpreter):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, callbacks=[CtrlC(8, presses=2)])

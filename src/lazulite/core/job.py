@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate, compress, repeat
+from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazulite.core import refcounts
@@ -123,6 +125,11 @@ class Recording:
     def split(self) -> tuple[Any, Iterable[int]]:
         """The signatures of its calls, and all their sizes."""
         return split_all(self.calls)
+
+    def weights(self) -> list[int]:
+        """The slots of the parameters."""
+        slots = accumulate(map(len, map(attrgetter("outputs"), self.calls)), initial=0)
+        return list(compress(slots, map(is_, self.calls, repeat(WEIGHT))))
 
     def older(self) -> dict[int, int]:
         """For the result of each write, the slot of the value that it replaced."""

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+import zlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from operator import index
 from typing import Any, NamedTuple
 
 from lazulite.core import debugging, forking
@@ -22,6 +25,7 @@ from lazulite.core.job import Job, Recording, Role, decode
 # A schedule suits sizes within this factor of those that it was chosen for, and all small ones.
 # Far beyond that it is not used at all, as its sums would be too long to stay accurate.
 _SUITS, _SMALL, _HOLDS = 4, 32, 64
+_MOST_STRUCTURES, _MOST_REMEMBERED = 128, 16  # in a journal, and the plans of each
 
 # Compiled plans outlive `manual_seed`, which makes everything else start again.
 compiled: Cache[Hashable, tuple[Any, Plan]] = Cache(200_000)
@@ -46,23 +50,51 @@ class Plan(NamedTuple):
 
 
 class Plans(Family[Plan]):
+    """The plans of one structure. They follow from the sizes at which each was made, in order."""
+
     __slots__ = ("made",)
 
     def __init__(self) -> None:
         super().__init__()
-        self.made: list[tuple[Sizes, list[Any]]] = []  # the sizes and groups of each, in order
+        self.made: list[Sizes] = []
 
     def add(self, work: Recording, signature: Hashable, sizes: Sizes) -> Any:
         """Plan a recording of this structure, at these sizes. Returns the plan and its values."""
-        job, groups = work.job(), self.groups or [None] * len(sizes)
-        self.made = [*self.made[-15:], (sizes, groups)]
-        key = (signature, sizes, *groups, job.descriptors)
-        weight = len(work.calls) + 1
+        self.observe(sizes)
+        job = work.job()
+        key, weight = (signature, sizes, *self.groups, job.descriptors), len(sizes) // 4 + 30
         found = compiled.get(key, weight)
         if found is None:
-            found = compiled.put(key, _planned(work, job, sizes, groups), weight)
+            found = compiled.put(key, _planned(work, job, sizes, self.groups), weight)
         self.keep(*found)
+        self.made += [sizes][: _MOST_REMEMBERED - len(self.made)]
         return found[1], found[0](sizes)
+
+
+class Journal:
+    """What has been planned, in a form that another process can repeat to get the same bits."""
+
+    def __init__(self, entries: Mapping[str, list[Any]]) -> None:
+        self.entries = dict(entries)  # for a structure's name, the sizes of each of its plans
+        self.resumed = bool(entries)
+
+    def note(self, work: Recording, plans: Plans) -> None:
+        if len(self.entries) < _MOST_STRUCTURES:
+            self.entries[_name(work)] = plans.made
+
+    def repeat(self, work: Recording, signature: Hashable, plans: Plans) -> None:
+        """For a structure that is new to this process, make the plans that it had before."""
+        earlier = self.entries.get(_name(work), ()) if self.resumed else ()
+        for sizes in earlier[:_MOST_REMEMBERED]:
+            with suppress(Exception):  # it was another structure of the same name
+                plans.add(work, signature, tuple(map(index, sizes)))
+
+
+def _name(work: Recording) -> str:
+    names = [getattr(call, "op", call).name for call in work.calls]
+    weights = [work.buffers[slot].descriptor.spec for slot in work.weights()]
+    outline = names, weights, work.operands, work.held(), len(tuple(work.split()[1]))
+    return f"{zlib.crc32(repr(outline).encode()):x}"
 
 
 def _planned(work: Recording, job: Job, sizes: Sizes, groups: list[Any]) -> tuple[Any, Plan]:

@@ -91,11 +91,19 @@ def _find(key: Hashable, work: Recording) -> tuple[Program, tuple[int, ...]]:
     return by_key.put(key, (program, results), weight) if lasts else (program, results)
 
 
-def forget_sightings() -> None:
-    """Make every later choice as a new process would. Compiled programs are kept."""
+def forget_sightings(resumed: Any = None) -> None:
+    """Make every later choice as a new process would, or as the one whose `journal` is given did.
+
+    Compiled programs are kept.
+    """
     global _tiers
-    _tiers = Tiers()
+    _tiers = Tiers(resumed)
     by_key.clear()
+
+
+def journal() -> dict[str, list[Any]]:
+    """The sizes at which each structure has been planned, as JSON values."""
+    return _tiers.journal.entries
 
 
 def get_num_threads() -> int:

@@ -82,9 +82,7 @@ def record(op: Op, operands: Sequence[Any], static: Static = NO_STATIC) -> Any:
             key.append(spec)
             inputs.append(x)
             scalars += (x,)
-    if static:
-        key += static.items()
-    call = tape.known.get(tuple(key))
+    call = tape.known.get((*key, *static.items()) if static else tuple(key))
     if call is None:
         if tape.watcher is not None:
             return tape.watcher(op, operands, static)

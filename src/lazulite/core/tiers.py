@@ -7,8 +7,7 @@ disk cache. Work moves up when the time that it has lost below would have paid f
 from __future__ import annotations
 
 from collections.abc import Hashable
-from itertools import accumulate, compress, repeat
-from operator import attrgetter, is_
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from lazulite.core import debugging, profile
@@ -16,8 +15,8 @@ from lazulite.core.cache import Cache
 from lazulite.core.devices import Device, Program
 from lazulite.core.ir.generic import Sizes
 from lazulite.core.ir.graph import Call, Graph
-from lazulite.core.job import PENDING, WEIGHT, Recording
-from lazulite.core.plans import Plan, Plans
+from lazulite.core.job import PENDING, Recording
+from lazulite.core.plans import Journal, Plan, Plans
 from lazulite.core.units import Units
 
 # Rough costs in seconds, measured on training steps. Only their ratios matter.
@@ -31,13 +30,13 @@ _A_CYCLE = 3e-10
 _SLOWER = 0.25  # than a plan that suits the work are linked units, or a plan for other sizes
 
 # A structure that comes round regularly is planned at once, before it has paid. That is a bet, and
-# only so many may be open: those of the last kind, or else the primitives of the first.
-_BETS = {False: (2, 2_000), True: (6, 10_000)}  # without and with `always_compiling`
+# only so many may be open, or else so many primitives; so many runs of the plan then win it.
+_BETS = {False: (2, 2_000, 100), True: (6, 10_000, 3)}  # without and with `always_compiling`
 _BETS_ON_A_STRUCTURE = {False: 3, True: 12}
-_RUNS_THAT_WIN = 100
 _LONGEST_PERIOD, _SURE_PERIODS = 16, 4
+_NOVEL = 6  # times its own size in other new work, after which a structure has to be sure
 
-_weight_of, _outputs_of, _spec_of = map(attrgetter, ("weight", "outputs", "descriptor.spec"))
+_weight_of, _spec_of = attrgetter("weight"), attrgetter("descriptor.spec")
 
 
 class Choice(NamedTuple):
@@ -67,13 +66,14 @@ class Structure:
 class Tiers:
     """All that the choice depends on. `manual_seed` starts a new one."""
 
-    def __init__(self) -> None:
+    def __init__(self, resumed: Any = None) -> None:
         self.structures: Cache[Hashable, dict[Hashable, Any]] = Cache(200_000)
         self.units: dict[Device, Units] = {}
         self.sightings = 0
+        self.novel = 0  # primitives that were seen for the first time, and not planned
         self.interpreted = 0.0  # seconds, since units were last planned
-        self.bets: list[tuple[Any, int, int]] = []  # a program, its primitives, the runs that win
-        self.resumed: Any = None  # see `programs.resume`
+        self.bets: list[tuple[Any, int, int]] = []  # a program, its primitives, its runs until then
+        self.journal = Journal(resumed or {})
 
     def choose(self, work: Recording, engine: str, eager: bool) -> Choice:
         """A program for a recording. If `eager`, it is planned at first sight where possible."""
@@ -105,6 +105,7 @@ class Tiers:
             structure.lost += _SLOWER * _A_CYCLE * getattr(program, "cycles", 0) * scale
             return _with_sources(work, *second_best)._replace(lasts=False)
 
+        self.novel += 0 if structure.period else primitives
         units = self._units(work)
         if structure.linked and structure.linked[0] == sizes and units:
             return self._link(work, structure, sizes, None)
@@ -126,7 +127,8 @@ class Tiers:
 
     def _structure(self, work: Recording) -> tuple[Hashable, Structure, Sizes]:
         calls, sizes = work.split()
-        sizes, weight = tuple(sizes), len(work.calls) + 1
+        sizes = tuple(sizes)
+        weight = len(work.calls) + len(sizes) // 4 + 10
         held = bytes(work.held()), work.buffers.count(PENDING)
         outline = (calls, *work.operands, *work.replaced, held, work.device.name, work.plain)
         known = self.structures.get(outline, weight) or self.structures.put(outline, {}, weight)
@@ -135,15 +137,13 @@ class Tiers:
             fixed = sizes
         else:
             if None not in known:
-                slots = accumulate(map(len, map(_outputs_of, work.calls)), initial=0)
-                known[None] = list(compress(slots, map(is_, work.calls, repeat(WEIGHT))))
+                known[None] = work.weights()
             fixed = tuple(map(_spec_of, map(work.buffers.__getitem__, known[None])))
         if fixed not in known:
             if len(known) > 64:
                 del known[next(key for key in known if key is not None)]
             known[fixed] = Structure()
-            if self.resumed is not None:
-                self.resumed(work, (outline, fixed), known[fixed].plans, sizes)
+            self.journal.repeat(work, (outline, fixed), known[fixed].plans)
         return (outline, fixed), known[fixed], sizes
 
     def _units(self, work: Recording) -> Units | None:
@@ -153,7 +153,7 @@ class Tiers:
         return self.units_on(work.device)
 
     def units_on(self, device: Device) -> Units:
-        return self.units.get(device) or self.units.setdefault(device, Units(device))
+        return self.units.get(device) or self.units.setdefault(device, Units(device, self.journal))
 
     def _pays(self, work: Recording, structure: Structure, primitives: int, eager: bool) -> bool:
         if structure.lost > primitives * _PLANNING_A_PRIMITIVE:
@@ -162,13 +162,16 @@ class Tiers:
             return eager or structure.period > 0
         if structure.periods >= _SURE_PERIODS and structure.bets < _BETS_ON_A_STRUCTURE[eager]:
             return True
-        likely = eager or structure.periods >= (1 if structure.period == 1 else 2)
+        # Among many structures, one may come twice in a row by chance.
+        regular = structure.periods >= min(structure.period, 2) > 0
+        likely = eager or (regular and self.novel < _NOVEL * primitives)
         return likely and self._bet(structure, eager)
 
     def _bet(self, structure: Structure, eager: bool) -> bool:
-        self.bets = [bet for bet in self.bets if bet[0].runs[0] < bet[2]]
-        count, primitives = _BETS[eager]
+        count, primitives, runs = _BETS[eager]
+        self.bets = [bet for bet in self.bets if bet[0].runs[0] < bet[2] + runs]
         room = len(self.bets) < count or sum(bet[1] for bet in self.bets) < primitives
+        room = room or (eager and bool(structure.plans.made))
         return room and structure.bets < _BETS_ON_A_STRUCTURE[eager]
 
     def _plan(
@@ -179,10 +182,11 @@ class Tiers:
             what = f"{len(names)} calls ({', '.join(dict.fromkeys(names[:3] + names[-1:]))})"
             debugging.note(f"planning {what}" + (f" again, because {why}" if why else ""))
         plan, values = structure.plans.add(work, signature, sizes)
+        self.journal.note(work, structure.plans)
         structure.lost, structure.linked, structure.bets = 0.0, None, structure.bets + 1
         if runs := getattr(plan.program, "runs", None):
             primitives = sum(map(_weight_of, work.calls)) + _FIXED_PRIMITIVES
-            self.bets = [*self.bets[-200:], (plan.program, primitives, runs[0] + _RUNS_THAT_WIN)]
+            self.bets = [*self.bets[-200:], (plan.program, primitives, runs[0])]
         program = plan.at(values)
         return _with_sources(work, plan, program, _copies(work, plan, program, forced=True) or [])
 

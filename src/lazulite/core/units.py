@@ -12,7 +12,7 @@ from lazulite.core.devices import Device
 from lazulite.core.ir.graph import Call
 from lazulite.core.ir.primitives import Scatter, Write
 from lazulite.core.job import INPUT, PENDING, WEIGHT, Job, Recording, Role
-from lazulite.core.plans import Plans
+from lazulite.core.plans import Journal, Plans
 from lazulite.core.refcounts import UNHELD
 
 _LARGE = 1 << 16  # elements of a call, from which a schedule for other sizes costs more than a plan
@@ -42,7 +42,8 @@ class _Alone(Recording):
 class Units:
     """The units that have been made since `manual_seed`, on a device that can link."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, journal: Journal) -> None:
+        self.journal = journal
         self.device, self.linker = device, device.backend.linker  # type: ignore[attr-defined]
         self.linker.reset()
         self.known: Cache[Any, Any] = Cache(100_000)  # by call
@@ -81,9 +82,8 @@ class Units:
         return None
 
     def _planned(self, call: Call, signature: Any, roles: list[Role], kept: list[bool]) -> Any:
-        plans, sizes = self._plans(signature), call.split[1]
-        plans.observe(sizes)
-        plan, values = plans.add(_Alone(call, self.device, roles, kept), signature, sizes)
+        work = _Alone(call, self.device, roles, kept)
+        plan, values = self._plans(signature).add(work, signature, call.split[1])
         return plan.at(values)
 
     def of(self, calls: Sequence[Any]) -> list[Any]:
@@ -130,5 +130,10 @@ class Units:
         kept = [True] * len(roles) + [i in made for i in range(len(step.outputs))]
         fixed = step.inputs[len(roles) - constants :]  # so that their sizes never become symbolic
         signature = (step.split[0], fixed, *made)
-        program = self._found(step, signature) or self._planned(step, signature, roles, kept)
+        plans, work = self._plans(signature), _Alone(step, self.device, roles, kept)
+        if not plans.made:
+            self.journal.repeat(work, signature, plans)
+        if (program := self._found(step, signature)) is None:
+            program = self._planned(step, signature, roles, kept)
+            self.journal.note(work, plans)
         return self.device.backend.looped(job, program, made)  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import repeat
-from operator import mod
+from operator import lt
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -38,7 +38,7 @@ from lazulite.ops.sharing import large_array, shared
 __all__ = ["argwhere", "nonzero"]
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
-_ENDS = frozenset({int, type(None)})
+_INTEGER, _ENDS = frozenset({int}), frozenset({int, type(None)})
 _PICKS = frozenset({dtypes.int64, dtypes.bool_})
 _WHOLE = slice(None)
 
@@ -66,8 +66,10 @@ def scattered(dim: int, adds: bool, x: Tensor, index: Tensor, source: Tensor) ->
 
 
 @lru_cache(1024)
-def _element(shape: Shape, count: int) -> Region:
-    """What so many integers select."""
+def _element(shape: Shape, count: int) -> Region | None:
+    """What so many integers select, with 0 as an offset like any other."""
+    if not 0 < count <= len(shape) or min(shape[:count]) < 2:
+        return None
     rest = shape[count:]
     return Region((None,) * count + (0,) * len(rest), (1,) * len(shape), (1,) * count + rest, rest)
 
@@ -76,17 +78,16 @@ def _select(shape: Shape, items: Sequence[Any]) -> Sliced:
     """The map for basic items. Offsets are operands, so that `x[t]` in a loop is one program."""
     if local.tape.tracing:
         return _selection(shape, items)
-    key, count = [], 0
+    region = _INTEGER.issuperset(map(type, items)) and _element(shape, len(items))
+    if region and all(map(lt, items, shape)) and min(items) >= 0:
+        return Sliced(region, items)
+    key = []
     for item in items:
         if item.__class__ is slice:
             if item.step is not None or not _ENDS.issuperset((type(item.start), type(item.stop))):
                 return _selection(shape, items)
             item = item.start, item.stop
-        elif item.__class__ is int and count == len(key) < len(shape) and shape[count] > 1:
-            count += -shape[count] <= item < shape[count]
         key.append(item)
-    if count == len(key):
-        return Sliced(_element(shape, count), list(map(mod, key, shape)))
     return _remembered(shape, *key)
 
 
@@ -305,9 +306,9 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
             if type(index[0]) is np.ndarray
             else shared(array[index], True)
         )
-    if (
-        _is_mask(index) and index.ndim > 1
-    ):  # one list of positions is quicker than one for each axis
+    if index.__class__ in _BASIC:
+        return views.view(x, _select(x._spec.shape, (index,)))
+    if _is_mask(index) and index.ndim > 1:  # one list of positions is quicker than one an axis
         _check_mask(index, x.shape, 0)
         x, index = x.flatten(0, index.ndim - 1), index.flatten()
     move, picks = _parse(x, index)
@@ -350,7 +351,7 @@ def _is_view_at(value: Any, x: Tensor, index: Any) -> bool:
     if len(moves) != 1 or not _BASIC.issuperset(map(type, items)):
         return False
     move = _select(x._spec.shape, items)
-    return move == moves[0] and move.offsets == moves[0].offsets  # type: ignore[attr-defined]
+    return move == moves[0] and [*move.offsets] == [*moves[0].offsets]  # type: ignore[attr-defined]
 
 
 @overload

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from lazulite.core import programs
 from lazulite.core.tensors.tensor import Tensor, current_value
 from lazulite.files import FormatError, load, load_metadata, save
 from lazulite.files.atomic import remove_drafts
@@ -66,7 +67,8 @@ class Checkpoints(Callback):
         if ranks.rank() == 0:
             found = ((name, _layout(x)) for name, x in _tensors(state).items())
             layouts = {name: layout for name, layout in found if layout is not None}
-            self._write(state, {"checkpoint": VERSION, "layouts": layouts})
+            plans = programs.journal()
+            self._write(state, {"checkpoint": VERSION, "layouts": layouts, "plans": plans})
         if received := ranks.meet("the end of saving", self.deferral.received)[1]:
             signals.interrupt(received, f"saved at step {run.step}; pass resume=True to carry on.")
 
@@ -88,6 +90,7 @@ class Checkpoints(Callback):
                 _lay_out(tensors[name], layout)
             self._setup = resuming.reconcile(run, self._setup, state)
             run.load_state_dict(state)
+            programs.forget_sightings(metadata.get("plans"))
         except _MISFITS as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise FormatError(f"fit: cannot resume from {self.path}: {cause}") from error

@@ -47,6 +47,7 @@ def _size_class(size: int) -> int:
 
 
 _descriptors: InternTable[Any, Descriptor] = InternTable()
+_newest: deque[Descriptor] = deque(maxlen=2048)  # kept alive, as short-lived tensors would not
 
 
 class Descriptor:
@@ -104,6 +105,7 @@ class Descriptor:
             pieces = [piece for axis in layout.axes for piece in axis]
             descriptor.pieces = tuple(piece.size for piece in pieces)
             descriptor.strides = tuple(piece.stride * stored.dtype.itemsize for piece in pieces)
+            _newest.append(descriptor)
         return _descriptors.intern((spec, layout, pinned, encoding), descriptor)
 
     def may_become(self, other: Descriptor) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -89,6 +90,7 @@ def gradients(
         plan.op.transient = len(key) > _ALWAYS_KEPT and not _seen.get(digest := hash(structure))
         if plan.op.transient:
             _seen.put(digest, True)
+            _spare_the_collector(len(key))
         elif not ended:  # or the next pass of this structure would not be checked
             _passes.put(structure, plan, len(key))
 
@@ -108,6 +110,17 @@ def gradients(
     if not retain_graph:
         plan.release.apply(nodes)
     return reached
+
+
+def _spare_the_collector(size: int) -> None:
+    """After many large histories, let the collector's youngest generation hold a whole one.
+
+    A history has no cycle and dies with its step, but collections during the step would make its
+    objects old, and so set off a full collection every few steps. That costs a fifth of the time.
+    """
+    young, *older = gc.get_threshold()
+    if len(_seen.recent) > 8 and 0 < young < min(4 * size, 50_000):
+        gc.set_threshold(6 * size, *older)
 
 
 def backward(

@@ -299,7 +299,7 @@ class Graph(NamedTuple):
 
     def split(self) -> tuple[Any, Sizes]:
         """Its signature, and the sizes of its inputs and then of each call."""
-        inputs = tuple(map(_second, self.equations))
+        inputs = tuple(chain.from_iterable(map(_second, self.equations)))
         signatures, sizes = split_all(list(map(_first, self.equations)))
         signature = (*map(_signature_of, self.inputs), signatures, inputs, self.outputs)
         return signature, (*chain.from_iterable(map(_shape_of, self.inputs)), *sizes)

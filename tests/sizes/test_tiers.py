@@ -1,0 +1,130 @@
+"""Which tier runs what, counted with the profiler. The interpreter gives the right values."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import lazulite as lz
+from lazulite import nn, optim
+from lazulite.core import plans, programs
+from lazulite.core.ir import graph
+from lazulite.core.recording.tape import known_calls
+from lazulite.nn import functional as F
+
+pytestmark = pytest.mark.cpu
+
+
+def planned(report):
+    return [note for note in report.notes if note.startswith("planning")]
+
+
+def trained(model, losses):
+    """The losses of some steps, and then every weight."""
+    optimizer, found = optim.SGD(model.parameters(), 0.05), []
+    for loss in losses:
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        found.append(loss.item())
+    return np.concatenate([found, *(x.numpy().ravel() for x in model.parameters())])
+
+
+def watched(run):
+    """The profile of a run, once its results have been compared with the interpreter's."""
+    with programs.engine("interpreter"):
+        expected = run()
+    lz.manual_seed(0)
+    with lz.profile() as report:
+        np.testing.assert_allclose(run(), expected, rtol=1e-3, atol=1e-4)
+    return report
+
+
+def test_one_plan_serves_every_length():
+    def run():
+        model = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
+        batches = (lz.randn(4, length, 16) for length in [*range(20, 50), *range(19, 9, -1)])
+        return trained(model, (model(x).sin().mean() for x in batches))
+
+    report = watched(run)
+    assert set(report.tiers[-30:]) == {"planned"}
+    assert len(planned(report)) == 1
+
+
+def test_one_plan_serves_images_of_any_parity():
+    def run():
+        model = nn.Sequential(nn.Conv2d(2, 4, 3, 2, 1), nn.MaxPool2d(2), nn.Conv2d(4, 4, 3, 1, 1))
+        sizes = [(20, 25), (23, 18), *((h, w) for h in range(16, 20) for w in (17, 18, 24, 31))]
+        return trained(model, (model(lz.randn(2, 2, *size)).mean() for size in sizes))
+
+    assert len(planned(watched(run))) == 1
+
+
+def test_a_new_plan_says_why():
+    x = lz.randn(5000, 8)
+    with programs.engine("compiler"), lz.profile() as report:
+        for rows in 10, 12, 14, 1, 5000:
+            (lz.tensor(x.numpy()[:rows]) * 2).sum().item()
+    reasons = [note.partition("because ")[2] for note in planned(report)]
+    assert reasons[-3:-1] == ["its sizes have changed", "a size is below 2"]
+    assert "2,0" not in str(report) and reasons[-1].endswith("no longer holds")
+
+
+def test_structures_that_never_repeat_are_linked():
+    def run():
+        rng, cell = np.random.default_rng(0), nn.Linear(16, 8)
+
+        def tree(leaves):
+            if leaves == 1:
+                return lz.randn(2, 8)
+            cut = int(rng.integers(1, leaves))
+            return cell(lz.cat([tree(cut), tree(leaves - cut)], 1)).tanh()
+
+        return trained(cell, (tree(12).square().mean() for _ in range(40)))
+
+    report = watched(run)
+    assert set(report.tiers[-20:]) == {"linked"}
+    assert not planned(report)
+
+
+@pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_is_one_loop_in_each_pass(layer):
+    def run():
+        model = layer(4, 8, bidirectional=True)
+        return trained(model, (model(lz.randn(n, 3, 4))[0].mean() for n in (9, 30, 1, 14)))
+
+    launches = [launch.name for flush in watched(run).flushes for launch in flush]
+    assert launches.count("(loop)") == 3 * 2 * 2  # a single step needs no loop
+
+
+def test_a_row_is_written_in_place_ahead_of_a_gather():
+    table, places = lz.zeros(50_000, 8), lz.zeros(50_000, dtype=lz.int64)
+    lz.sync()
+    with programs.engine("compiler"), lz.profile() as report:
+        for i in range(3):
+            table[i], places[i] = lz.ones(8), i
+            table[i, 2] += 1
+            assert table[places[lz.tensor([i])]].sum().item() == 9
+    assert not [launch for launch in report.kernels if "0000" in launch.name]
+
+
+def test_writing_a_view_back_to_another_place_still_copies():
+    x = lz.arange(6.0).view(3, 2)
+    x[0] = x[1]
+    x[1:, 0] += 10
+    x[2, 1] = x[2, 0]
+    assert x.tolist() == [[2, 3], [12, 3], [14, 14]]
+
+
+def test_the_caches_are_bounded_over_many_shapes(monkeypatch):
+    for cache in known_calls, programs.by_key, plans.compiled:
+        monkeypatch.setattr(cache, "limit", 300)
+
+    def specs_after(shapes):
+        for rows, columns in shapes:
+            assert F.relu(lz.ones(rows, columns)).sum().item() == rows * columns
+        gc.collect()
+        return sum(type(x) is graph.Spec for x in gc.get_objects())
+
+    before = specs_after((r, c) for r in range(2, 42) for c in range(2, 62))
+    assert specs_after((r, c) for r in range(42, 82) for c in range(2, 62)) < before + 1000
