@@ -17,7 +17,7 @@ from lazulite.core import debugging, forking
 from lazulite.core.cache import Cache
 from lazulite.core.devices import Device
 from lazulite.core.errors import ShapeError
-from lazulite.core.ir.generic import Family, Sizes
+from lazulite.core.ir.generic import CHANGED, Family, Sizes
 from lazulite.core.ir.graph import Graph
 from lazulite.core.ir.symbolic import ShapeEnv, hint, is_symbolic
 from lazulite.core.job import Job, Recording, Role, decode
@@ -118,7 +118,7 @@ def _planned(work: Recording, job: Job, sizes: Sizes, groups: list[Any]) -> tupl
     if sizes != tuple(work.split()[1]):
         job = _resized(work, job, iter(sizes))
     plan = Plan(_compile(job, work.device), sources, job.results, job.descriptors, ())
-    return (lambda other: () if other == sizes else "its sizes have changed"), plan
+    return (lambda other: () if other == sizes else CHANGED), plan
 
 
 def _resized(work: Recording, job: Job, sizes: Iterator[int]) -> Job:

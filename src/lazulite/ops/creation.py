@@ -118,10 +118,9 @@ def _from_gpu(data: Any, dtype: DType | None, device: Any) -> Tensor:
 def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
     """A copy, with no history, of a number, nested list, array, table or tensor."""
     dtype = placed(dtype)
-    if type(data) is np.ndarray and data.dtype in _PLAIN and not local.tape.tracing:
-        if dtype is None or not dtype.is_complex:  # the common case, which needs no inspection
-            x = from_array(data, dtype or _PLAIN[data.dtype], devices.device(device))
-            return x.requires_grad_() if requires_grad else x
+    plain = type(data) is np.ndarray and _PLAIN.get(data.dtype)  # which needs no inspection
+    if plain and not local.tape.tracing and (dtype is None or not dtype.is_complex):
+        return finished(from_array(data, dtype or plain, devices.device(device)), requires_grad)
     if isinstance(data, Tensor):
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     if hasattr(data := unwrapped(data), "__cuda_array_interface__"):

@@ -13,6 +13,7 @@ from lazulite.core.ir.symbolic import Evaluator, ShapeEnv
 T = TypeVar("T")
 Sizes = tuple[int, ...]
 
+CHANGED = "its sizes have changed"  # why a variant without symbols is refused
 _MOST_VARIANTS = 32
 _FREE_DERIVATIONS, _HITS_FOR_ANOTHER = 8, 4  # so that code which pins every size costs little
 
@@ -38,7 +39,7 @@ class Family(Generic[T]):
             if type(values) is not str:
                 self.credit += 1
                 yield derived, values
-            else:
+            elif values is not CHANGED or self.refusal is None:
                 self.refusal = values
 
     def observe(self, sizes: Sizes) -> None:

@@ -77,7 +77,9 @@ def _quotient(env: ShapeEnv, a: Any, b: Any) -> int:
         return whole
     if type(b) is int and type(rest) is int:
         return whole + rest // b
-    if type(b) is int and b > 0:  # one form for equal quotients, such as (n + 1) // 2 and -(-n // 2)
+    if (
+        type(b) is int and b > 0
+    ):  # one form for equal quotients, such as (n + 1) // 2 and -(-n // 2)
         if max(terms_of(rest).items(), key=_degree)[1] < 0:
             return whole - (b - 1 - rest) // b
         carried = terms_of(rest).get((), 0) // b
