@@ -32,6 +32,7 @@ from lazulite.ops.matrices import (
 from lazulite.ops.matrices import inverse as inv
 from lazulite.ops.norms import matrix_norm, vector_norm
 from lazulite.ops.products import matmul
+from lazulite.ops.promotion import common_shape
 
 __all__ = [
     "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh",
@@ -261,6 +262,10 @@ def lu_solve(
 
 
 def _tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Any, Any]:
+    for given in (atol, rtol):
+        shape = getattr(given, "shape", ())
+        if common_shape("the tolerance", (shape, a.shape[:-2])) != a.shape[:-2]:
+            raise ShapeError(f"linalg: tolerances of shape {shape} do not fit matrices {a.shape}.")
     if rtol is None:
         rtol = finfo(a.dtype).eps * max(a.shape[-2:]) * (True if atol is None else atol <= 0)
     return 0.0 if atol is None else atol, rtol

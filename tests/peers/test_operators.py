@@ -88,6 +88,7 @@ ADAPTED = {
     "nn.functional.embedding_bag": lambda weight, ids, **more: F.embedding_bag(ids, weight, **more),
     "normal.in_place": on_a_copy("normal_"),
     "linalg.lstsq.grad_oriented": lambda *args, **options: lz.linalg.lstsq(*args, **options)[:2],
+    "linalg.pinv.singular": lambda a, b: lz.linalg.pinv(a @ b.mT),
     "pca_lowrank": lambda a, b, **options: lz.pca_lowrank(a @ b.mT, **options),
     "svd_lowrank": lambda a, b, **options: lz.svd_lowrank(a @ b.mT, **options),
     "polygamma": lz.Tensor.polygamma,
@@ -232,6 +233,8 @@ def survey(name, engine):
     answered, errors, wrong = 0, [], []
     op = OPERATORS[name]
     function = ADAPTED.get(name) or ADAPTED.get(op.name) or find(op.name)
+    if name == "linalg.pinv.hermitian":  # its samples are not symmetric
+        op, function = (lambda a, f=f, **more: f(a + a.mT, **more) for f in (op, function))
     if name in UNSPECIFIED_SIGNS:
         op, function = without_signs(name, op), without_signs(name, function)
     arbitrary = bool(re.search(ARBITRARY, name))

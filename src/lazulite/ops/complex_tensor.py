@@ -134,8 +134,8 @@ class _Handler:
         if isinstance(move, Permuted):
             return ComplexTensor(z.parts.permute(*move.dims, -1))
         if isinstance(move, Sliced):
-            region = Region(
-                *((*field, last) for field, last in zip(move.region, (0, 1, 2, 2), strict=True))
+            region = Region._make(
+                ((*field, last) for field, last in zip(move.region, (0, 1, 2, 2), strict=True))
             )
             return ComplexTensor(views.view(z.parts, Sliced(region, move.offsets)))
         return z._current()

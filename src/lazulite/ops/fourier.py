@@ -54,7 +54,7 @@ def _irfft(parts: Array, dims: Dims, odd: bool) -> Array:
 
 
 for _function in (_fft, _rfft, _irfft):
-    _function.takes_stacks = True  # type: ignore[attr-defined]
+    vars(_function)["takes_stacks"] = True
 
 
 def with_length(x: Tensor, dim: int, length: int, before: int = 0) -> Tensor:

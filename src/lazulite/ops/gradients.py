@@ -119,7 +119,8 @@ class Differentiated:
         result: Any = in_grad_mode(True, function, *(chosen.get(p, x) for p, x in enumerate(args)))
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"{name}: with has_aux, the function must return a pair.")
-        self.outputs, self.aux = result if has_aux else (result, None)
+        self.outputs: Any = result[0] if has_aux else result
+        self.aux: Any = result[1] if has_aux else None
 
     def _watched(self, given: Any) -> Tensor:
         # A node of its own tells this use of a tensor from any other, as in f(x, x).
