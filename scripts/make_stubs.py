@@ -19,9 +19,10 @@ from types import ModuleType
 from typing import Any
 
 import lazulite as lz
-from lazulite.ops import keywords
+from lazulite.ops import keywords, on_demand
 
 PACKAGE = Path(__file__).parents[1] / "src" / "lazulite"
+on_demand.functions()
 ATTACHED = dict(vars(lz.Tensor))  # before any subpackage that is loaded later can add to it
 
 # These modules only gather names. A stub would hide any code of their own from the type check.

@@ -30,23 +30,18 @@ from lazulite.core.tensors.tensor import Tensor as Tensor
 from lazulite.core.tensors.tensor import sync as sync
 from lazulite.ops import hooks as _hooks  # noqa: F401 (these three only attach methods)
 from lazulite.ops import keywords as _keywords
+from lazulite.ops import on_demand as _on_demand
 from lazulite.ops import operators as _operators  # noqa: F401
 from lazulite.ops import strided as _strided  # noqa: F401
 from lazulite.ops.activations import *  # noqa: F403 (each module lists its names in `__all__`)
 from lazulite.ops.aliases import *  # noqa: F403
 from lazulite.ops.arranging import *  # noqa: F403
-from lazulite.ops.blocks import *  # noqa: F403
-from lazulite.ops.calculus import *  # noqa: F403
-from lazulite.ops.combinatorics import *  # noqa: F403
-from lazulite.ops.complex_numbers import *  # noqa: F403
 from lazulite.ops.constructors import *  # noqa: F403
 from lazulite.ops.conversion import *  # noqa: F403
 from lazulite.ops.creation import *  # noqa: F403
-from lazulite.ops.draws import *  # noqa: F403
 from lazulite.ops.einsum import *  # noqa: F403
 from lazulite.ops.elementwise import *  # noqa: F403
 from lazulite.ops.formulas import *  # noqa: F403
-from lazulite.ops.fourier import *  # noqa: F403
 from lazulite.ops.generators import *  # noqa: F403
 from lazulite.ops.gradients import *  # noqa: F403
 from lazulite.ops.indexing import *  # noqa: F403
@@ -54,10 +49,8 @@ from lazulite.ops.joining import *  # noqa: F403
 from lazulite.ops.layouts import *  # noqa: F403
 from lazulite.ops.limits import *  # noqa: F403
 from lazulite.ops.logic import *  # noqa: F403
-from lazulite.ops.matrices import *  # noqa: F403
 from lazulite.ops.movement import *  # noqa: F403
 from lazulite.ops.norms import *  # noqa: F403
-from lazulite.ops.numbers import *  # noqa: F403
 from lazulite.ops.printing import *  # noqa: F403
 from lazulite.ops.products import *  # noqa: F403
 from lazulite.ops.protocols import *  # noqa: F403
@@ -67,10 +60,7 @@ from lazulite.ops.sampling import *  # noqa: F403
 from lazulite.ops.scans import *  # noqa: F403
 from lazulite.ops.scattering import *  # noqa: F403
 from lazulite.ops.sorting import *  # noqa: F403
-from lazulite.ops.special import *  # noqa: F403
 from lazulite.ops.splitting import *  # noqa: F403
-from lazulite.ops.statistics import *  # noqa: F403
-from lazulite.ops.window_functions import *  # noqa: F403
 
 _keywords.add_common_keywords(globals())
 
@@ -112,13 +102,15 @@ _FUNCTIONS |= dict.fromkeys(("evaluate", "fit", "predict"), "train")
 def __getattr__(name: str) -> object:
     if name in _FUNCTIONS:
         return getattr(__getattr__(_FUNCTIONS[name]), name)
-    if name not in (*_SUBMODULES, *_WITH_EXTRAS):
+    if name in (*_SUBMODULES, *_WITH_EXTRAS):
+        return _importlib.import_module(f"lazulite.{name}")
+    if name.startswith("_") or name not in _on_demand.functions():
         raise AttributeError(f"module 'lazulite' has no attribute {name!r}")
-    return _importlib.import_module(f"lazulite.{name}")
+    return globals().setdefault(name, _on_demand.functions()[name])
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_SUBMODULES, *_FUNCTIONS})
+    return sorted({*globals(), *_SUBMODULES, *_FUNCTIONS, *_on_demand.functions()})
 
 
 _einops_backend.register()

@@ -11,7 +11,6 @@ from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import Dims, axes, axis, integers, numpy_names, placed
 from lazulite.ops.elementwise import where
-from lazulite.ops.factorizations import need_matrices, singular_values
 from lazulite.ops.promotion import cast, need_floating, widened
 from lazulite.ops.reductions import Axes, reduce, reduced, reduction
 from lazulite.ops.writes import in_place
@@ -63,6 +62,8 @@ def matrix_norm(
     if ord == "fro":
         return vector_norm(x, 2, dim, keepdim, dtype=dtype)
     if ord in ("nuc", 2, -2):
+        from lazulite.ops.factorizations import need_matrices, singular_values  # see on_demand.py
+
         matrices = x.to(dtype).movedim(tuple(dim), (-2, -1))
         need_matrices("matrix_norm", matrices)
         sizes = singular_values(matrices)
