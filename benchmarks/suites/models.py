@@ -49,7 +49,21 @@ def prepared(contender: tuple[str, bool], name: str) -> Candidates:
     losses = [step() for _ in range(WARM_UP_STEPS + workload.rehearsed)]
     if not math.isfinite(losses[-1]) or len(set(losses)) < len(losses):
         raise RuntimeError(f"{contender[0]} does not train {name}: losses {losses}")
+    if contender[0] == "lazulite":
+        until_planned(step)
     return [(None, step)]
+
+
+def until_planned(step: Callable[[], object]) -> None:
+    """Take steps while they are linked, as a large model's are until they have paid for a plan."""
+    lz = torchlike.load("lazulite")
+    for count in 1, 2, 4, 8, 16, 32, 64, 128, 256, 512:
+        with lz.profile() as report:
+            step()
+        if "linked" not in report.tiers:
+            return
+        for _ in range(count):
+            step()
 
 
 def trainer(framework: str, workload: Workload, channels_last: bool = False) -> Step:

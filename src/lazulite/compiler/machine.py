@@ -1,6 +1,6 @@
 """The description of a machine, which is all that the compiler knows about where its code runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from lazulite.compiler.target import Target
@@ -60,6 +60,10 @@ class Machine:
     l3_bytes: int = 32 << 20  # shared with other cores
     cache_line: int = 64
     costs: Costs = field(default_factory=Costs)
+
+    def hurried(self) -> "Machine":
+        """This machine, with costs that rule out what is slow to compile."""
+        return replace(self, costs=self.costs._replace(winograd=0, winograd_over_dot=0))
 
     def lanes(self, itemsize: int = 4) -> int:
         """How many elements fill a vector. Types narrower than float32 use as many as it does."""

@@ -52,6 +52,7 @@ class Job(NamedTuple):
     reusable: frozenset[int] = frozenset()  # inputs that nothing else holds
     replaces: tuple[tuple[int, int], ...] = ()  # (output, input): new and old value of one tensor
     plain: frozenset[int] = frozenset()  # outputs that have to be in row-major order
+    hurried: bool = False  # whether compiling soon matters more than the last of the speed
 
 
 class Decoded(NamedTuple):
@@ -116,6 +117,7 @@ class Recording:
     counts: tuple[int, ...]  # for each slot: above `UNHELD` if its value is needed afterwards
     results: Sequence[int]  # the slots that the program fills in
     plain: Any = ()  # the slots whose results have to be in row-major order
+    hurried = False  # as for a `Job`
     awaited: bool  # whether the results will be read at once, so that a program may as well stay
     status: Any  # `status[0]` is the program's progress. Native code sets it, with no gap.
 
@@ -160,6 +162,7 @@ class Recording:
             frozenset(i for i, slot in enumerate(sources) if not held[slot]),
             tuple(replaces),
             frozenset(output for output, slot in enumerate(results) if slot in self.plain),
+            self.hurried,
         )
 
     def repack(self, slot: int, descriptor: Any) -> None:

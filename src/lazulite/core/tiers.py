@@ -33,6 +33,7 @@ _SLOWER = 0.25  # than a plan that suits the work are linked units, or a plan fo
 # only so many may be open, or else so many primitives; so many runs of the plan then win it.
 _BETS = {False: (2, 2_000, 100), True: (6, 10_000, 3)}  # without and with `always_compiling`
 _BETS_ON_A_STRUCTURE = {False: 3, True: 12}
+_LARGEST_BET = 4_000  # primitives
 _LONGEST_PERIOD, _SURE_PERIODS = 16, 4
 _NOVEL = 6  # times its own size in other new work, after which a structure has to be sure
 
@@ -116,11 +117,12 @@ class Tiers:
         cost = primitives * _INTERPRETING_A_PRIMITIVE
         cost += _elements(job.graph, {}) * _INTERPRETING_AN_ELEMENT
         large = cost > primitives * _COMPILING_A_PRIMITIVE or not job.graph.equations
-        if large and engine == "auto" and (not units or self._bet(structure, eager)):
+        bets = large and primitives <= _LARGEST_BET and self._bet(structure, eager)
+        if engine == "auto" and (bets or (large and not units)):
             return self._plan(work, signature, structure, sizes, reason)
         self.interpreted += cost
         if units and self.interpreted > self._price(units, missing):
-            self.interpreted = 0.0
+            self.interpreted = structure.lost = 0.0
             return self._link(work, structure, sizes, units)
         structure.lost += cost
         return Choice(work.device.backend.interpret(job), job.results)
@@ -160,6 +162,9 @@ class Tiers:
             return True
         if not hasattr(work.device.backend, "linker"):
             return eager or structure.period > 0
+        if primitives > _LARGEST_BET and not eager:  # it must first have run for as long
+            paid = structure.lost > _SLOWER * primitives * _PLANNING_A_PRIMITIVE
+            return paid and structure.periods >= _SURE_PERIODS
         if structure.periods >= _SURE_PERIODS and structure.bets < _BETS_ON_A_STRUCTURE[eager]:
             return True
         # Among many structures, one may come twice in a row by chance.

@@ -28,6 +28,8 @@ class _Unstored(NamedTuple):
 class _Alone(Recording):
     """A call as a flush of its own, on row-major arrays. It is only planned, and never runs."""
 
+    hurried = True
+
     def __init__(
         self, call: Call, device: Any, roles: Sequence[Role], kept: Sequence[bool]
     ) -> None:

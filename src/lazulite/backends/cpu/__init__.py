@@ -76,7 +76,7 @@ class Backend:
     def compile(self, job: Job) -> Program:
         from lazulite.backends.cpu.program import Compiled
 
-        return Compiled(job, self.machine)
+        return Compiled(job, self.machine.hurried() if job.hurried else self.machine)
 
     def convert(self, buffer: Any, descriptor: Any) -> Buffer:
         if (descriptor.layout, descriptor.encoding) == (

@@ -24,7 +24,9 @@ from lazulite.core.job import Job, Recording
 _FRAME, _ARENA, _BUFFERS = 1, 2, 3
 SCALAR_FORMATS = {"float64": "d", "int64": "q", "bool": "?7x"}
 
-_HOT_CYCLES = 1e9  # of running, after which a program's kernels are specialised to its sizes
+# After running so long, a program has so many kernels specialised to its sizes. Each later round
+# waits four times as long, and takes twice as many. The bits stay the same.
+_HOT_CYCLES, _HOT_KERNELS = 1e9, 16
 _SPARE_BYTES = 1 << 20  # of results, to allocate while the last program is still running
 
 
@@ -82,10 +84,14 @@ class Compiled:
         self.detaches = sum(call.part.cycles for call in unchecked) > machine.costs.detach
         stages = _stages(planned, len(job.sources))
         table = Table(stages[: planned.checked], machine.threads, stages[planned.checked :])
-        patterns = self._load(table, [call.instance.constants for call in calls], exact=False)
+        pairs = zip(self.kernels, calls, strict=True)
+        patterns = [kernels.pattern_for(kernel, x.instance.constants) for kernel, x in pairs]
+        self.table = self._loaded(table, dict(enumerate(patterns)))
         self.runs = [0]  # of this plan, at any sizes
-        baked = not any(None in pattern for pattern in patterns)
-        self.runs_until_hot = -1 if baked else int(_HOT_CYCLES // (self.cycles + 20_000)) + 8
+        general = (i for i, pattern in enumerate(patterns) if None in pattern)
+        self.general = sorted(general, key=lambda i: -calls[i].part.cycles)
+        self.runs_until_hot = self.hot_runs = int(_HOT_CYCLES // (self.cycles + 20_000)) + 8
+        self.hot_kernels = _HOT_KERNELS
 
         every = [*self.descriptors, *self.fresh]
         self.changing = [(i, x) for i, x in enumerate(every) if isinstance(x, Symbolic)]
@@ -110,19 +116,26 @@ class Compiled:
         program.fresh = every[len(self.descriptors) :]
         return program
 
-    def _load(self, table: Table, numbers: Sequence[Any], exact: bool) -> list[kernels.Pattern]:
-        """Find each kernel's machine code, and take a table with its address."""
-        pairs = zip(self.kernels, numbers, strict=True)
-        wanted = [(kernel, kernels.pattern_for(kernel, each, exact)) for kernel, each in pairs]
-        self.table = table.filled(table.launches, kernels.load(wanted, self.target))
-        return [pattern for _, pattern in wanted]
+    def _loaded(self, table: Table, patterns: dict[int, kernels.Pattern]) -> Table:
+        """A table with the address of the machine code for some of its kernels."""
+        wanted = [(self.kernels[i], pattern) for i, pattern in patterns.items()]
+        launches = [table.launches[i] for i in patterns]
+        return table.filled(launches, kernels.load(wanted, self.target))
+
+    def _specialise(self) -> None:
+        """Bake the sizes into the costliest of the kernels that still read them at run time."""
+        table, chosen = self.table, self.general[: self.hot_kernels]
+        numbers = {i: table.launch(table.launches[i]).numbers for i in chosen}
+        exact = {i: kernels.pattern_for(self.kernels[i], x, exact=True) for i, x in numbers.items()}
+        self.table, self.general = self._loaded(table, exact), self.general[len(chosen) :]
+        self.hot_runs, self.hot_kernels = 4 * self.hot_runs, 2 * self.hot_kernels
+        self.runs_until_hot = self.hot_runs
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         self.runs[0] += 1
         self.runs_until_hot -= 1
-        if self.runs_until_hot == 0:
-            table = self.table
-            self._load(table, [table.launch(at).numbers for at in table.launches], exact=True)
+        if self.runs_until_hot == 0 and self.general:
+            self._specialise()
         if self.large:
             running.wait()  # for the memory that the last program holds
         for slot, source in self.reused:
