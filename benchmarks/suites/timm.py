@@ -2,6 +2,7 @@
 
 from benchmarks.harness import Candidates, Options, Turns
 from benchmarks.report import print_comparison, print_geometric_mean
+from benchmarks.suites.models import until_planned
 from benchmarks.timm_models import SMALLEST, build
 
 BATCH = 8
@@ -40,4 +41,6 @@ def candidates(framework: str, family: str) -> Candidates:
 
     for _ in range(4):
         step()
+    if framework == "lazulite":
+        until_planned(step)
     return [("step", step)]

@@ -115,7 +115,7 @@ class Tiers:
             return self._link(work, structure, sizes, units)
         job = work.job()
         cost = primitives * _INTERPRETING_A_PRIMITIVE
-        cost += _elements(job.graph, {}) * _INTERPRETING_AN_ELEMENT
+        cost += _elements(job.graph, {}, primitives > _LARGEST_BET) * _INTERPRETING_AN_ELEMENT
         large = cost > primitives * _COMPILING_A_PRIMITIVE or not job.graph.equations
         bets = large and primitives <= _LARGEST_BET and self._bet(structure, eager)
         if engine == "auto" and (bets or (large and not units)):
@@ -235,10 +235,13 @@ def _with_sources(work: Recording, plan: Plan, program: Any, copies: list[Copy])
     return Choice(program, plan.results, lasts=not copies)
 
 
-def _elements(graph: Graph, known: dict[Call, float]) -> float:
-    """The elements that interpreting a graph would touch."""
-    for call, _ in graph.equations:
-        if call not in known:
-            op, body = call.op, call.body
-            known[call] = _elements(body, known) if body else op.cost(*call.outputs, *call.inputs)  # type: ignore[attr-defined]
+def _elements(graph: Graph, known: dict[Call, float], roughly: bool) -> float:
+    """The elements that interpreting a graph would touch. `roughly`, no body has to be traced."""
+    for call in {call for call, _ in graph.equations}.difference(known):
+        if roughly and not call.op.inlined:
+            known[call] = call.weight * max([x.size for x in call.inputs + call.outputs], default=0)
+        elif body := call.body:
+            known[call] = _elements(body, known, roughly)
+        else:
+            known[call] = call.op.cost(*call.outputs, *call.inputs)  # type: ignore[attr-defined]
     return sum(known[call] for call, _ in graph.equations)
