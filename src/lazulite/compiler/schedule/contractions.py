@@ -22,6 +22,7 @@ from lazulite.compiler.schedule.register_tiles import cycles_per_product
 # are unaligned, and a pooling after it cannot read its result in vectors.
 _SLIDING, _SLIDING_STRIDED = 2.5, 100
 _RAGGED_WINDOWS = 1.7  # windows cannot be packed in panels, so each tile has a masked vector
+_WIDENING = 1.6  # a narrow operand is cheap only as the columns, where all rows share its vectors
 
 
 class FactorSummary(NamedTuple):
@@ -142,6 +143,8 @@ def _cycles(c: ContractionSummary, axis: int, machine: Machine) -> float:
     cycles = (
         math.prod(c.sizes) // size * vectors * cycles_per_product(*tile, math.prod(tile), costs)
     )
+    if rows.itemsize < columns.itemsize or (axis in c.summed and rows.itemsize != columns.itemsize):
+        cycles *= _WIDENING
 
     def repacking(elements: int) -> float:
         each = costs.repack_uncached if 4 * elements > machine.l2_bytes else costs.repack
