@@ -81,7 +81,7 @@ def bytes_a_second(quick: bool) -> float:
 def quantized(folder: Path, kind: Any) -> Any:
     import lazulite as lz
 
-    return lz.quantize(lz.models.language_model(folder), kind)
+    return lz.models.language_model(folder, quantize=kind)
 
 
 def lazulite(folder: Path, kind: str) -> Generate:

@@ -20,10 +20,10 @@ from lazulite.core.tensors.tensor import Tensor, current_value
 
 BLOCK, GROUP = 32, 64
 
-_CHUNK = 1 << 16  # elements that are worked on together, so that temporaries stay in cache
-# The codes to try for a block's largest element at 4 bits. Past -8 it is clipped, which can pay
+_CHUNK = 1 << 15  # elements that are worked on together, so that temporaries stay in cache
+# The codes to try for a block's largest element. Below the lowest code it is clipped, which can pay
 # because all the others are then finer.
-_EXTREMES = (-8.0, -7.0, -7.5, -8.5, -9.0)
+_EXTREMES = {4: (-8.0, -7.7, -8.3, -7.35, -8.6, -7.0), 8: (-128.0, -127.0, -126.0)}
 
 
 def words_shape(shape: Shape, bits: int, transposed: bool) -> Shape:
@@ -76,28 +76,51 @@ def _shifts(bits: int) -> NDArray[np.uint32]:
 
 def _encoded(rows: NDArray[Any], bits: int) -> NDArray[np.uint32]:
     padded = np.pad(rows.astype(np.float32), [(0, 0), (0, -rows.shape[1] % GROUP)])
-    blocks, offset = padded.reshape(-1, BLOCK), 1 << bits - 1
-    largest = np.take_along_axis(blocks, np.abs(blocks).argmax(1)[:, None], 1)
+    blocks = padded.reshape(-1, BLOCK).T.copy()  # a column each, as NumPy is slow along short rows
+    high, low = blocks.max(0), blocks.min(0)
+    largest = np.where(high > -low, high, low)
     if not np.isfinite(largest).all():
         raise ValueError("it holds a NaN or an infinity")
-    # Codes reach further below zero than above, so the scale's sign sends the largest there.
-    unit = blocks / np.where(largest == 0, 1, largest)
-    scales = largest * (_best_step(unit) if bits == 4 else np.float32(-1 / 127.5))
-    halves = (scales.view(np.uint32) + 0x8000) >> 16
-    scales = (halves << 16).view(np.float32)
-    codes = np.clip(np.rint(blocks / np.where(scales == 0, np.inf, scales)), -offset, offset - 1)
-    codes = (codes + offset).astype(np.uint32).reshape(-1, BLOCK // bits, bits)
-    words = np.bitwise_or.reduce(codes << _shifts(bits), 1).reshape(-1, 2 * bits)
-    return np.hstack([words, halves[::2] | halves[1::2] << 16]).reshape(len(rows), -1)
+    largest[largest == 0] = 1
+    blocks /= largest
+    scales = _best_scales(blocks, largest, bits)
+    codes = (_codes(blocks, largest, scales, bits) + (1 << bits - 1)).astype(np.uint32)
+    words = np.bitwise_or.reduce(codes.reshape(BLOCK // bits, -1) << _shifts(bits), 0)
+    halves = scales.view(np.uint32)
+    groups = [words.reshape(bits, -1).T.reshape(-1, 2 * bits), halves[::2] >> 16 | halves[1::2]]
+    return np.column_stack(groups).reshape(len(rows), -1)
 
 
-def _best_step(unit: NDArray[Any]) -> NDArray[np.float32]:
-    """For blocks whose largest element is 1, the 4-bit scale with the least squared error."""
-    best, explained = np.zeros((2, len(unit)), np.float32)
-    for extreme in _EXTREMES:
-        codes = np.clip(np.rint(unit * extreme), -8, 7)
-        along, norm = (np.einsum("ij,ij->i", x, codes) for x in (unit, codes))
-        step = along / np.maximum(norm, 1)  # the least-squares fit for these codes
-        best = np.where(step * along > explained, step, best)
-        explained = np.maximum(step * along, explained)
-    return best[:, None]
+def _codes(unit: NDArray[Any], largest: NDArray[Any], scales: NDArray[Any], bits: int) -> Any:
+    """The nearest signed codes, for blocks that were divided by their largest elements."""
+    codes = unit * (largest / np.where(scales == 0, np.inf, scales))
+    return np.rint(codes, out=codes).clip(-(1 << bits - 1), (1 << bits - 1) - 1, out=codes)
+
+
+def _best_scales(unit: NDArray[Any], largest: NDArray[Any], bits: int) -> NDArray[np.float32]:
+    """The bfloat16 scales with the least error. Their signs give the largest the lowest codes.
+
+    At 4 bits, each squared error is weighted by its element's size, and the scale is fitted to the
+    codes. That lowered a small language model's divergence by an eighth.
+    """
+    weights = np.abs(unit) if bits == 4 else 1
+    best, least = np.zeros_like(largest), np.full_like(largest, np.inf)
+
+    def rounded(scales: NDArray[Any]) -> NDArray[Any]:
+        return ((scales.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+
+    def summed(a: NDArray[Any], b: NDArray[Any]) -> Any:
+        return np.einsum("ij,ij->j", a, b)
+
+    for extreme in _EXTREMES[bits]:
+        scales = rounded(largest / extreme)
+        codes = _codes(unit, largest, scales, bits)
+        if bits == 4:
+            weighted = weights * codes
+            fit = summed(weighted, unit) / np.maximum(summed(weighted, codes), 1)
+            scales = rounded(largest * fit)
+        codes *= scales / largest
+        codes -= unit
+        error = summed(weights * codes, codes)
+        best, least = np.where(error < least, scales, best), np.minimum(error, least)
+    return best
