@@ -69,6 +69,12 @@ CASES = [
     ),
     on_parts("vmap", lz.vmap(lambda row: fft.fft(row) * row), lambda z: np.fft.fft(z) * z),
     on_parts(
+        "vmap with a number",
+        lz.vmap(lambda row: row.sin() * 2j),
+        lambda x: np.sin(x) * 2j,
+        [(3, 4)],
+    ),
+    on_parts(
         "eigenvalues",
         lambda a: lz.linalg.eigvals(a).exp().abs().sum(),
         lambda a: abs(np.exp(np.linalg.eigvals(a))).sum(),

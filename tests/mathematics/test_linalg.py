@@ -150,6 +150,12 @@ def test_a_large_triangle_is_solved_in_blocks(engine):
     assert_same(found, npl.solve(np.triu(a), b))
 
 
+def test_a_nan_reaches_only_the_unknowns_that_depend_on_it():
+    b = lz.tensor([[1], [math.nan], [1]])
+    found = linalg.solve_triangular(lz.ones(3, 3), b, upper=True)
+    assert found.isnan().flatten().tolist() == [True, True, False]
+
+
 def test_equal_eigenvalues_have_gradients_if_the_vectors_are_unused():
     a = lz.eye(3, requires_grad=True)
     (linalg.eigh(a).eigenvalues.sum() + linalg.svd(a).S.sum() + linalg.pinv(a).sum()).backward()

@@ -118,6 +118,10 @@ def test_nan_is_skipped():
     assert_same(x.nanquantile([0.3, 1], 1), np.nanquantile(GAPS, [0.3, 1], 1))
 
 
+def test_a_central_difference_does_not_read_its_centre():
+    assert lz.gradient(lz.tensor([1, np.nan, 3]))[0][1] == 1
+
+
 def test_tables_of_positions():
     assert lz.triu_indices(2, 3, 1).tolist() == [[0, 0, 1], [1, 2, 2]]
     assert lz.tril_indices(2, 2).tolist() == [[0, 1, 1], [0, 0, 1]]

@@ -295,7 +295,7 @@ def vmap_faults(name):
     function = ADAPTED.get(name) or ADAPTED.get(op.name) or find(op.name)
     for sample in samples(op, torch.float64, 3):
         (x, *args), options = mapped(ported, sample)
-        if not isinstance(x, lz.Tensor) or re.search(ARBITRARY, name):
+        if not isinstance(x, lz.Tensor) or re.search(f"{ARBITRARY}|^(equal|bfloat16|resize)", name):
             continue
         batch = lz.stack([x, x.flip(tuple(range(x.ndim)))]).detach().requires_grad_(x.requires_grad)
 

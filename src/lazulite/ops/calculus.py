@@ -46,7 +46,8 @@ def cumulative_trapezoid(
 
 def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
     """Along the last dimension, the slope of the parabola through each point and its neighbours."""
-    if isinstance(spacing, Tensor) and spacing.ndim:
+    is_uneven = isinstance(spacing, Tensor) and spacing.ndim
+    if is_uneven:
         if spacing.shape != y.shape[-1:]:
             raise ShapeError(f"gradient: {y.shape[-1]} samples have {spacing.shape} positions.")
         steps = spacing.diff()
@@ -57,7 +58,10 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
         first, last = first - bends[..., :1] * steps[:1], last + bends[..., -1:] * steps[-1:]
-    return cat([first, chords[..., :-1] + bends * steps[:-1], last], -1)
+    if is_uneven:
+        return cat([first, chords[..., :-1] + bends * steps[:-1], last], -1)
+    # With even steps the point itself drops out, and a NaN there must not reach its own slope.
+    return cat([first, (y[..., 2:] - y[..., :-2]) / (2 * steps[1:]), last], -1)
 
 
 def gradient(

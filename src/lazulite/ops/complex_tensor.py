@@ -20,7 +20,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType, Kind
 from lazulite.core.ir.graph import Op, Spec, Static
 from lazulite.core.record import record, record_on
-from lazulite.core.tensors import views, writes
+from lazulite.core.tensors import placement, views, writes
 from lazulite.core.tensors.history import GradNode
 from lazulite.core.tensors.tensor import Alias, Tensor, contents
 from lazulite.ops.creation import as_tensor, tensor
@@ -74,7 +74,8 @@ class _Handler:
         from lazulite.ops.complex_rules import lowered  # few programs need it
 
         first = operands[0]
-        operands = [self.operand(x, None) if _is_complex_data(x) else x for x in operands]
+        device = placement.home(operands)
+        operands = [self.operand(x, device) if is_complex_data(x) else x for x in operands]
         flags = tuple([isinstance(x, ComplexTensor) for x in operands])
         target = static["spec"].dtype if "spec" in static else static.get("dtype")
         if (op.name in _WRITES and not flags[0]) or (target is not None and not target.is_complex):
@@ -92,7 +93,7 @@ class _Handler:
         if op.name in ("normal", "uniform"):
             parts = record_on(device, op, operands, real | {"shape": (*static["shape"], 2)})
             return ComplexTensor(parts * math.sqrt(0.5) if op.name == "normal" else parts)
-        if any(isinstance(x, ComplexTensor) or _is_complex_data(x) for x in operands):
+        if any(isinstance(x, ComplexTensor) or is_complex_data(x) for x in operands):
             return self.record(op, operands, static).to(device)
         return self.converted(record_on(device, op, operands, real), static["dtype"])
 
@@ -151,7 +152,7 @@ class _Handler:
         return target
 
 
-def _is_complex_data(x: Any) -> bool:
+def is_complex_data(x: Any) -> bool:
     return isinstance(x, complex | np.ndarray | np.generic) and bool(np.iscomplexobj(x))
 
 

@@ -29,8 +29,11 @@ def solve_triangular(a: Array, b: Array, upper: bool) -> Array:
     size = a.shape[-1]
     if size < 2:
         return b / a if size else b
+    # The general solver refuses a zero pivot, and multiplies the zeros below by any NaN.
     if size <= _BLOCK and a.diagonal(0, -2, -1).all():
-        return np.linalg.solve(np.triu(a), b)
+        triangle = np.triu(a)
+        if np.isfinite(triangle).all() and np.isfinite(b).all():
+            return np.linalg.solve(triangle, b)
     cut = size // 2
     below = solve_triangular(a[..., cut:, cut:], b[..., cut:, :], True)
     left = b[..., :cut, :] - np.ascontiguousarray(a[..., :cut, cut:]) @ np.ascontiguousarray(below)

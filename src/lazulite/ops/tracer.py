@@ -23,10 +23,11 @@ from lazulite.core.record import composite, gradient_of, record
 from lazulite.core.recording.tape import Tape, local, record_values
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import LEAF, GradNode
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.tensor import Alias, Tensor
 from lazulite.core.tensors.tracing import Trace, with_gaps
 from lazulite.core.tensors.views import plain
 from lazulite.core.tensors.writes import base_value, store
+from lazulite.ops.complex_tensor import is_complex_data
 
 # Where an operand's gradient goes: a slot, or ~i for the i-th history from outside, or nowhere.
 Link = int | None
@@ -112,6 +113,8 @@ class Tracer(Tape):
         return values
 
     def record(self, op: Op, operands: Sequence[Any], static: Static) -> Any:
+        if any(map(is_complex_data, operands)):
+            return Alias.complex.record(op, operands, static)
         try:
             operands = [_resolved(x) for x in operands]
         except Diverted as diverted:
