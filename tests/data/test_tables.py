@@ -206,6 +206,13 @@ def test_stray_quotes_between_tabs_are_text(read, cells):
     assert table["text"].tolist() == cells
 
 
+@pytest.mark.parametrize("place", [0, 2, 4])
+def test_one_column_of_sentences(read, place):
+    cells = ["Yes, soon", "On my way", "See you", "Call me"]
+    cells.insert(place, "Late; sorry | bye")
+    assert read(pd.DataFrame({"text": cells}).to_csv(index=False))["text"].tolist() == cells
+
+
 def test_json_zips_and_workbooks(read, tmp_path):
     frame = pd.read_csv(io.StringIO(CLEAN))
     assert_clean(read(frame.to_json(orient="records", lines=True), "table.jsonl"))

@@ -16,7 +16,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from itertools import dropwhile, islice
 from operator import itemgetter
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -230,15 +230,17 @@ def _check_is_csv(start: str) -> None:
 
 def _separator(head: list[str]) -> str:
     """The separator that cuts the most of these lines to one width."""
-    found = []
+    found = [(0, "\N{INFORMATION SEPARATOR ONE}")]  # which leaves a single column whole
     for separator in "\t;|,":  # of equals, the first wins: commas are common inside cells
         for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)[: 1 + (separator == "\t")]:
             with suppress(csv.Error):
-                widths = Counter(map(len, _reader(head, separator, quoting=quoting)))
-                even = max((times for width, times in widths.items() if width > 1), default=0)
-                found.append((even, separator))
-    even, separator = max(found, key=itemgetter(0))
-    return separator if even else "\N{INFORMATION SEPARATOR ONE}"  # which leaves one column whole
+                widths = list(map(len, _reader(head, separator, quoting=quoting)))
+                below_titles = list(dropwhile(lambda width: width == 1, widths))
+                even = max(Counter(n for n in widths if n > 1).values(), default=0)
+                # In one column of sentences, a few have a semicolon or a bar.
+                if below_titles == widths or even > max(below_titles.count(1), 1):
+                    found.append((even, separator))
+    return max(found, key=itemgetter(0))[1]
 
 
 def _read_json(path: Path, encoding: str | None = None) -> Found:
@@ -264,7 +266,7 @@ def _read_workbook(path: Path, header: bool | None = None, sheet: str | None = N
             if sum(part.file_size for part in archive.infolist()) > MAX_CHARACTERS:
                 raise ValueError(f"it unpacks to more than the limit of {MAX_CHARACTERS:,} bytes.")
     try:
-        with calamine.CalamineWorkbook.from_path(path) as book:
+        with calamine.CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             visible = calamine.SheetVisibleEnum.Visible
             names = [each.name for each in book.sheets_metadata if each.visible == visible]
             if sheet is not None and sheet not in book.sheet_names:
