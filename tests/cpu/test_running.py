@@ -57,7 +57,8 @@ def test_it_is_left_running_and_gives_the_same_bits(expected):
     assert not running.held
 
 
-def test_it_lets_go_of_a_deleted_model_before_much_more_is_allocated():
+def test_it_lets_go_of_a_deleted_model_before_much_more_is_allocated(monkeypatch):
+    monkeypatch.setattr("lazulite.backends.cpu.memory.SPARE_BYTES", 0)  # as for a large model
     memory = weakref.ref(trained()[0].weight._current().buffer.block[0])
     gc.collect()
     large = lz.tensor(np.ones(3_333_333, np.float32))

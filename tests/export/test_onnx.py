@@ -117,6 +117,7 @@ def test_every_primitive_has_a_rule():
         primitives.Primitive,
         primitives.Identity,
         primitives.HostCall,
+        primitives.Extent,
     }
 
 

@@ -56,7 +56,7 @@ def test_a_sequence_is_cut_into_segments():
 
 
 STEP = """
-import resource, sys
+import sys
 import lazulite as lz
 from lazulite import nn
 layer, x = nn.Linear(16, 16), lz.randn(65536, 16)
@@ -64,8 +64,8 @@ def block(h):
     for _ in range(8):
         h = layer(h).tanh()
     return h
-def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def peak():  # getrusage would count the peak of the process that started this one
+    return int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])
 block(x[:4096]).sum().backward(); lz.sync(x)
 before, h = peak(), x
 for _ in range(8):
@@ -76,7 +76,7 @@ print(peak() - before)
 
 
 @pytest.mark.cpu
-@pytest.mark.skipif(sys.platform == "win32", reason="needs getrusage")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_memory_is_saved():
     def growth(choice):
         return int(subprocess.check_output([sys.executable, "-c", STEP, choice]))

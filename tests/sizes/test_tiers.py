@@ -1,15 +1,18 @@
 """Which tier runs what, counted with the profiler. The interpreter gives the right values."""
 
+import collections
 import gc
+import itertools
 
 import numpy as np
 import pytest
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.core import plans, programs
+from lazulite.backends.cpu import memory
+from lazulite.core import programs
+from lazulite.core.cache import Cache
 from lazulite.core.ir import graph
-from lazulite.core.recording.tape import known_calls
 from lazulite.nn import functional as F
 
 pytestmark = pytest.mark.cpu
@@ -117,14 +120,19 @@ def test_writing_a_view_back_to_another_place_still_copies():
 
 
 def test_the_caches_are_bounded_over_many_shapes(monkeypatch):
-    for cache in known_calls, programs.by_key, plans.compiled:
-        monkeypatch.setattr(cache, "limit", 300)
+    put = Cache.put
 
-    def specs_after(shapes):
-        for rows, columns in shapes:
-            assert F.relu(lz.ones(rows, columns)).sum().item() == rows * columns
+    def put_in_a_small_cache(cache, *entry):
+        monkeypatch.setattr(cache, "limit", 200)
+        return put(cache, *entry)
+
+    def specs_after(rows):
+        for shape in itertools.product(rows, range(2, 52)):
+            assert F.relu(lz.ones(shape)).sum().item() == shape[0] * shape[1]
         gc.collect()
-        return sum(type(x) is graph.Spec for x in gc.get_objects())
+        return sum(spec() is not None for spec in graph._specs.values())
 
-    before = specs_after((r, c) for r in range(2, 42) for c in range(2, 62))
-    assert specs_after((r, c) for r in range(42, 82) for c in range(2, 62)) < before + 1000
+    monkeypatch.setattr(Cache, "put", put_in_a_small_cache)
+    monkeypatch.setattr(memory, "_newest", collections.deque(maxlen=200))
+    before = specs_after(range(2, 22))
+    assert specs_after(range(22, 42)) < before + 400  # of 1,000 new shapes

@@ -101,9 +101,9 @@ def test_each_step_is_one_flush_of_a_cached_program(monkeypatch):
 
 
 def test_it_compiles_from_the_first_step_in_its_own_thread_only():
-    def compiles(size):
+    def compiles(rank):
         before = len(programs.by_key.recent)
-        lz.sync(lz.ones(size).cos())
+        lz.sync(lz.ones((2,) * rank).cos())
         found.append(len(programs.by_key.recent) > before)
 
     def look(run):

@@ -48,7 +48,7 @@ class Units:
         self.journal = journal
         self.device, self.linker = device, device.backend.linker  # type: ignore[attr-defined]
         self.linker.reset()
-        self.known: Cache[Any, Any] = Cache(100_000)  # by call
+        self.known: Cache[Any, Any] = Cache(10_000)  # by call
         self.plans: Cache[Any, Plans] = Cache(5_000)  # by signature
 
     def missing(self, calls: Iterable[Any]) -> list[Call]:
