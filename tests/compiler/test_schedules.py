@@ -104,4 +104,5 @@ def test_a_packing_keeps_live_arrays_apart_at_any_sizes(seed):
 
 
 def test_every_operator_has_a_composite_and_a_lowering():
-    assert set(operator_of.values()) == {*RULES, *COMPOSITES} == set(Operator)
+    assert set(operator_of.values()) == {*RULES, *COMPOSITES, Operator.DROPOUT}
+    assert set(operator_of.values()) == set(Operator)  # attention's rule looks for its dropout

@@ -3,7 +3,7 @@
 import pytest
 
 import lazulite as lz
-from lazulite.compiler.gpu import rewrites
+from lazulite.compiler.gpu import builder
 from lazulite.core import devices, programs
 from tests.cuda import emulated
 
@@ -44,8 +44,8 @@ def libraries(gpu, monkeypatch):
         programs.forget_sightings()
         gpu.routines.clear()
 
-    monkeypatch.setattr(rewrites, "_LARGE", 2)
-    monkeypatch.setattr(rewrites, "_REUSE", 0.5)
+    monkeypatch.setattr(builder, "_LARGE", 2)
+    monkeypatch.setattr(builder, "_REUSE", 0.5)
     forget()
     yield
     forget()

@@ -151,11 +151,56 @@ def test_a_long_scan_runs_in_blocks():
 
 
 @pytest.mark.parametrize("adds", [True, False])
-def test_a_scatter_applies_repeated_indices_in_order(adds):
-    base, source = (RNG.normal(size=(n, 5)).astype(np.float32) * 1e3 for n in (40, 700))
-    index = RNG.integers(0, 40, (700, 1)).repeat(5, 1)
-    [(found, expected)] = on_both(lambda *xs: [p.Scatter(0, adds)(*xs)], base, index, source)
+@pytest.mark.parametrize(
+    ("size", "indices", "dim"),
+    [((40, 5), (700, 1), 0), ((900, 5), (70, 1), 0), ((3, 2), (3, 130), 1), ((4, 5), (9, 5), 0)],
+)
+def test_a_scatter_sums_repeated_indices_or_keeps_the_last(adds, size, indices, dim):
+    shape = (*size[:dim], indices[dim], *size[dim + 1 :])
+    base, source = (RNG.integers(-999, 999, each).astype(np.float32) for each in (size, shape))
+    index = RNG.integers(0, min(size[dim], 50), indices) * max(size[dim] // 50, 1)
+
+    def scattered(base, index, source):
+        return [p.Scatter(dim, adds)(base, index.expand(shape), source)]
+
+    [(found, expected)] = on_both(scattered, base, index, source)
     assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 1), lz.int8), ((5, 64), lz.bool), ((2, 513), lz.bfloat16), ((4200,), lz.float64)],
+    ids=str,
+)
+def test_sorting_is_stable_and_puts_nan_last(shape, dtype):
+    values = SPECIAL if dtype.is_floating_point else [0, 1, -1]
+
+    def orders(x):
+        return x.argsort(), x.topk(-(-shape[-1] // 3)).indices
+
+    for found, expected in on_both(orders, RNG.choice(values, shape), dtype=dtype):
+        assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((2, 3, 9, 8), (3, 2, 1)),
+        ((1, 2, 7, 9), ((2, 3), (3, 1), (0, 1), (2, 3), True)),
+        ((2, 1, 5, 4), (2,)),
+        ((1, 2, 1, 2), (3, 1, 1)),
+    ],
+)
+def test_max_pooling_gives_ties_to_the_first(shape, window):
+    x = RNG.choice([0, 1, 2, 2, -math.inf, -math.inf, math.nan], shape, p=[0.16] * 6 + [0.04])
+
+    def pooled(x):
+        out = F.max_pool2d(x.requires_grad_(), *window)
+        out.backward(lz.arange(out.numel(), dtype=x.dtype, device=x.device).view(out.shape) + 1)
+        return out.detach(), x.grad
+
+    for found, expected in on_both(pooled, x, dtype=lz.float32):
+        assert_array_equal(found, expected)
 
 
 def test_lookups_checks_and_a_small_product_with_its_epilogue(assembled):

@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lazulite as lz
+from lazulite.backends.cuda import cudnn
 from lazulite.core import programs
 from lazulite.nn import functional as F
+from tests.cuda.emulated.cudnn import Graph, NotSupported
 
 pytestmark = pytest.mark.usefixtures("libraries")
 
@@ -110,11 +112,78 @@ def test_attention_in_half_precision_is_two_calls(causal):
     assert called(names) == ["attention", "attention_gradient"]
 
 
-def test_other_attention_is_made_of_products():
+def test_float32_attention_is_made_of_products():
     assert set(called(compare(attend, *HEADS))) == {"matmul"}
-    assert set(called(compare(lambda *xs: attend(*xs, scale=0.2), *HEADS, **BFLOAT16))) == {
-        "matmul"
-    }
+
+
+SEEN = np.random.default_rng(2).random((2, 1, 6, 7)) < 0.6
+SEEN[0, 0, 3] = SEEN[1, 0, 0, 0] = False  # one query sees no key, and another none if causal
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale": 0.2},
+        {"attn_mask": SEEN},
+        {"attn_mask": SEEN[:, :, :1], "is_causal": True},
+        {"attn_mask": np.where(SEEN[0, 0], np.arange(7) - 1000.0, -np.inf)},
+        {"dropout_p": 0.4},
+        {"dropout_p": 1.0},
+        {"dropout_p": 0.2, "attn_mask": SEEN, "scale": -0.5, "is_causal": True},
+    ],
+    ids="+".join,
+)
+def test_scales_masks_and_dropout_stay_in_those_calls(options):
+    def function(*xs):
+        lz.manual_seed(0)
+        mask = options.get("attn_mask")
+        if mask is not None:
+            mask = lz.tensor(mask, None if mask.dtype == bool else lz.float32, xs[0].device)
+        return attend(*xs, **options | {"attn_mask": mask})
+
+    assert called(compare(function, *HEADS, **BFLOAT16)) == ["attention", "attention_gradient"]
+
+
+def test_a_learned_bias_gets_its_gradient_under_dropout():
+    def function(q, k, v, bias):
+        lz.manual_seed(0)
+        return attend(q, k, v, attn_mask=bias, dropout_p=0.3)
+
+    assert "attention_gradient" in called(compare(function, *HEADS, (4, 6, 7), **BFLOAT16))
+
+
+@pytest.mark.parametrize(("most", "calls"), [(500, 2), (200, 4), (1, 4)])
+def test_a_gradient_with_a_large_workspace_runs_in_parts(most, calls, machine, monkeypatch):
+    monkeypatch.setattr(cudnn, "_MOST_WORKSPACE", most)
+
+    def function(*xs):
+        lz.manual_seed(0)
+        mask = lz.tensor(np.tri(6, 8, 2, bool), device=xs[0].device)
+        return attend(*xs, attn_mask=mask, dropout_p=0.2)
+
+    compare(function, (2, 6, 4, 8), (2, 8, 2, 8), (2, 8, 2, 16), **BFLOAT16)
+    assert machine.counts["sdpa_backward", "bfloat16"] == calls
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "reported"),
+    [
+        (NotSupported, "cudnn_status: CUDNN_STATUS_EXECUTION_FAILED", "EXECUTION_FAILED"),
+        (NotSupported, "CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING", "PREREQUISITE"),
+        (NotSupported, "No valid engine configs", "not installed properly"),
+        (RuntimeError, "code: CUDNN_STATUS_BAD_PARAM", "BAD_PARAM"),
+    ],
+)
+def test_a_failure_of_cudnn_is_not_taken_for_a_refusal(
+    kind, message, reported, machine, monkeypatch
+):
+    def fail(graph):
+        raise kind(message)
+
+    monkeypatch.setattr(Graph, "build_plans", fail)
+    for function, shapes in ((attend, HEADS), (network, NETWORK)):
+        with pytest.raises(lz.DeviceError, match=reported):
+            compare(function, *shapes, **BFLOAT16)
 
 
 def test_what_the_libraries_decline_runs_on_our_kernels(machine, monkeypatch):

@@ -100,3 +100,16 @@ def test_each_gpu_has_its_own_kernels_and_memory(machine):
     assert (y.device, x.grad.device, x.grad.tolist()) == ("cuda:1", "cuda:0", [6, 6])
     with pytest.raises(lz.DeviceError, match="different devices"):
         x + y
+
+
+def test_loops_and_changing_sizes_never_run_as_code_for_the_cpu():
+    def outputs(device):
+        lz.manual_seed(0)
+        layer = nn.GRU(3, 4, device=device)
+        return [layer(lz.ones(n, 2, 3, device=device))[0].detach().numpy() for n in (2, 3, 3, 3)]
+
+    with programs.engine("auto"), lz.profile() as report:
+        found = outputs("cuda")
+    assert set(report.tiers) == {"interpreted", "planned"}
+    with programs.engine("interpreter"):
+        assert_allclose(np.concatenate(found), np.concatenate(outputs("cpu")), atol=1e-6)

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import lazulite as lz
 from lazulite import nn
 from lazulite.backends.cuda import memory
+from lazulite.core import programs
 from lazulite.train import nccl
 
 
@@ -50,6 +51,37 @@ def test_a_bfloat16_matrix_stays_narrow_in_a_float32_layer(libraries):
     layer.weight = nn.Parameter(lz.tensor(weight, lz.float32))
     assert layer.weight._current().buffer.descriptor.stored.dtype is lz.bfloat16
     assert_array_equal(layer(lz.eye(4)).numpy(), weight.T.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x[5].sum(),
+        lambda x: x.topk(2).values[0],
+        lambda x: x.sort(0).indices[3, :9],
+        lambda x: (x > 0.9999).nonzero(),
+        lambda x: x[x < 0.0001],
+        lambda x: x.multinomial(3)[:2],
+        lambda x: lz.randperm(9000, device=x.device)[:5],
+    ],
+)
+def test_only_what_is_read_leaves_the_device_even_at_first_sight(read, machine):
+    data = np.random.default_rng(0).random((1100, 60), np.float32)
+    with programs.engine("auto"):
+        found = read(lz.tensor(data)).numpy()
+    assert machine.counts["bytes read"] < 1000
+    lz.manual_seed(0)
+    with programs.engine("interpreter"):
+        assert_allclose(found, read(lz.tensor(data, device="cpu")).numpy(), rtol=1e-6)
+
+
+def test_a_weight_is_repacked_on_the_device(libraries, machine):
+    layer, x = nn.Conv2d(3, 4, 2), lz.ones(1, 3, 2, 2)
+    expected = layer.weight.numpy().sum((1, 2, 3)) + layer.bias.numpy()
+    machine.counts.clear()
+    assert_allclose(lz.autocast("tf32")(layer)(x).numpy().ravel(), expected, atol=0.01)
+    assert not layer.weight._current().buffer.descriptor.is_plain
+    assert machine.counts["bytes read"] == expected.nbytes
 
 
 def test_nccl_sums_in_turn_with_the_programs(machine, monkeypatch):

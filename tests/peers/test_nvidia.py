@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import lazulite as lz
+from benchmarks.planning import Hopper, planning
+from lazulite.backends.cuda import driver
 from lazulite.compiler.gpu.requests import Operand, Request
 from tests.cuda import emulated
 
@@ -61,6 +63,8 @@ def dense(order, dtype, *shapes):
 X, W, Y = dense((0, 2, 1), lz.float32, (2, 8, 9), (6, 4, 4), (2, 6, 5))
 LINE = {"stride": (2,), "padding": ((1, 2),), "dilation": (1,)}
 Q, K = dense((0, 2, 1, 3), lz.bfloat16, (2, 4, 64, 32), (2, 2, 64, 32))
+BIAS, KEPT, ODD = dense(range(4), lz.bfloat16, (2, 1, 1, 64), (2, 4, 64, 64), (2, 4, 64, 20))
+BOTH = {"bias": True, "dropout": True}
 (TOTALS,) = dense(range(4), lz.float32, (2, 4, 64, 1))
 
 
@@ -72,12 +76,39 @@ Q, K = dense((0, 2, 1, 3), lz.bfloat16, (2, 4, 64, 32), (2, 2, 64, 32))
         Request("convolution_weight_gradient", (X, Y), (W,), **LINE),
         Request("attention", (Q, K, K), (Q, TOTALS), causal=True),
         Request("attention_gradient", (Q, K, K, Q, Q, TOTALS), (Q, K, K), causal=True),
+        Request("attention", (Q, K, K, BIAS, KEPT), (Q, TOTALS), **BOTH),
+        Request("attention_gradient", (Q, K, K, Q, Q, TOTALS, BIAS, KEPT), (Q, K, K), **BOTH),
     ],
     ids=lambda asked: asked.name,
 )
 def test_cudnn_finds_our_graphs_valid(asked, cudnn):
     from lazulite.backends.cuda.cudnn import described
 
-    on_hopper = functools.partial(cudnn.pygraph, sm_version=90)  # in place of asking a card
-    library = SimpleNamespace(pygraph=on_hopper, data_type=cudnn.data_type)
-    assert described(library, asked, None).validate() is None
+    assert described(cudnn, asked, sm_version=90).validate() is None  # in place of asking a card
+
+
+def test_float32_convolutions_get_engines_with_little_workspace(cudnn):
+    with planning(Hopper().answer) as planner:
+        x = lz.ones(32, 64, 56, 56, requires_grad=True)
+        weight = lz.ones(64, 64, 3, 3, requires_grad=True)
+        counts = planner.restart()
+        lz.nn.functional.conv2d(x, weight, padding=1).square().sum().backward()
+    assert len(counts.calls) == 3
+    assert counts.workspace < x.numel()
+
+
+def test_a_missing_driver_raises_and_does_not_pass_for_a_refusal(cudnn):
+    if driver._has_driver():
+        pytest.skip("needs a machine without NVIDIA's driver")
+    with pytest.raises(lz.DeviceError, match="cuDNN"):
+        Hopper().answer(Request("attention", (Q, K, K), (Q, TOTALS)))
+
+
+def test_the_workspace_of_long_attention_is_bounded(cudnn):
+    if not driver._has_driver():
+        pytest.skip("cuDNN needs the driver's library to build attention")
+    (q,) = dense((0, 2, 1, 3), lz.bfloat16, (4, 32, 8192, 128))
+    totals = dense(range(4), lz.float32, (4, 32, 8192, 1))
+    routine = Hopper().answer(Request("attention_gradient", (q,) * 5 + totals, (q,) * 3))
+    assert routine.workspace_bytes <= 512 << 20
+    assert Hopper().answer(Request("attention", (ODD,) * 3, (ODD, TOTALS))) is None

@@ -117,6 +117,8 @@ class Tiers:
         cost = primitives * _INTERPRETING_A_PRIMITIVE
         cost += _elements(job.graph, {}, primitives > _LARGEST_BET) * _INTERPRETING_AN_ELEMENT
         large = cost > primitives * _COMPILING_A_PRIMITIVE or not job.graph.equations
+        if most := getattr(work.device.backend, "host_bytes", 0):  # interpreting copies them out
+            large |= sum(spec.nbytes for spec in work.specs()) > most
         bets = large and primitives <= _LARGEST_BET and self._bet(structure, eager)
         if engine == "auto" and (bets or (large and not units)):
             return self._plan(work, signature, structure, sizes, reason)

@@ -29,11 +29,13 @@ from lazulite.core.tensors.history import Leaf
 from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor, contents, from_array, method
 from lazulite.core.tensors.writes import assign
-from lazulite.ops.creation import as_tensor, tensor
+from lazulite.ops.creation import arange, as_tensor, tensor
 from lazulite.ops.elementwise import where
+from lazulite.ops.joining import stack
 from lazulite.ops.moves import Region, Sliced
 from lazulite.ops.promotion import cast, common_shape, fitted, shaped, spread
 from lazulite.ops.sharing import large_array, shared
+from lazulite.ops.sorting import searchsorted
 
 __all__ = ["argwhere", "nonzero"]
 
@@ -367,7 +369,10 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
     The result's shape depends on the data, so this runs the pending work.
     """
     shape = x.shape or (1,) * as_tuple
-    places = np.flatnonzero(contents(x if x.dtype is dtypes.bool_ else x != 0))
+    mask = x if x.dtype is dtypes.bool_ else x != 0
+    if x.numel() > getattr(x.device.backend, "host_bytes", math.inf):
+        return _nonzero_on_device(mask, as_tuple)
+    places = np.flatnonzero(contents(mask))
     if as_tuple and len(shape) == 1:
         return (from_array(places, dtypes.int64, x.device),)
     found = np.empty((len(places), len(shape)), np.int64, "F" if as_tuple else "C")
@@ -379,6 +384,14 @@ def nonzero(x: Tensor, *, as_tuple: bool = False) -> Any:
     if as_tuple:
         return tuple(from_array(column, dtypes.int64, x.device) for column in found.T)
     return from_array(found, dtypes.int64, x.device)
+
+
+def _nonzero_on_device(mask: Tensor, as_tuple: bool) -> Any:
+    """Only the count goes to the host. The kth position is where the running count passes k."""
+    counts = mask.flatten().cumsum(0)
+    places = searchsorted(counts, arange(int(counts[-1]), device=mask.device), right=True)
+    columns = [places // math.prod(mask.shape[d + 1 :]) % n for d, n in enumerate(mask.shape)]
+    return tuple(columns) if as_tuple else stack(columns, 1)
 
 
 @method()

@@ -11,7 +11,7 @@ import numpy as np
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType, Kind
 from lazulite.core.ir.graph import Shape, Spec
-from lazulite.core.ir.primitives import Iota
+from lazulite.core.ir.primitives import ArgSort, Iota
 from lazulite.core.record import Composite, record_on
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.core.tensors.writes import assign
@@ -202,6 +202,8 @@ def randperm(
     """The integers from 0 to n - 1 in a random order. It runs the pending work."""
     dtype = placed(dtype) or dtypes.int64
     _check_holds("randperm", dtype, 0, n)
-    keys = record_on(device, _sort_keys, (next_key(generator),), {"size": index(n)}).numpy()
-    keys.sort()
-    return tensor(keys & 2 ** len(keys).bit_length() - 1, dtype, device, requires_grad)
+    keys = record_on(device, _sort_keys, (next_key(generator),), {"size": index(n)})
+    if 8 * len(keys) > getattr(keys.device.backend, "host_bytes", math.inf):
+        return cast(ArgSort(len(keys), False)(keys), dtype).requires_grad_(requires_grad)
+    order = np.sort(keys.numpy())
+    return tensor(order & 2 ** len(order).bit_length() - 1, dtype, device, requires_grad)

@@ -1,5 +1,7 @@
 """cuDNN's graphs of one operation, computed by NumPy from the tensors that they describe."""
 
+import ctypes
+import math
 from functools import partial
 from types import SimpleNamespace
 
@@ -46,28 +48,31 @@ def _convolve(which, operands, pre_padding, post_padding, stride, dilation):
     return [(xs.reshape(x.shape)[..., *inside], ws.reshape(w.shape), ys.reshape(y.shape))[which]]
 
 
-def _attend(operands, attn_scale, use_causal_mask):
+def _attend(operands, count, extras, attn_scale, use_causal_mask):
     q, k, v = operands[:3]
-    group = q.shape[1] // k.shape[1]
+    named = dict(zip(extras, operands[count:], strict=False))
+    group, kept = q.shape[1] // k.shape[1], named.get("dropout", 1)
     k, v = k.repeat(group, 1), v.repeat(group, 1)
-    scores = q @ k.mT * attn_scale
+    scores = q @ k.mT * attn_scale + named.get("bias", 0)
+    assert np.isfinite(scores).all()
     if use_causal_mask:
         scores = np.where(np.tri(*scores.shape[2:]), scores, -np.inf)
-    if len(operands) == 5:
+    if count == 3:
         stats = np.logaddexp.reduce(scores, -1, keepdims=True)
-        return np.exp(scores - stats) @ v, stats
+        return np.exp(scores - stats) * kept @ v, stats
     out, grad, stats = operands[3:6]
     weights = np.exp(scores - stats)
-    slopes = weights * (grad @ v.mT - (grad * out).sum(-1, keepdims=True)) * attn_scale
-    shared = (slopes.mT @ q, weights.mT @ grad)
+    slopes = weights * (grad @ v.mT * kept - (grad * out).sum(-1, keepdims=True)) * attn_scale
+    shared = (slopes.mT @ q, (weights * kept).mT @ grad)
     return slopes @ k, *(x.reshape(len(x), -1, group, *x.shape[2:]).sum(2) for x in shared)
 
 
 class Graph:
     def __init__(self, io_data_type, intermediate_data_type, compute_data_type, handle):
-        self.barred, self.steps = [], []
+        self.barred, self.steps, self.factors = [], [], []
 
-    def tensor(self, dim, stride, data_type, uid):
+    def tensor(self, dim, stride, data_type, uid, is_pass_by_value=False):
+        self.factors += [uid] * is_pass_by_value
         return Tensor(dim=dim, stride=stride, data_type=data_type, uid=uid)
 
     def _operation(self, name, compute, inputs, count):
@@ -79,7 +84,6 @@ class Graph:
         def compute(operands):
             return _convolve(order.index(2), [operands[i] for i in order], **settings)
 
-        assert all(x.stride[1] == 1 for x in inputs)
         return self._operation(name, compute, inputs, 1)[0]
 
     def conv_fprop(self, image, weight, **settings):
@@ -92,12 +96,19 @@ class Graph:
         return self._convolution("conv_wgrad", (0, 2, 1), [image, loss], settings)
 
     def sdpa(self, q, k, v, generate_stats, **settings):
-        return self._operation("sdpa", partial(_attend, **settings), [q, k, v], 1 + generate_stats)
+        return self._attention("sdpa", [q, k, v], 1 + generate_stats, **settings)
 
     def sdpa_backward(self, q, k, v, o, dO, stats, use_deterministic_algorithm, **settings):
         assert use_deterministic_algorithm
-        inputs = [q, k, v, o, dO, stats]
-        return self._operation("sdpa_backward", partial(_attend, **settings), inputs, 3)
+        assert stats.stride[:3] == [stats.dim[1] * stats.dim[2], stats.dim[2], 1]
+        return self._attention("sdpa_backward", [q, k, v, o, dO, stats], 3, **settings)
+
+    def _attention(self, name, inputs, results, bias=None, dropout=None, **settings):
+        assert dropout is None or len(dropout) == results  # with its scale, and then the inverse
+        given = {"bias": bias, "dropout": dropout and dropout[0]}
+        extras = {key: x for key, x in given.items() if x is not None}
+        compute = partial(_attend, count=len(inputs), extras=extras, **settings)
+        return self._operation(name, compute, [*inputs, *extras.values()], results)
 
     def validate(self):
         assert all(x.output for x in self.outputs)
@@ -116,13 +127,16 @@ class Graph:
         self.barred = notes
 
     def check_support(self):
-        if machine.declines:
+        if machine.declines and self.inputs[0].dim != [1, 8, 64, 64]:
             raise NotSupported
 
     def build_plans(self):
         assert "NONDETERMINISTIC" in self.barred
 
     def get_workspace_size(self):
+        if self.name == "sdpa_backward":
+            q, k = self.inputs[:2]
+            return 2 * math.prod(q.dim[:3]) * k.dim[2]
         return _WORKSPACE
 
     def execute(self, tensor_to_device_buffer, workspace, handle):
@@ -131,9 +145,11 @@ class Graph:
             for xs in (self.inputs, self.outputs)
         )
         scratch = machine.find(workspace)
+        for uid in self.factors:
+            assert ctypes.c_float.from_address(tensor_to_device_buffer[uid]).value == 1
 
         def run():
-            scratch[:_WORKSPACE] = 0xFF
+            scratch[: self.get_workspace_size()] = 0xFF
             operands = [rounded(x, "TENSOR_CORE" not in self.barred) for x in inputs]
             results = self.compute(operands + [np.zeros(out.shape) for out in outputs])
             for out, result in zip(outputs, results, strict=True):

@@ -18,6 +18,8 @@ def _device():
 
 
 class Device:
+    compute_capability = "90"
+
     def __init__(self, device):
         self.id, self.before = device, []
 
@@ -55,6 +57,7 @@ def memcpy_async(dst, src, size, kind, stream):
         source = np.frombuffer(ctypes.string_at(src, size), np.uint8)
     assert source.size >= size
     if target is None:
+        machine.counts["bytes read"] += size
         stream.run_until(lambda: False)
         ctypes.memmove(dst, src, size)
     else:

@@ -18,7 +18,7 @@ class Machine:
         self.streams = {}
         self.counts = Counter()
         self.kernels = {}  # the IR of each that was loaded
-        self.declines = False  # whether the libraries refuse everything
+        self.declines = False  # whether the libraries refuse all but cuDNN's check of its health
 
     def allocate(self, size, owner, counted=True):
         """The address of new memory, which is NaN as any float, until `owner` dies."""

@@ -24,8 +24,41 @@ def device_count() -> int:
     return 1
 
 
-class Backend:
+class StridedBackend:
+    """What the CPU and CUDA share: buffers whose layouts a `Descriptor` gives."""
+
     lacks: frozenset[dtypes.DType] = frozenset()
+
+    def repacked(self, buffer: Any, descriptor: Any) -> Any:
+        """A copy of a buffer in another layout or encoding."""
+        return stored(buffer.read(), descriptor)
+
+    def convert(self, buffer: Any, descriptor: Any) -> Buffer:
+        if (descriptor.layout, descriptor.encoding) == (
+            buffer.descriptor.layout,
+            buffer.descriptor.encoding,
+        ):
+            buffer.descriptor = descriptor  # it is only being pinned
+            return buffer
+        return self.repacked(buffer, descriptor)
+
+    def layout_of(self, buffer: Buffer) -> Any:
+        """A layout that some program chose, as JSON values for `laid_out`; or else None."""
+        descriptor = buffer.descriptor
+        return (
+            None
+            if descriptor is Descriptor(descriptor.spec)
+            or isinstance(descriptor.encoding, BlockScaled)
+            else [descriptor.pinned, descriptor.layout.axes]
+        )
+
+    def laid_out(self, buffer: Buffer, layout: Any) -> Buffer:
+        """A copy of a buffer in a layout from `layout_of`, which may have come through a file."""
+        (pinned, axes), spec = layout, buffer.descriptor.spec
+        return self.convert(buffer, Descriptor(spec, checked(axes, spec.shape), bool(pinned)))
+
+
+class Backend(StridedBackend):
     described: Machine | None = None  # a machine to compile for, in place of the host
 
     def __init__(self, index: int = 0) -> None:
@@ -77,27 +110,3 @@ class Backend:
         from lazulite.backends.cpu.program import Compiled
 
         return Compiled(job, self.machine.hurried() if job.hurried else self.machine)
-
-    def convert(self, buffer: Any, descriptor: Any) -> Buffer:
-        if (descriptor.layout, descriptor.encoding) == (
-            buffer.descriptor.layout,
-            buffer.descriptor.encoding,
-        ):
-            buffer.descriptor = descriptor  # it is only being pinned
-            return buffer
-        return stored(buffer.read(), descriptor)
-
-    def layout_of(self, buffer: Buffer) -> Any:
-        """A layout that some program chose, as JSON values for `laid_out`; or else None."""
-        descriptor = buffer.descriptor
-        return (
-            None
-            if descriptor is Descriptor(descriptor.spec)
-            or isinstance(descriptor.encoding, BlockScaled)
-            else [descriptor.pinned, descriptor.layout.axes]
-        )
-
-    def laid_out(self, buffer: Buffer, layout: Any) -> Buffer:
-        """A copy of a buffer in a layout from `layout_of`, which may have come through a file."""
-        (pinned, axes), spec = layout, buffer.descriptor.spec
-        return self.convert(buffer, Descriptor(spec, checked(axes, spec.shape), bool(pinned)))

@@ -22,8 +22,11 @@ def device_count() -> int:
         return 0
 
 
-class Backend(cpu.Backend):
-    """Its forms are the CPU's, and work that is seen only once is interpreted on the host."""
+class Backend(cpu.StridedBackend):
+    """Its programs are planned for exact sizes. Only small new work is interpreted on the host."""
+
+    # The most that is copied to the host to save planning.
+    host_bytes = 64 << 10
 
     def __init__(self, index: int = 0) -> None:
         try:
@@ -46,12 +49,12 @@ class Backend(cpu.Backend):
     def convert(self, buffer: Any, descriptor: Any) -> Any:
         with self.gpu.driver.lock, self.gpu.driver.selected:
             self.gpu.refuse_if_failed()
-            if (descriptor.layout, descriptor.encoding) == (
-                buffer.descriptor.layout,
-                buffer.descriptor.encoding,
-            ):
-                return super().convert(buffer, descriptor)
-            return self.gpu.uploader.stored(buffer.read(), descriptor)
+            return super().convert(buffer, descriptor)
+
+    def repacked(self, buffer: Any, descriptor: Any) -> Any:
+        from lazulite.backends.cuda.program import repacked
+
+        return repacked(buffer, descriptor) or self.gpu.uploader.stored(buffer.read(), descriptor)
 
     def interpret(self, job: Job) -> Program:
         with self.gpu.driver.lock, self.gpu.driver.selected:

@@ -11,6 +11,7 @@ from nvmath import CudaDataType
 from nvmath.bindings import cublasLt as lt
 from nvmath.bindings.cublas import ComputeType, Operation
 
+from lazulite.backends.cuda.driver import Driver
 from lazulite.compiler.gpu.requests import ALIGNMENT, Operand, Request
 
 _WORKSPACE = 32 << 20  # the most that a method may use
@@ -24,8 +25,8 @@ _TYPES = {
 
 
 class Library:
-    def __init__(self, stream: int) -> None:
-        self.handle, self.stream = lt.create(), stream
+    def __init__(self, driver: Driver) -> None:
+        self.handle, self.stream = lt.create(), driver.stream.ptr
 
     def answer(self, request: Request) -> Matmul | None:
         matmul = Matmul(self, request)

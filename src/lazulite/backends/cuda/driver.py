@@ -50,6 +50,7 @@ class Driver:
 
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
         self.index, self.lock, self.selected = index, threading.RLock(), cupy.cuda.Device(index)
+        self.capability = int(self.selected.compute_capability)  # 90 for an H100
         self.errors = (cupy.cuda.driver.CUDADriverError, self._runtime.CUDARuntimeError)
         with self.selected:
             self.stream = cupy.cuda.Stream(non_blocking=True)

@@ -105,7 +105,7 @@ class Gpu:
             name = "cublas" if request.name == "matmul" else "cudnn"
             if name not in self.libraries:
                 module = importlib.import_module(f"{__package__}.{name}")
-                self.libraries[name] = module.Library(self.driver.stream.ptr)
+                self.libraries[name] = module.Library(self.driver)
             found = self.routines.put(request, (self.libraries[name].answer(request),))
         return found[0]
 

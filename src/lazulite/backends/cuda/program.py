@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from lazulite.backends.cpu import kernels
+from lazulite.backends.cpu.memory import Descriptor
 from lazulite.backends.cpu.program import SCALAR_FORMATS, bound
 from lazulite.backends.cuda.driver import Queue
 from lazulite.backends.cuda.gpu import TABLE_SLOTS, Gpu
 from lazulite.backends.cuda.memory import Buffer
 from lazulite.compiler.gpu.grids import BLOCK, GridLaunch
-from lazulite.compiler.gpu.plan import REPORT, plan
+from lazulite.compiler.gpu.plan import FAILED, REPORT, plan, repacking
 from lazulite.compiler.gpu.requests import Routine
 from lazulite.compiler.loops.expressions import MemRef
 from lazulite.core.errors import CheckFailed
@@ -54,6 +55,21 @@ class _Kernel:
 
     def queued(self, table: Any) -> Queued:
         return self.queue, False
+
+
+def repacked(buffer: Buffer, descriptor: Descriptor) -> Buffer | None:
+    """A copy in another layout, if one kernel can make it. No check may be outstanding."""
+    source, gpu = buffer.descriptor, buffer.gpu
+    arrays = [MemRef.laid_out(x.stored.dtype, x.layout) for x in (source, descriptor)]
+    launch = source.encoding == descriptor.encoding and repacking(source.stored.shape, *arrays)
+    if not launch:
+        return None
+    copy = Buffer(gpu, descriptor)
+    addresses = dict(zip(arrays, (buffer.address, copy.address), strict=True))
+    # The flag is zero whenever a kernel runs, so offsets from it are plain addresses.
+    pointers = [(FAILED, addresses[x] + offset) for x, offset in launch.instance.pointers]
+    _Kernel(gpu, launch, pointers).queue()
+    return copy
 
 
 class _Call:

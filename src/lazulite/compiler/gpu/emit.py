@@ -19,7 +19,7 @@ from lazulite.compiler.codegen.llvm.polynomials import I32, I64, Register, intri
 from lazulite.compiler.gpu import doubles
 from lazulite.compiler.gpu.grids import BLOCK, Grid
 from lazulite.compiler.gpu.plan import FAILED, REPORT
-from lazulite.compiler.loops.nest import Address, Effect, Instruction
+from lazulite.compiler.loops.nest import Effect, Instruction
 
 _GLOBAL, _SHARED = ir.PointerType(addrspace=1), ir.PointerType(addrspace=3)
 _FAN = 8  # partial results that a thread combines between two barriers
@@ -100,14 +100,16 @@ class Thread(Emitter):
             self.member, point = code.divided(self.thread, results)
         point = code.plus(code.times(code.register("ctaid"), results), point)
         axes = [axis for axis in range(kernel.outer) if axis not in kernel.serial]
-        total = functools.reduce(code.times, (self.ranges[a][1] for a in axes), grid.owners)
+        total = functools.reduce(code.times, (self.ranges[a][1] for a in axes), 1)
         stores = code.and_(code.is_(point, "<", total), code.is_(self.member, "==", 0))
 
         # A thread past the end repeats the last point, as every thread must reach each barrier.
         scope, rest = Scope(), code.least(point, code.minus(total, 1))
         for axis in reversed(axes):
             rest, scope.at[axis] = code.divided(rest, self.ranges[axis][1])
-        self.owner, rest = rest, self.member
+        if kernel.effects[0].mode == "count":
+            stores = code.and_(stores, self._count(kernel.effects[0], scope))
+        rest = self.member
         for axis, members in reversed(list(enumerate(grid.members, kernel.outer))):
             rest, first = code.divided(rest, members)
             self.strides[axis] = first, members
@@ -189,15 +191,16 @@ class Thread(Emitter):
         return value
 
     def _store(self, effect: Effect, scope: Scope) -> None:
-        if self.grid.owners == 1:
+        if effect.mode != "count":
             super()._store(effect, scope)
-            return
-        assert effect.address is not None
-        index, _, size = effect.address.lookups[0]
-        slot, _ = self.offset(Address(None, 0, (), ((index, 1, size),)), scope)
-        _, owner = self.code.divided(slot, self.grid.owners)
-        with self.code.if_then(self.code.is_(owner, "==", self.owner)):
-            super()._store(effect, scope)
+
+    def _count(self, effect: Effect, scope: Scope) -> ir.Value:
+        """Set the reduction's trip count from the data. Returns whether it is above zero."""
+        scope.reducing = True  # which keeps the reduction itself for later
+        self.hoist(scope)
+        scope.reducing = False
+        self.ranges[self.kernel.outer] = 0, scope.values[effect.value]
+        return self.code.is_(scope.values[effect.value], "!=", 0)
 
     def _check(self, effect: Effect, scope: Scope) -> None:
         """A failure stops every later kernel, and is told to the host in its own memory."""

@@ -8,9 +8,11 @@ shapes, so timing never changes the order of a sum.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from lazulite.compiler.codegen.kernel import Instance, Kernel, Numbering
+from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.nest import Nest
 
 BLOCK = 256  # threads
@@ -22,9 +24,6 @@ _SHORTEST, _LONG, _LONGEST = 4, 64, 1024  # additions into one thread's accumula
 class Grid(NamedTuple):
     members: tuple[int, ...] = ()  # for each summed axis, how many of a team share it
     along: bool = False  # whether a team's threads are neighbours; or else the results' are
-    # Of a scatter: each of these threads reads every index, and applies in order those that fall
-    # to it. So no two write to one element.
-    owners: int = 1
 
     @property
     def team(self) -> int:
@@ -36,6 +35,7 @@ class GridLaunch(NamedTuple):
     instance: Instance
     grid: Grid
     blocks: int
+    moved: int  # bytes of memory, if caches serve all repeated reads
 
 
 def parts_for(results: int, depth: int, along: bool) -> int:
@@ -51,14 +51,21 @@ def launch_of(nest: Nest) -> GridLaunch:
     kernel = Kernel(sizes, *numbering.body(nest), serial=tuple(sorted(nest.serial)))
     points = math.prod(nest.sizes[axis] for axis in range(nest.outer) if axis not in nest.serial)
     grid = Grid((1,) * (len(sizes) - nest.outer))
-    if nest.serial and nest.reduction is None:
-        iterations = math.prod(nest.sizes[axis] for axis in nest.serial)
-        places = next((size for _, _, size in nest.stores[0].lookups), 1)
-        grid = Grid(owners=_power_of_two(min(places, iterations // _SHORTEST, _BUSY // points)))
-    elif grid.members and not nest.serial:
+    if grid.members and not nest.serial:
         grid = _teams(nest, points)
-    blocks = -(-points * grid.owners * grid.team // BLOCK)
-    return GridLaunch(nest.title, numbering.instance(kernel), grid, blocks)
+    blocks = -(-points * grid.team // BLOCK)
+    return GridLaunch(nest.title, numbering.instance(kernel), grid, blocks, _moved(nest))
+
+
+def _moved(nest: Nest) -> int:
+    total = 0
+    for accesses in (nest.loads, nest.stores):
+        touched: Counter[MemRef] = Counter()
+        for at in accesses:
+            loops = zip(nest.sizes, at.strides, strict=True)
+            touched[at.array] += math.prod(size for size, stride in loops if stride or at.lookups)
+        total += sum(min(n, array.span) * array.dtype.itemsize for array, n in touched.items())
+    return total
 
 
 def _teams(nest: Nest, results: int) -> Grid:

@@ -11,10 +11,13 @@ from lazulite.compiler.gpu.lowering import GridLowering
 from lazulite.compiler.gpu.requests import Libraries, LibraryCall
 from lazulite.compiler.gpu.rewrites import GpuRewriter
 from lazulite.compiler.loops.expressions import Access, MemRef, load
-from lazulite.compiler.loops.index import Affine, Axis
+from lazulite.compiler.loops.index import Affine, Axis, address
 from lazulite.compiler.loops.nest import Nest, Store
+from lazulite.compiler.lower.loop_order import ordered
+from lazulite.compiler.lower.lowering import fresh
 from lazulite.compiler.partition.arena import pack
 from lazulite.compiler.plan import Source, lowered
+from lazulite.core.ir.graph import Shape
 from lazulite.core.job import Job
 
 # The first slots of the table from which kernels take their addresses: a flag that stays set once
@@ -47,6 +50,19 @@ def plan(job: Job, sources: Sequence[Source], libraries: Libraries) -> GpuPlan:
     arena = pack(spans, {array: array.nbytes for array in spans}, _ALIGNMENT)
     checks = any(not nest.stores for nest in nests)
     return GpuPlan(inputs, outputs, [step for step, _ in steps], checks, *arena)
+
+
+def repacking(shape: Shape, source: MemRef, target: MemRef) -> GridLaunch | None:
+    """The kernel that copies between two layouts, if one set of loops can walk both."""
+    if 0 in shape:
+        return None
+    assert source.layout is not None and target.layout is not None
+    axes, index = fresh(shape)
+    to, at = address(target.layout.axes, index), address(source.layout.axes, index)
+    if to is None or at is None:
+        return None
+    store = Access(target, to)
+    return launch_of(Nest("copy", ordered(axes, store), [Store(store, load(source, at))]))
 
 
 def _with_fixed_operands(

@@ -42,6 +42,8 @@ class Request(NamedTuple):
     """A "matmul" of (batch, rows, columns), or the `Operator` with this name, in lower case.
 
     "attention_gradient" takes query, key, value, result, the result's gradient and log-sum-exp.
+    The inputs of both kinds of attention end with a `bias` to add to the scores, and then with a
+    `dropout` mask of ones and zeros to multiply the weights by, if those fields are true.
     """
 
     name: str
@@ -52,6 +54,8 @@ class Request(NamedTuple):
     padding: tuple[tuple[int, int], ...] = ()
     dilation: Shape = ()
     causal: bool = False
+    bias: bool = False
+    dropout: bool = False
 
 
 class Routine(Protocol):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from lazulite.compiler.gpu.requests import Libraries, Operand, Request
-from lazulite.compiler.gpu.sorting import bitonic_sort
-from lazulite.compiler.lower.fusion import Foreign
-from lazulite.compiler.rewrite.simplify import Simplifier, constant_of
+from lazulite.compiler.encodings import Widen
+from lazulite.compiler.gpu import pooling
+from lazulite.compiler.gpu.attention import attention
+from lazulite.compiler.gpu.builder import HALVES, GpuBuilder, is_large, stored_type, unmoved
+from lazulite.compiler.gpu.requests import Operand, Request
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
-from lazulite.core.ir.expand import Builder, Node
+from lazulite.core.ir.expand import Node
 from lazulite.core.ir.graph import Call, Shape, Spec
 from lazulite.core.ir.lowerings import Operator, operator_of
 from lazulite.core.ir.primitives import (
@@ -23,18 +24,11 @@ from lazulite.core.ir.primitives import (
     Reshape,
     Scan,
     Slice,
-    StopGradient,
     Write,
 )
-from lazulite.core.ir.primitives.movement import Movement
 
-# A library's work needs a second launch for whatever follows it, so it has to be large, and to be
-# bound by arithmetic rather than by memory. Both numbers are estimates that no GPU has tuned.
-_LARGE, _REUSE = 1 << 25, 8  # products; products for each element that is read or written
 _SCAN_BLOCK = 256
-
-_HALVES = (dtypes.float16, dtypes.bfloat16)
-_BY_POSITION = (0, 2, 1, 3)  # heads within positions, as the layers around attention have them
+_LARGE_MATRIX, _FEW_ROWS = 1 << 18, 4  # estimates that no GPU has tuned
 
 
 class LargeProduct(Contract):
@@ -46,36 +40,20 @@ class LargeProduct(Contract):
         return Spec(super().infer(a, b).shape, dtypes.accumulator(a.dtype))
 
 
-class Requested(Foreign):
-    """The first result of a request."""
-
-    request: Request
-
-    def infer(self, *operands: Spec) -> Spec:
-        return Spec(self.request.outputs[0].shape, self.request.outputs[0].dtype)
-
-
-class Further(Foreign):
-    """Another result of the request that gave its operand."""
-
-    position: int
-
-
-class GpuRewriter(Simplifier):
-    def __init__(self, libraries: Libraries) -> None:
-        super().__init__()
-        self.libraries = libraries
-
+class GpuRewriter(GpuBuilder):
     def make(self, primitive: Primitive, *inputs: Node, spec: Spec | None = None) -> Node:
         if type(primitive) is Contract:
             a, b = (x.spec for x in inputs)
             out = spec or primitive.infer(a, b)
-            if _is_large(math.prod(primitive.sizes(a, b).values()), a, b, out):
-                dtype, tf32 = self._rounding(a.dtype)
+            products = math.prod(primitive.sizes(a, b).values())
+            dtype, tf32 = self.rounding(a.dtype)
+            if is_large(products, a, b, out) or _is_thin(products, dtype, out, *inputs):
                 large = LargeProduct(primitive.left, primitive.right, primitive.out, tf32)
-                return self._as(out.dtype, self.make(large, *(self._as(dtype, x) for x in inputs)))
+                return self.cast(
+                    out.dtype, self.make(large, *(self.cast(dtype, x) for x in inputs))
+                )
         if type(primitive) is ArgSort and inputs[0].spec.size and primitive.size:
-            return bitonic_sort(self, primitive, *inputs)
+            return self._whole_sort(primitive, *inputs)
         if type(primitive) is Scan and inputs[0].spec.shape[primitive.dim] > 4 * _SCAN_BLOCK:
             return self._scan_in_blocks(primitive.dim, *inputs)
         return super().make(primitive, *inputs, spec=spec)
@@ -84,70 +62,27 @@ class GpuRewriter(Simplifier):
         rule = RULES.get(operator_of.get(call.op))
         return (rule and rule(self, call, inputs)) or super().inline(call, inputs)
 
-    def _rounding(self, dtype: DType) -> tuple[DType, bool]:
-        """The type to give a library, and whether it may round that to TF32."""
-        if dtype is not dtypes.float32:
-            return dtype, False
-        return dtypes.bfloat16 if self.precision == "bfloat16" else dtype, self.precision == "tf32"
-
-    def _as(self, dtype: DType, x: Node) -> Node:
-        if isinstance(x.primitive, Cast) and x.inputs[0].spec.dtype is dtype in _HALVES:
-            return x.inputs[0]  # it has only been widened
-        return self.make(Cast(dtype), x)
-
-    def _stored(self, x: Node) -> Node:
-        """A view becomes a value of its own, so that the work under it fuses with its copy."""
-        return Builder.make(self, StopGradient(), x) if isinstance(x.primitive, Movement) else x
-
-    def _ask(self, request: Request, inputs: Sequence[Node], wanted: Sequence[Spec]) -> list[Node]:
-        """The results, or none if the libraries decline."""
-        if self.libraries(request) is None:
-            return []
-        operands = [
-            self._stored(self.make(Reshape(operand.shape), self._as(operand.dtype, x)))
-            for operand, x in zip(request.inputs, inputs, strict=True)
-        ]
-        results = [self.make(Requested(request), *operands)]
-        for position, (shape, _, dtype) in enumerate(request.outputs[1:], 1):
-            results.append(self.make(Further(position), results[0], spec=Spec(shape, dtype)))
-        return [
-            self.make(Reshape(spec.shape), self._as(spec.dtype, x))
-            for x, spec in zip(results, wanted, strict=True)
-        ]
-
     def _convolution(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         operator, specs = operator_of[call.op], [*call.inputs, *call.outputs]
         weight, y = (specs[slot] for slot in _WEIGHT_AND_Y[operator])
-        if not _is_large(y.size * math.prod(weight.shape[1:]), *specs):
+        if not is_large(y.size * math.prod(weight.shape[1:]), *specs):
             return []
-        dtype, tf32 = self._rounding(y.dtype)
-        channels_last = (0, *range(2, len(y.shape)), 1)
-        a, b, out = (Operand.dense(spec.shape, channels_last, dtype) for spec in specs)
+        dtype, tf32 = self.rounding(y.dtype)
+        # Tensor cores want channels last. The other engines would transpose that in a workspace.
+        dims = range(len(y.shape))
+        order = (0, *dims[2:], 1) if tf32 or dtype in HALVES else dims
+        a, b, out = (Operand.dense(spec.shape, order, dtype) for spec in specs)
         settings = (call.static[key] for key in ("stride", "padding", "dilation"))
         request = Request(operator.name.lower(), (a, b), (out,), tf32, *settings)
-        return self._ask(request, inputs, call.outputs)
+        return self.ask(request, inputs, call.outputs)
 
-    def _attention(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
-        """Fused kernels exist for half precision, and are used without mask, scale or dropout."""
-        q, k, v, *extras = call.operands[-7:]
-        assert q and k and v
-        dtype, _ = self._rounding(q.dtype)
-        if any(extras) or dtype not in _HALVES or len(q.shape) != 4:
-            return []
-        if not _is_large(q.size * k.shape[2], q, k, v):
-            return []
-        shapes = (q.shape, k.shape, v.shape, (*q.shape[:3], v.shape[3]))
-        *given, out = (Operand.dense(shape, _BY_POSITION, dtype) for shape in shapes)
-        totals = Operand.dense((*q.shape[:3], 1), range(4), dtypes.float32)
-        name = operator_of[call.op].name.lower()
-        request = Request(name, (*given,), (out, totals), causal=call.static["causal"])
-        if operator_of[call.op] is Operator.ATTENTION_GRADIENT:
-            grad, by_totals, result, logs, *inputs = inputs
-            if constant_of(by_totals) != 0:  # as at second order
-                return []
-            inputs += [result, grad, logs]
-            request = request._replace(inputs=(*given, out, out, totals), outputs=(*given,))
-        return self._ask(request, inputs, call.outputs)
+    def _whole_sort(self, op: ArgSort, x: Node) -> Node:
+        """The lowering sorts whole rows, of two elements or more."""
+        shape, spec = x.spec.shape, op.infer(x.spec)
+        if shape[-1] == 1:
+            return self.filled(spec, 0)
+        order = super().make(ArgSort(shape[-1], op.descending), x)
+        return self.make(Slice((0,) * len(shape), (1,) * len(shape), spec.shape), order)
 
     def _scan_in_blocks(self, dim: int, x: Node) -> Node:
         """A thread scans a block, and the blocks' totals are scanned in turn."""
@@ -166,7 +101,7 @@ class GpuRewriter(Simplifier):
         lines = self.make(Reshape((before, size, after)), x)
         lines = padded(lines, (0, 0, 0), (before, count * _SCAN_BLOCK, after))
         blocks = self.make(Reshape((before, count, _SCAN_BLOCK, after)), lines)
-        within = self.make(Scan(2), self._as(wide, blocks))
+        within = self.make(Scan(2), self.cast(wide, blocks))
         totals = part(within, (0, 0, _SCAN_BLOCK - 1, 0), (before, count - 1, 1, after))
         carried = padded(self.make(Scan(1), totals), (0, 1, 0, 0), (before, count, 1, after))
         whole = self.apply("add", within, self.make(Broadcast(within.spec.shape), carried))
@@ -174,9 +109,16 @@ class GpuRewriter(Simplifier):
         return self.make(Reshape(shape), self.make(Cast(x.spec.dtype), whole))
 
 
-def _is_large(products: int, *specs: Spec) -> bool:
-    enough = max(_LARGE, _REUSE * sum(spec.size for spec in specs))
-    return products >= enough and specs[0].dtype.is_floating_point
+def _is_thin(products: int, dtype: DType, out: Spec, *factors: Node) -> bool:
+    """Whether a few rows meet a large stored matrix, as in decoding, that needs no converting.
+
+    Our kernel would read the matrix once for each row, and a library reads it once.
+    """
+    matrix = max(factors, key=lambda x: x.spec.size)
+    source, size = unmoved(matrix), matrix.spec.size
+    stored = source.primitive is None or isinstance(source.primitive, Widen)
+    worthwhile = size >= max(_LARGE_MATRIX, out.size) and products >= _FEW_ROWS * size
+    return stored and worthwhile and stored_type(matrix) is dtype and dtype.is_floating_point
 
 
 # Among a call's operands and its result: the weight, and the convolution's output.
@@ -187,6 +129,8 @@ _WEIGHT_AND_Y = {
 }
 RULES: dict[Operator | None, Callable[..., list[Node]]] = {
     **dict.fromkeys(_WEIGHT_AND_Y, GpuRewriter._convolution),
-    Operator.ATTENTION: GpuRewriter._attention,
-    Operator.ATTENTION_GRADIENT: GpuRewriter._attention,
+    Operator.ATTENTION: attention,
+    Operator.ATTENTION_GRADIENT: attention,
+    Operator.MAX_POOL: pooling.maximum,
+    Operator.MAX_POOL_GRADIENT: pooling.gradient,
 }

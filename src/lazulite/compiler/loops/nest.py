@@ -24,6 +24,7 @@ class Store(NamedTuple):
     "set" and "add", which overwrite and accumulate;
     "running", which stores a reduction's total at each of its iterations, as a scan does;
     "check", which stores nothing and fails the kernel if the value is false;
+    "count", which on a GPU gives the reduction's trip count, and skips the other stores at 0;
     "partial", which accumulates a split-K partial sum, but overwrites on the first visit.
     """
 

@@ -374,13 +374,7 @@ class Lowering:
         value = reader.read(source, index)
         at = reader.looked_up(dim, base.spec.shape[dim], positions, index)
         accesses = resolved(value, reader.read(positions, index))
-        if base in self.arrays:
-            store = reader.locate(base, at)
-            if base not in self.dying or any(a.array is store.array for a in accesses):
-                store.array = self._copy(base, store.array.layout)
-        else:
-            array = MemRef.laid_out(base.spec.dtype, row_major(base.spec.shape))
-            store = Access.of(self._fill(base, array), at)
+        store = self._scatter_target(reader, base, at, accesses)
         serial = leaves([axes[dim]])
         order = [axis for axis in ordered(axes, store) if axis not in serial]
         # The serial loop goes just outside the innermost, if that one is contiguous.
@@ -389,6 +383,19 @@ class Lowering:
         effect = Store(store, value, "add" if node.primitive.adds else "set")
         self.nests.append(Nest("scatter", order, [effect], serial=serial))
         self._finish(node, store.array)
+
+    def _scatter_target(
+        self, reader: Reader, base: Node, at: Index, accesses: list[Access]
+    ) -> Access:
+        """Where a scatter goes: into its base if nothing needs that any more, or into a copy."""
+        if base in self.arrays:
+            store = reader.locate(base, at)
+            if base not in self.dying or any(a.array is store.array for a in accesses):
+                store.array = self._copy(base, store.array.layout)
+        else:
+            array = MemRef.laid_out(base.spec.dtype, row_major(base.spec.shape))
+            store = Access.of(self._fill(base, array), at)
+        return store
 
     def _scan(self, node: Any, x: Node) -> None:
         axes, index = fresh(x.spec.shape)

@@ -20,6 +20,17 @@ _SPARE = 1024  # entries in a buffer, so that it is not sorted too often
 _SCANNING, _SORTING = 1, 40  # cycles for a key, and for an entry
 
 
+def sort_key(value: Expr, dtype: dtypes.DType, descending: bool) -> Expr:
+    """An int32 or int64 that sorts as the value should."""
+    if value.dtype.is_floating_point:
+        key = Expr(
+            "rank", dtype, value.to(dtypes.float64 if dtype.itemsize == 8 else dtypes.float32)
+        )
+    else:
+        key = value.to(dtype)
+    return Expr("not", dtype, key) if descending else key
+
+
 def sorting_nests(node: Node, reader: Reader) -> list[Nest]:
     op: Any = node.primitive
     (x,) = node.inputs
@@ -31,11 +42,7 @@ def sorting_nests(node: Node, reader: Reader) -> list[Nest]:
     long = x.spec.dtype.itemsize == 8 or x.spec.dtype is dtypes.uint32 or hint(size) >= 2**31
     require(long or size < 2**31)
     dtype = dtypes.int64 if long else dtypes.int32
-    if value.dtype.is_floating_point:
-        key = Expr("rank", dtype, value.to(dtypes.float64 if long else dtypes.float32))
-    else:
-        key = value.to(dtype)
-    key = Expr("not", dtype, key) if op.descending else key
+    key = sort_key(value, dtype, op.descending)
 
     # Each row has room for its keys, and then for one buffer of entries or two.
     inserts = hint(op.size) <= _SHORT

@@ -24,6 +24,7 @@ class Operator(Enum):
     RELU, SIGMOID, GELU, TANH_GELU = auto(), auto(), auto(), auto()
     HARDSWISH, HARDTANH = auto(), auto()
     ATTENTION, ATTENTION_GRADIENT = auto(), auto()
+    MAX_POOL_GRADIENT, DROPOUT = auto(), auto()
 
 
 operator_of: dict[Op, Operator] = {}

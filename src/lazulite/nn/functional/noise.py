@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lazulite.core.ir import dtypes
+from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Elementwise, filled
 from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
@@ -109,6 +110,7 @@ def _drop(op: Any, x: Tensor, p: float, training: bool, inplace: bool, **static:
     return assign(x, out) if inplace else out
 
 
+@implements(Operator.DROPOUT)
 @composite
 def _dropout(x: Tensor, key: Any, p: Any, *, shared: int = 0) -> Tensor:
     """The mask depends on the key alone, so the gradient draws it again and saves nothing.

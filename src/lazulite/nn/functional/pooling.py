@@ -253,6 +253,12 @@ def window_maximum(x: Tensor, *, windows: Windows, padding: Padding) -> Tensor:
 
 
 @gradient_of(window_maximum)
+def _of_window_maximum(grad: Tensor, out: Tensor, x: Tensor, **window: Any) -> Tensor:
+    return _to_first_maximum(grad, out, x, **window)
+
+
+@implements(Operator.MAX_POOL_GRADIENT)
+@composite
 def _to_first_maximum(
     grad: Tensor, out: Tensor, x: Tensor, *, windows: Windows, padding: Padding
 ) -> Tensor:
