@@ -2,8 +2,9 @@
 # ARGS goes to the target's last command: make test ARGS="-k conv", make bench ARGS="--quick".
 
 PYTHON ?= python3
+QEMU ?= qemu-aarch64-static
 
-.PHONY: demo test test-peers test-gpu bench bench-gpu reference clean
+.PHONY: demo test test-peers test-arm test-gpu check-gpu bench bench-gpu reference clean
 
 demo: .venvs/demo/installed
 	$(<D)/bin/lazulite demo --pictures runs/demo $(ARGS)
@@ -18,11 +19,18 @@ test: .venvs/test/installed
 test-peers: .venvs/peers/installed
 	$(<D)/bin/pytest tests/peers $(ARGS)
 
+# On Debian, with its qemu-user-static package.
+test-arm: .venvs/arm/installed
+	PYTHONPATH=src:$(<D)/packages $(QEMU) -L $(<D) $(<D)/usr/bin/python3 -m pytest tests/compiler $(ARGS)
+
+check-gpu: .venvs/check-gpu/installed
+	$(<D)/bin/python -m benchmarks.gpu_check $(ARGS)
+
 test-gpu: .venvs/test-gpu/installed
 	$(<D)/bin/pytest --device cuda $(ARGS)
 
 bench-gpu: .venvs/bench-gpu/installed
-	$(<D)/bin/python -m benchmarks gpu $(ARGS)
+	$(<D)/bin/python -m benchmarks gpu gpu_models $(ARGS)
 
 bench: .venvs/peers/installed
 	$(<D)/bin/python -m benchmarks $(ARGS)
@@ -39,6 +47,11 @@ clean:
 .venvs/peers/installed: EXTRAS = [peers]
 .venvs/test-gpu/installed: EXTRAS = [cuda,dev]
 .venvs/bench-gpu/installed: EXTRAS = [gpu-peers]
+.venvs/check-gpu/installed: EXTRAS = [gpu-peers,dev]
+
+.venvs/arm/installed: pyproject.toml
+	PYTHON=$(PYTHON) sh scripts/make_arm_root.sh $(@D)
+	@touch $@
 
 .venvs/%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,4 +1,4 @@
-"""Steps on an NVIDIA GPU: the reference networks at TF32, and larger models beside PyTorch."""
+"""Steps on an NVIDIA GPU: the reference networks at TF32, beside PyTorch and JAX."""
 
 import itertools
 import math
@@ -11,32 +11,17 @@ from typing import Any
 
 from benchmarks.frameworks import Loop, torchlike
 from benchmarks.harness import Options, isolated, median_seconds
-from benchmarks.models import MODELS
 from benchmarks.networks import NETWORKS, RESIDENT_BATCHES
 from benchmarks.report import print_comparison
-from benchmarks.suites import language
 
 DEVICE = "cuda"
 CAPTURED = "torch.compile"  # and then captured as a CUDA graph, with its optimizer
 
 
 def run(options: Options) -> None:
-    from lazulite import cuda
-
-    if not isolated(cuda.is_available):
-        print("\nThere is no NVIDIA GPU, so the gpu suite is skipped.")
+    if not (card := first_card()):
         return
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    card = subprocess.run(query, capture_output=True, text=True).stdout.partition("\n")[0]
-
-    def table(measure: Callable[..., float], rows: list[str], *peers: str) -> dict[str, Any]:
-        found: dict[str, Any] = {row: {} for row in rows}
-        for row, framework in itertools.product(rows, options.among("lazulite", *peers)):
-            print(f"timing {row} with {framework} on the GPU", file=sys.stderr)
-            found[row][framework] = isolated(measure, framework, row, options.quick)
-        return found
-
-    steps = table(reference_step, options.networks, "pytorch", CAPTURED, "jax.jit")
+    steps = table(options, reference_step, options.networks, "pytorch", CAPTURED, "jax.jit")
     steps["geometric mean"] = {
         framework: statistics.geometric_mean(row[framework] for row in steps.values())
         for framework in steps[options.networks[0]]
@@ -44,14 +29,30 @@ def run(options: Options) -> None:
     note = f"Microseconds for a training step at TF32 ({card}). {CAPTURED} is a CUDA graph."
     print_comparison("On the GPU", note, steps)
 
-    larger = table(model_step, [m for m in ("resnet18", "gpt") if m in options.models], "pytorch")
-    larger |= table(classifying, ["EfficientNetV2-S"], "pytorch")
-    larger |= table(decoding, ["decoding a token"], "pytorch")
-    note = "Milliseconds for a training step in bfloat16, and for inference at batch 1."
-    print_comparison("Larger models on the GPU", note, larger)
+
+def first_card() -> str | None:
+    """The name and the driver of the GPU. If there is none, this says so."""
+    from lazulite import cuda
+
+    if not isolated(cuda.is_available):
+        print("\nThere is no NVIDIA GPU, so this suite is skipped.")
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    return subprocess.run(query, capture_output=True, text=True).stdout.partition("\n")[0] or "GPU"
 
 
-def _loaded(framework: str) -> Any:
+def table(
+    options: Options, measure: Callable[..., float], rows: list[str], *peers: str
+) -> dict[str, Any]:
+    """Each figure is also printed as it comes, in case the run is cut short."""
+    found: dict[str, Any] = {row: {} for row in rows}
+    for row, framework in itertools.product(rows, options.among("lazulite", *peers)):
+        found[row][framework] = figure = isolated(measure, framework, row, options.quick)
+        print(f"{row} with {framework}: {figure:,.2f}", file=sys.stderr)
+    return found
+
+
+def loaded(framework: str) -> Any:
     lib = torchlike.load(framework)
     if framework == "lazulite":
         lib.set_default_device(DEVICE)
@@ -61,13 +62,13 @@ def _loaded(framework: str) -> Any:
     return lib
 
 
-def _placed(x: Any, lib: Any, images: bool = True) -> Any:
+def placed(x: Any, lib: Any, images: bool = True) -> Any:
     """A tensor or model on the GPU, and channels-last if that applies."""
     last = images and getattr(x, "ndim", 4) == 4 and lib.__name__ == "torch"
     return x.to(DEVICE, memory_format=lib.channels_last) if last else x.to(DEVICE)
 
 
-def _seconds(epoch: Callable[[], float], quick: bool) -> float:
+def epoch_seconds(epoch: Callable[[], float], quick: bool) -> float:
     first = epoch()
     for _ in range(8):  # until every framework has compiled, tuned and captured
         epoch()
@@ -83,11 +84,15 @@ def reference_step(framework: str, name: str, quick: bool) -> float:
         os.environ.update(JAX_PLATFORMS=DEVICE, JAX_DEFAULT_MATMUL_PRECISION="tensorfloat32")
         from benchmarks.frameworks import jax_loops
 
-        return _seconds(next(jax_loops.jitted(network, Loop.PLAIN)), quick) / RESIDENT_BATCHES * 1e6
-    lib = _loaded(framework)
-    model = _placed(network.layers(lib.nn), lib, network.convolutional)
+        return (
+            epoch_seconds(next(jax_loops.jitted(network, Loop.PLAIN)), quick)
+            / RESIDENT_BATCHES
+            * 1e6
+        )
+    lib = loaded(framework)
+    model = placed(network.layers(lib.nn), lib, network.convolutional)
     batches = [
-        [_placed(lib.tensor(x), lib, network.convolutional) for x in batch]
+        [placed(lib.tensor(x), lib, network.convolutional) for x in batch]
         for batch in network.batches()
     ]
     hints = {} if framework == "lazulite" else {"fused": True}
@@ -99,16 +104,16 @@ def reference_step(framework: str, name: str, quick: bool) -> float:
         return lib.nn.functional.cross_entropy(model(x), y)
 
     if framework == "lazulite":
-        step = _step(lib.autocast("tf32")(forward), opt)
+        step = step_of(lib.autocast("tf32")(forward), opt)
     elif framework == CAPTURED:
         compiled = lib.compile(forward, fullgraph=True, dynamic=False)
-        step = _captured(lib, _step(compiled, opt), batches[0])
+        step = _captured(lib, step_of(compiled, opt), batches[0])
     else:
-        step = _step(forward, opt)
-    return _seconds(_epoch(step, batches), quick) / RESIDENT_BATCHES * 1e6
+        step = step_of(forward, opt)
+    return epoch_seconds(epoch_of(step, batches), quick) / RESIDENT_BATCHES * 1e6
 
 
-def _step(forward: Callable[..., Any], opt: Any) -> Callable[..., Any]:
+def step_of(forward: Callable[..., Any], opt: Any) -> Callable[..., Any]:
     def step(*batch: Any) -> Any:
         opt.zero_grad()
         loss = forward(*batch)
@@ -119,7 +124,7 @@ def _step(forward: Callable[..., Any], opt: Any) -> Callable[..., Any]:
     return step
 
 
-def _epoch(step: Callable[..., Any], batches: list[Any]) -> Callable[[], float]:
+def epoch_of(step: Callable[..., Any], batches: list[Any]) -> Callable[[], float]:
     """Reading the last loss waits for all of the work, which is on one stream."""
     return lambda: [step(*batch) for batch in batches][-1].item()
 
@@ -143,36 +148,3 @@ def _captured(torch: Any, step: Callable[..., Any], example: list[Any]) -> Calla
         return loss
 
     return replay
-
-
-def model_step(framework: str, name: str, quick: bool) -> float:
-    lib, workload = _loaded(framework), MODELS[name]
-    images = workload.vocabulary is None
-    model = _placed(workload.model(lib.__name__), lib, images)
-    batches = [[_placed(lib.tensor(x), lib, images) for x in b] for b in workload.batches()]
-    arguments = ("bfloat16",) if framework == "lazulite" else (DEVICE, lib.bfloat16)
-    step = _step(lib.autocast(*arguments)(model), workload.optimize(lib, model, fused=True))
-    return _seconds(_epoch(step, batches), quick) / len(batches) * 1e3
-
-
-def classifying(framework: str, name: str, quick: bool) -> float:
-    lib = _loaded(framework)
-    if framework == "lazulite":
-        model = lib.autocast("tf32")(lib.models.efficientnet_v2("s", pretrained=False).eval())
-    else:
-        from torchvision.models import efficientnet_v2_s
-
-        model = _placed(efficientnet_v2_s().eval(), lib)
-    image = _placed(lib.rand(1, 3, 384, 384), lib)
-    with lib.no_grad():
-        for _ in range(4):
-            model(image).argmax().item()
-        return median_seconds(lambda: model(image).argmax().item(), quick) * 1e3
-
-
-def decoding(framework: str, name: str, quick: bool) -> float:
-    _loaded(framework).set_default_device(DEVICE)
-    load: Any = (language.lazulite, (language.MODEL,))
-    if framework != "lazulite":
-        load = (language.transformers, (language.MODEL, "bfloat16"))
-    return language.measure(*load, 16 if quick else 96, 1)[0] * 1e3
