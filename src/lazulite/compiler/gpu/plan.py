@@ -47,9 +47,18 @@ def plan(job: Job, sources: Sequence[Source], libraries: Libraries) -> GpuPlan:
         for array in arrays:
             if array not in external:
                 spans.setdefault(array, [time, time])[1] = time
-    arena = pack(spans, {array: array.nbytes for array in spans}, _ALIGNMENT)
     checks = any(not nest.stores for nest in nests)
-    return GpuPlan(inputs, outputs, [step for step, _ in steps], checks, *arena)
+    return GpuPlan(inputs, outputs, [step for step, _ in steps], checks, *_packed(spans))
+
+
+def _packed(spans: dict[MemRef, list[int]]) -> tuple[dict[MemRef, int], int]:
+    """The largest arrays get a region to themselves, if small ones would break up their space."""
+    sizes = {array: array.nbytes for array in spans}
+    least = max(sizes.values(), default=0) // 4
+    low, start = pack({x: spans[x] for x in spans if sizes[x] >= least}, sizes, _ALIGNMENT)
+    high, rest = pack({x: spans[x] for x in spans if sizes[x] < least}, sizes, _ALIGNMENT)
+    apart = low | {array: start + offset for array, offset in high.items()}, start + rest
+    return min(pack(spans, sizes, _ALIGNMENT), apart, key=lambda packing: packing[1])
 
 
 def repacking(shape: Shape, source: MemRef, target: MemRef) -> GridLaunch | None:
