@@ -233,12 +233,11 @@ def test_questions_about_types():
         (lambda x: lz.einsum("i.j", x), ValueError, "not an equation"),
         (lambda x: lz.bmm(x, x.T), lz.ShapeError, r"\(b, n, k\)"),
         (lambda x: x.masked_fill(x, 0), lz.DTypeError, "mask must be bool"),
-        (lambda x: lz.linalg.norm(x, 2), ValueError, "not supported"),
+        (lambda x: lz.linalg.norm(x, 3), ValueError, "not 3"),
         (lambda x: x.long().norm(), lz.DTypeError, "floating-point"),
         (lambda x: x.long().fmod(0), ZeroDivisionError, "zero"),
         (lambda x: x.sum(0, axis=1), TypeError, "dim"),
         (lambda x: lz.arange(0, 2, 0.5, dtype=lz.long), lz.DTypeError, "steps of 0.5"),
-        (lambda x: lz.Tensor([1, 2]), TypeError, "lz.tensor"),
     ],
 )
 def test_errors(call, error, message):

@@ -103,7 +103,7 @@ ERRORS = [
     (lambda x: lz.arange(0, 1, 0), ValueError, "arange"),
     (lambda x: lz.tensor([[1, 2], [3]]), ShapeError, "rectangular"),
     (lambda x: lz.tensor(["a"]), DTypeError, "numbers"),
-    (lambda x: lz.tensor([1j], lz.float32), DTypeError, "real"),
+    (lambda x: lz.tensor([1j], lz.float32), DTypeError, "complex"),
     (lambda x: lz.rand(2, dtype=lz.int64), DTypeError, "floating"),
     (lambda x: lz.randint(300, (2,), dtype=lz.uint8), ValueError, "uint8"),
 ]

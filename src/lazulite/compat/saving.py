@@ -18,13 +18,14 @@ import lazulite as lz
 from lazulite.files.atomic import replacing
 from lazulite.files.saving import arrays_in
 from lazulite.nn import Parameter
+from lazulite.ops.moves import dense_strides
 
 _MARK = "archive/lazulite"  # a record that tells this writer's modules from PyTorch's own
 
 _STORAGES = {
     lz.bool: "Bool", lz.uint8: "Byte", lz.int8: "Char", lz.int16: "Short", lz.int32: "Int",
     lz.int64: "Long", lz.float16: "Half", lz.bfloat16: "BFloat16", lz.float32: "Float",
-    lz.float64: "Double",
+    lz.float64: "Double", lz.complex64: "ComplexFloat", lz.complex128: "ComplexDouble",
 }  # fmt: skip
 _DTYPES = {f"{name}Storage": dtype for dtype, name in _STORAGES.items()}
 _PLAIN = {
@@ -83,7 +84,7 @@ class _Pickler(pickle._Pickler):  # the one in C cannot write a name without loo
         last: tuple[bool, Any] = obj.requires_grad, OrderedDict()
         if isinstance(obj, Parameter):
             return _Global("torch._utils", "_rebuild_parameter"), (obj.detach(), *last)
-        layout = 0, tuple(obj.shape), obj.contiguous().stride()
+        layout = 0, tuple(obj.shape), dense_strides(tuple(obj.shape))
         return _Global("torch._utils", "_rebuild_tensor_v2"), (_Storage(obj), *layout, *last)
 
 

@@ -20,6 +20,7 @@ from lazulite.core.ir.dtypes import DType
 from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.files.unpickling import Budget, Constructor, Part, Unpickler
 from lazulite.nn.parameter import Parameter
+from lazulite.ops.complex_tensor import ComplexTensor, ComplexType, as_real, complex64, complex128
 from lazulite.ops.protocols import Size
 
 _STORAGE_TYPES = {
@@ -112,7 +113,7 @@ class DataUnpickler(Unpickler):
             return _StorageType(dtypes.uint8)
         kind = re.fullmatch(r"torch\.(?:cuda\.)?(\w+)Storage", name)
         wanted = f"torch.{_STORAGE_TYPES.get(kind[1])}" if kind else name
-        for dtype in dtypes.ALL:
+        for dtype in (*dtypes.ALL, complex64, complex128):
             if wanted == f"torch.{dtype.name}":
                 return _StorageType(dtype) if kind else dtype
         raise ValueError(
@@ -167,6 +168,10 @@ class DataUnpickler(Unpickler):
             raise ValueError("it holds a conjugated or negated view")
         dtype = storage.dtype if dtype is None else _checked(dtype, DType)
         layout = Layout(dtype, window.offset + _sizes((offset,))[0], _sizes(shape), _sizes(strides))
+        if isinstance(dtype, ComplexType):
+            halves = 2 * layout.offset, (*layout.shape, 2), (*(2 * n for n in layout.strides), 1)
+            parts = self._tensor(_Window(storage, 0), *halves, requires_grad, dtype=dtype.real)
+            return ComplexTensor(parts)
         last = sum((n - 1) * step for n, step in zip(shape, strides, strict=True)) + layout.offset
         size, itemsize = math.prod(shape), dtype.numpy.itemsize
         if size and (last + 1) * itemsize > storage.nbytes:
@@ -193,8 +198,9 @@ class DataUnpickler(Unpickler):
     def _parameter(self, data: Any, requires_grad: Any, *hooks_and_attributes: Any) -> Parameter:
         self.budget.spend(_TENSOR_BYTES)
         param = Parameter(_checked(data, Tensor), requires_grad is True)
-        self._layouts[id(param)] = self._layouts[id(data)]
-        self._layouts[id(param)].append(param)
+        real = as_real(param)
+        self._layouts[id(real)] = self._layouts[id(as_real(data))]
+        self._layouts[id(real)].append(real)
         return param
 
     def _array(self, data: Any, kind: Any, shape: Any, order: Any = "C") -> Any:

@@ -201,7 +201,7 @@ def fits(shape: Shape, pattern: Pattern) -> bool:
 
 
 def describe(pattern: Pattern) -> str:
-    return str(pattern).replace("None", "?")
+    return str(tuple(pattern)).replace("None", "?")
 
 
 def snapshot(source: Any, dtype: DType, device: Device | None = None) -> Tensor:

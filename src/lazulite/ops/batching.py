@@ -17,7 +17,7 @@ from lazulite.core.recording.tape import call_for
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.tracing import Trace, with_gaps
 from lazulite.ops.promotion import shaped, spread
-from lazulite.ops.tracer import in_precision_of, replay
+from lazulite.ops.replaying import in_precision_of, replay
 
 _batched: Cache[tuple[Any, ...], Subgraph] = Cache(100_000)
 

@@ -23,7 +23,7 @@ from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.elementwise import atan2, where
 from lazulite.ops.joining import cat, stack
 from lazulite.ops.promotion import cast
-from lazulite.ops.tracer import replay
+from lazulite.ops.replaying import replay
 
 SUPPORTED = frozenset(
     """

@@ -188,9 +188,14 @@ class ComplexTensor(Tensor):
         return object.__new__(cls)
 
     def __init__(self, parts: Tensor) -> None:
-        self._spec = Spec(tuple(parts.shape)[:-1], complex_type(parts.dtype))
+        complex_type(parts.dtype)  # raises for other types
         self._value = self._origin = None
         self._alias, self.parts = _Parts(parts), parts
+
+    @property
+    def _spec(self) -> Spec:  # type: ignore[override]
+        spec = self.parts._spec
+        return Spec(spec.shape[:-1], _TYPES[spec.dtype])
 
     def _current(self) -> NoReturn:
         error = Diverted(
@@ -231,7 +236,7 @@ class ComplexTensor(Tensor):
     def data(self, source: Tensor) -> None:
         if not isinstance(source, ComplexTensor):
             raise DTypeError("data: a complex tensor can take only another's.")
-        self.parts.data, self._spec = source.parts, source._spec
+        self.parts.data = source.parts
 
     is_leaf: Any = property(lambda self: self.parts.is_leaf)
     grad_fn: Any = property(lambda self: self.parts.grad_fn)

@@ -24,10 +24,11 @@ from lazulite.core.recording.tape import Tape, local, record_values
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import LEAF, GradNode
 from lazulite.core.tensors.tensor import Alias, Tensor
-from lazulite.core.tensors.tracing import Trace, with_gaps
+from lazulite.core.tensors.tracing import Trace
 from lazulite.core.tensors.views import plain
 from lazulite.core.tensors.writes import base_value, store
 from lazulite.ops.complex_tensor import is_complex_data
+from lazulite.ops.replaying import replay
 
 # Where an operand's gradient goes: a slot, or ~i for the i-th history from outside, or nowhere.
 Link = int | None
@@ -213,22 +214,6 @@ def _grafted(value: Tensor, history: Tensor) -> Tensor:
 @gradient_of(_grafted)
 def _grafted_gradient(grad: Tensor, *others: Tensor) -> tuple[None, Tensor]:
     return None, grad
-
-
-def in_precision_of(call: Call, function: Callable[[], Any]) -> Any:
-    """Record something inside a trace, with the precision that `autocast` gave a call."""
-    tape = local.tape
-    outer, tape.precision = tape.precision, call.precision or tape.precision
-    result = function()
-    tape.precision = outer
-    return result
-
-
-def replay(call: Call, operands: Sequence[Any], op: Any = None) -> list[Tensor]:
-    """Record a call again inside a trace; or another `op` in its place."""
-    given = with_gaps(call.operands, operands)
-    result = in_precision_of(call, lambda: record(op or call.op, given, call.static))
-    return [result] if call.single else list(result)
 
 
 def _differentiable(
