@@ -81,7 +81,7 @@ CASES = {
     "einsum": (lambda x: lz.einsum("bchw,bdhw->dbc", x, x[:, :3]), IMAGE),
     "across the batch": (lambda x: [x - x.mean(0), x.sum() / len(x), x.var(0, False), x[-1]], ROW),
     "pairs": (lambda x: (x @ x.T + lz.eye(len(x))).flatten() * lz.arange(len(x) ** 2), ROW),
-    "array of the batch's size": (lambda x: x + np.ones(x.shape, np.float32), ROW),
+    "halves": (lambda x: [x[: (len(x) + 1) // 2] * 2, x.new_ones(len(x) // 2 + 1)], ROW),
     "constant that is read": (lambda x: x[:, lz.arange(6) % 2 == 0] * lz.ones(2).sum().item(), ROW),
     "identity": (lambda x: {"same": x, "again": x, "constant": lz.tensor([1, 2])}, ROW),
     "activations": (lambda x: [f(x * 3) for f in (F.relu6, F.hardswish, F.elu, F.mish)], ROW),
@@ -117,7 +117,6 @@ def test_every_primitive_has_a_rule():
         primitives.Primitive,
         primitives.Identity,
         primitives.HostCall,
-        primitives.Extent,
     }
 
 
@@ -229,20 +228,58 @@ def test_a_refusal_names_the_operation_and_keeps_the_file(function, cause, fixed
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: lz.stack([row * 2 for row in x]), "batch of 7 than"),
-        (lambda x: lz.cat([part - part.mean() for part in x.split(256)]), "batch of 1018 than"),
-        (lambda x: x.relu() if len(x) == 1 else x.tanh(), "batch of 1 than.*tanh or relu"),
-        (lambda x: x * (2 if len(x) == 3 else 5), "batch of 3 than.*mul"),
-        (lambda x: x[:, :2] if len(x) == 1 else x, "batch of 1 than.*outputs"),
-        (lambda x: x * (1 / len(x)), "export mul: one of its numbers"),
-        (lambda x: x[: len(x) // 2], "export slice: one of its numbers"),
-        (lambda x: x.view(len(x) // 2, 12), "fails for a batch of 5"),
+        (lambda x: lz.stack([row * 2 for row in x]), "batch of 5 than.*test_onnx"),
+        (lambda x: lz.cat([part - part.mean() for part in x.split(256)]), "other work for a batch"),
+        (lambda x: x.relu() if len(x) == 1 else x.tanh(), "batch of 1, at tanh or relu"),
+        (lambda x: x * (2 if len(x) == 3 else 5), "batch of 3, at mul"),
+        (lambda x: x * (2 if len(x) == 128 else 5), "batch of 128, at mul"),
+        (lambda x: x[:, :2] if len(x) == 1 else x, "batch of 1, at its outputs"),
+        (lambda x: x * (1 / len(x)), "batch of 5 than"),
+        (lambda x: x + np.ones(x.shape, np.float32), "batch of 5 than"),
+        (lambda x: x.view(len(x) // 2, 12), "fails for a batch of 37"),
     ],
 )
 def test_a_batch_that_cannot_be_free_can_be_fixed(function, cause):
     with pytest.raises(ExportError, match=f"(?s){cause}.*fixed_batch=True"):
         exported(function, ROW)
     assert_reproduces(PATH, exported(function, ROW, fixed_batch=True), normal(2, 6))
+
+
+def test_the_length_can_be_free_too():
+    class Reader(nn.Module):
+        def __init__(self):
+            self.words, self.places = nn.Embedding(10, 8), nn.Parameter(lz.randn(20, 8))
+            self.layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+        def forward(self, words, padding):
+            x = self.words(words) + self.places[: words.shape[1]]
+            x = self.layer(x, src_key_padding_mask=padding)
+            return F.scaled_dot_product_attention(x, x, x, is_causal=True), x[:, -1], x.mean(1)
+
+    def example(*shape):
+        words = np.random.default_rng(0).integers(10, size=shape)
+        return words, (words > 7) & (np.arange(shape[1]) > 0)
+
+    model = Reader()
+    lz.export_onnx(model, example(1, 6), PATH, free_dims={1: "length"})
+    sizes = onnx.load(PATH).graph.output[0].type.tensor_type.shape.dim
+    assert [size.dim_param or size.dim_value for size in sizes] == ["batch", "length", 8]
+    for shape in (1, 1), (3, 2), (2, 13), (5, 20):
+        assert_reproduces(PATH, model, *example(*shape))
+    with pytest.raises(Exception, match="not exported for this length|broadcast"):
+        run(PATH, *example(2, 21))
+
+
+def test_an_images_size_can_be_free():
+    model = nn.Sequential(nn.Conv2d(4, 3, 3, 2, 1), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1))
+    lz.export_onnx(model, lz.zeros(1, 4, 32, 32), PATH, free_dims={2: "height", 3: "width"})
+    for shape in (2, 4, 9, 30), (1, 4, 64, 11):
+        assert_reproduces(PATH, model, normal(*shape))
+
+
+def test_a_recurrent_layer_needs_a_fixed_length():
+    with pytest.raises(ExportError, match="(?s)length of 6 than.*leave 1 out of free_dims"):
+        exported(nn.GRU(8, 4, batch_first=True), SEQUENCE, free_dims={1: "length"})
 
 
 def test_state_is_refused_and_left_as_it_was():

@@ -12,6 +12,7 @@ from typing import Any
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.lowerings import Operator
 from lazulite.core.ir.primitives import Windows
+from lazulite.core.ir.symbolic import is_symbolic
 from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
 from lazulite.nn.functional.convolution import padding_pairs
 from lazulite.nn.functional.windows import Padding, per_axis, spans
@@ -81,7 +82,7 @@ def _avg_pool(add: OnnxBuilder, out: Spec, x: Symbol, *, settings: Any) -> OnnxN
 def _block_means(add: OnnxBuilder, out: Spec, x: Symbol, *, size: Shape) -> OnnxNode | None:
     if len(out.shape) != len(size) + 2:
         return None
-    if set(size) == {1}:
+    if all(n == 1 for n in size):
         return add("GlobalAveragePool", x)
     block = [old // new for old, new in zip(x.spec.shape[2:], size, strict=True)]
     return add("AveragePool", x, kernel_shape=block, strides=block)
@@ -113,7 +114,7 @@ def _plain(operator: str, **attributes: Any) -> Callable[..., OnnxNode]:
 
 
 def _hardtanh(add: OnnxBuilder, out: Spec, x: Symbol, *bounds: Symbol) -> OnnxNode | None:
-    if any(bound.number is None for bound in bounds):
+    if any(bound.number is None or is_symbolic(bound.number) for bound in bounds):
         return None
     return add("Clip", x, *(add.number(bound.number, out.dtype) for bound in bounds))
 

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Spec
@@ -15,6 +13,7 @@ from lazulite.core.record import Composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
 from lazulite.ops.elementwise import where
+from lazulite.ops.promotion import common_shape
 
 _NAMESAKES = "neg abs exp log sqrt sin cos tanh erf floor ceil round add sub mul div pow"
 _OPERATORS = {name: name.title() for name in _NAMESAKES.split()}
@@ -65,7 +64,7 @@ def elementwise(add: OnnxBuilder, function: str, out: Spec, *operands: Symbol) -
             node = add.refuse(f"ONNX has no {function} for {dtype.name}")
         if function not in ("eq", "ne", "lt", "le"):
             node = add.cast(node, wide, dtype)
-    return Symbol(node, out, np.broadcast_shapes(*(x.shape for x in operands)))
+    return Symbol(node, out, common_shape("export", (x.shape for x in operands)))
 
 
 def _remainder(add: OnnxBuilder, dtype: DType, a: OnnxNode, b: OnnxNode) -> OnnxNode:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
+from operator import index
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.symbolic import always_equal, is_symbolic
 
 # Beside ONNX's own operators. All but a constant have a name among their attributes.
 INPUT, WEIGHT, CONSTANT, REFUSED = "input", "weight", "constant", "refused"
@@ -25,7 +28,7 @@ class OnnxNode:
     inputs: tuple[OnnxNode, ...]
     attributes: dict[str, Any]
     origin: str  # the operation that the model called
-    data: Any = field(default=None, repr=False)  # a constant's array, or a weight's tensor
+    data: Any = field(default=None, repr=False)  # an array, a weight, or a symbolic size
 
 
 class Symbol(NamedTuple):
@@ -42,6 +45,8 @@ class Symbol(NamedTuple):
     @property
     def number(self) -> Any:
         """The value of every element, if that is known, and else None."""
+        if self.node.op != CONSTANT and is_symbolic(self.node.data):
+            return self.node.data
         return self.node.data.item() if self.node.op == CONSTANT and not self.shape else None
 
 
@@ -50,18 +55,51 @@ class OnnxBuilder:
 
     def __init__(self) -> None:
         self.origin = ""
+        self.symbols: list[OnnxNode] = []  # the value of each free size
 
     def __call__(self, op: str, *operands: Any, **attributes: Any) -> OnnxNode:
+        for name, x in attributes.items():  # these are constants, so they pin symbolic sizes
+            if isinstance(x, tuple | list):
+                attributes[name] = list(map(index, x))
         return OnnxNode(op, tuple(map(self.node, operands)), attributes, self.origin)
 
     def node(self, x: Any) -> OnnxNode:
         """An operand at its full shape."""
         if isinstance(x, Symbol):
-            return x.node if x.shape == x.spec.shape else self("Expand", x.node, x.spec.shape)
+            whole = len(x.shape) == len(x.spec.shape) and always_equal(x.shape, x.spec.shape)
+            return x.node if whole else self("Expand", x.node, x.spec.shape)
         if isinstance(x, OnnxNode):
             return x
+        if is_symbolic(x):
+            return self._size(x)
+        if isinstance(x, tuple | list) and any(map(is_symbolic, x)):
+            return self("Concat", *(self("Reshape", size, [1]) for size in x), axis=0)
         array = np.asarray(x, None if isinstance(x, np.ndarray | np.generic) else np.int64)
         return OnnxNode(CONSTANT, (), {}, self.origin, array)
+
+    def _size(self, size: Any) -> OnnxNode:
+        """A symbolic size, as it follows from the inputs' shapes."""
+
+        def atom(number: int) -> OnnxNode:
+            op, operands, _, _ = size.env.atoms[number]
+            if op == "symbol":
+                return self.symbols[operands[0]]
+            a, b = map(self.node, operands)
+            return (
+                self("Max", a, b)
+                if op == "max"
+                else self("Div", self("Sub", a, self("Mod", a, b)), b)
+            )
+
+        terms = [
+            [*map(atom, atoms), *[c][: c != 1 or not atoms]] for atoms, c in size.terms.items()
+        ]
+        node = self(
+            "Identity",
+            reduce(partial(self, "Add"), [reduce(partial(self, "Mul"), x) for x in terms]),
+        )
+        node.data = size
+        return node
 
     def number(self, value: Any, dtype: DType) -> OnnxNode:
         return self.node(np.array(value).astype(dtype.numpy))
@@ -80,7 +118,11 @@ class OnnxBuilder:
         x = self.node(x)
         while x.op == "Reshape":
             x = x.inputs[0]
-        return self("Reshape", x, shape, allowzero=int(0 in shape))
+        empty = any(size == 0 for size in shape if not is_symbolic(size))
+        if sum(map(is_symbolic, shape)) == 1 and not empty:
+            # Runtimes infer shapes and fuse better with a constant, in which one size may be open.
+            shape = [-1 if is_symbolic(size) else size for size in shape]
+        return self("Reshape", x, shape, allowzero=int(empty or any(map(is_symbolic, shape))))
 
     def transpose(self, x: Any, dims: Iterable[int]) -> OnnxNode:
         dims = list(dims)

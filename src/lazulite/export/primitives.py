@@ -11,8 +11,9 @@ import numpy as np
 from lazulite.core.ir import dtypes
 from lazulite.core.ir import primitives as p
 from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.symbolic import always_equal
 from lazulite.export.elementwise import elementwise, working_type
-from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
+from lazulite.export.nodes import CONSTANT, OnnxBuilder, OnnxNode, Symbol
 
 _REDUCERS = {"add": "Sum", "mul": "Prod", "maximum": "Max", "minimum": "Min"}
 _PAST_THE_START = np.iinfo(np.int64).min
@@ -37,7 +38,8 @@ def _windows(add: OnnxBuilder, op: p.Windows, out: Spec, x: Symbol) -> OnnxNode:
     lead = rank - len(op.sizes)
     axes = zip(out.shape[lead:rank], op.sizes, op.strides, op.dilations, strict=True)
     for i, (positions, size, stride, dilation) in enumerate(axes):
-        table = np.arange(positions)[:, None] * stride + np.arange(size) * dilation
+        starts = add.reshape(add("Range", 0, positions * stride, stride), [positions, 1])
+        table = add("Add", starts, add("Range", 0, size * dilation, dilation))
         node = add("Gather", node, table, axis=lead + 2 * i)
     end = len(out.shape)
     return add.transpose(node, [*range(lead), *range(lead, end, 2), *range(lead + 1, end, 2)])
@@ -54,15 +56,18 @@ def _runs(op: Any, whole: Shape, part: Shape, offsets: Sequence[Symbol]) -> list
     return [
         (axis, start, start + step * size, step)
         for axis, (start, step, size, limit) in axes
-        if (size, step) != (limit, 1)
+        if not always_equal((size, step), (limit, 1))
     ]
 
 
 def _sliced(add: OnnxBuilder, x: Any, runs: list[Run]) -> OnnxNode:
     if not runs:
         return add.node(x)
-    axes, starts, ends, steps = zip(*runs, strict=True)
-    return add("Slice", x, starts, [_PAST_THE_START if n < 0 else n for n in ends], axes, steps)
+    axes, starts, ends, steps = map(list, zip(*runs, strict=True))
+    ends = [
+        _PAST_THE_START if step < 0 and n < 0 else n for n, step in zip(ends, steps, strict=True)
+    ]
+    return add("Slice", x, starts, ends, axes, steps)
 
 
 def _slice(add: OnnxBuilder, op: p.Slice, out: Spec, x: Symbol, *offsets: Symbol) -> OnnxNode:
@@ -73,12 +78,13 @@ def _write(
     add: OnnxBuilder, op: Any, out: Spec, base: Symbol, part: Symbol, *offsets: Symbol
 ) -> OnnxNode:
     runs = _runs(op, out.shape, part.spec.shape, offsets)
-    if runs and base.number is not None and all(step == 1 for *_, step in runs):
-        pads, wide = np.zeros((2, len(out.shape)), np.int64), working_type(out.dtype)
+    if runs and base.node.op == CONSTANT and not base.shape and all(step == 1 for *_, step in runs):
+        rank, wide = len(out.shape), working_type(out.dtype)
+        pads = [0] * (2 * rank)
         for axis, start, end, _ in runs:
-            pads[:, axis] = start, out.shape[axis] - end
+            pads[axis], pads[rank + axis] = start, out.shape[axis] - end
         x, value = (add.cast(x, out.dtype, wide) for x in (add.node(part), base.node))
-        return add.cast(add("Pad", x, pads.ravel(), value), wide, out.dtype)
+        return add.cast(add("Pad", x, pads, value), wide, out.dtype)
     # Narrow the base one axis at a time, and then scatter the part back through each.
     bases, node, shape = [add.node(base)], add.node(part), list(part.spec.shape)
     for run in runs[:-1]:
@@ -167,6 +173,7 @@ def _running_extreme(add: OnnxBuilder, op: p.RunningExtreme, out: Spec, x: Symbo
 
 PRIMITIVES: dict[type, Callable[..., Symbol | OnnxNode]] = {
     p.Constant: lambda add, op, out: add.filled(op.value, out),
+    p.Extent: lambda add, op, out: add.node(op.size),
     p.Iota: lambda add, op, out: add("Range", 0, op.size, 1),
     p.StopGradient: lambda add, op, out, x: x,
     p.Barrier: lambda add, op, out, x: x,

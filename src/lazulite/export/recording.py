@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 from collections.abc import Sequence
 from types import FrameType
@@ -25,6 +26,8 @@ from lazulite.nn.parameter import Unshaped
 from lazulite.report.observe import tensors_in
 
 Named = tuple[str, Tensor]  # a parameter or buffer, with its `state_dict` key
+
+_LEN = len
 
 
 class Recorded(NamedTuple):
@@ -88,6 +91,11 @@ def _reading(frame: FrameType) -> tuple[str, str]:
     return name, location(*site)
 
 
+def _length(x: Any, /) -> int:
+    """`len`, while a model is recorded. Python's own would turn a symbolic size into a number."""
+    return x.shape[0] if isinstance(x, Tensor) and x.ndim else _LEN(x)
+
+
 def record_call(model: Module, args: Sequence[Any], specs: dict[int, Spec]) -> Recorded:
     """Call the model, with a tensor of the given spec in place of each argument in `specs`."""
     named = (*model.named_parameters(), *model.named_buffers())
@@ -95,7 +103,7 @@ def record_call(model: Module, args: Sequence[Any], specs: dict[int, Spec]) -> R
     before = {name: base_value(x) for name, x in state.items()}
     outer, tape = local.tape, _Recorder(args[min(specs)].device)
     try:
-        local.tape = tape
+        local.tape, builtins.len = tape, _length
         weights = {current_value(x): (name, x) for name, x in reversed(state.items())}
         given = [filled(specs[i], 0, tape.device) if i in specs else x for i, x in enumerate(args)]
         tape.inputs = [current_value(given[i]) for i in specs]
@@ -104,7 +112,7 @@ def record_call(model: Module, args: Sequence[Any], specs: dict[int, Spec]) -> R
             if value not in tape.slots:
                 tape.admit(value, INPUT)
     finally:
-        local.tape = outer
+        local.tape, builtins.len = outer, _LEN
         written = [name for name, x in state.items() if base_value(x) is not before[name]]
         for name in written:
             store(state[name], before[name])

@@ -1,8 +1,8 @@
-"""From one recorded call of a model to ONNX nodes, for that call's shapes."""
+"""From one recorded call of a model to ONNX nodes, for that call's shapes or symbols."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from lazulite.core.ir import dtypes
@@ -26,6 +26,8 @@ from lazulite.export.nodes import (
 from lazulite.export.primitives import PRIMITIVES
 from lazulite.export.recording import Recorded
 
+Guard = tuple[int, str, str]  # a symbolic size, its test, and the message if that fails
+
 
 class Translated(NamedTuple):
     inputs: list[Symbol]
@@ -33,19 +35,25 @@ class Translated(NamedTuple):
     nodes: list[OnnxNode]  # in order
 
 
-def translate(recorded: Recorded) -> Translated:
+def translate(
+    recorded: Recorded, free: Sequence[int] = (), guards: Callable[[], Iterable[Guard]] = tuple
+) -> Translated:
+    """The symbols stand for the `free` dimensions of the first input. The file checks `guards`."""
     graph, sources, places, weights = recorded
     add, specs = _Translator(), graph.specs()
     named = {p: OnnxNode(WEIGHT, (), {"name": name}, name, x) for p, (name, x) in weights.items()}
     names = numbered("input", len(places))
     named |= {place: add(INPUT, name=name) for place, name in zip(places, names, strict=True)}
     given = {place: Symbol.of(node, specs[place]) for place, node in named.items()}
+    add.symbols = [add("Gather", add("Shape", named[places[0]]), dim) for dim in free]
 
     known = [given.get(p) or add.constant(x, specs[p]) for p, x in enumerate(sources)]
     for (call, operands), results in graph.numbered():
         add.origin = call.op.name
         computed = add.call(call, [known[place] for place in operands])
         known += map(given.get, results, computed)
+    for guard in guards():
+        add.require(*guard)
     inputs, outputs = [given[p] for p in places], [add.checked(known[p]) for p in graph.outputs]
     nodes = in_order([x.node for x in (*inputs, *outputs)])
     for node in nodes:
@@ -71,7 +79,7 @@ class _Translator(OnnxBuilder):
         if not isinstance(x, Value):
             return self.filled(x, spec)
         array = Tensor(x).numpy()
-        if array.size and (array == array.flat[0]).all():  # so that it may have the batch's size
+        if array.size and (array == array.flat[0]).all():
             return self.filled(array.flat[0], spec)
         return Symbol.of(self.node(array), spec)
 
@@ -100,6 +108,12 @@ class _Translator(OnnxBuilder):
         for call, places in graph.equations:
             known += self.call(call, [known[place] for place in places])
         return [known[place] for place in graph.outputs]
+
+    def require(self, size: int, test: str, message: str) -> None:
+        """Make the runtime raise, as for a bad index, unless a size passes a test against 0."""
+        bad = self("Less" if test == ">= 0" else "Equal", size, 0)
+        bad = self("Not", bad) if test == "== 0" else bad
+        self.checks.append(self("Gather", [0], self("Cast", bad, to=dtypes.int64), name=message))
 
     def checked(self, x: Symbol) -> Symbol:
         """An output that waits for the checks of indices, so that no runtime can drop them."""

@@ -12,7 +12,7 @@ from lazulite.export.translation import Translated, numbered
 OPSET, IR_VERSION = 20, 9
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit for a message, less some room for the nodes
 
-Dimensions = Sequence[int | str | None]  # a name for the batch, and None where a size follows it
+Dimensions = Sequence[int | str | None]  # a free size's name, or None where a size follows one
 
 
 def serialized(
@@ -68,7 +68,7 @@ def _names(graph: Translated) -> dict[OnnxNode, str]:
             name = node.attributes["name"]
             names[node] = f"{name}." if name in taken else name  # no key ends in a dot
         elif node not in names:
-            data = node.data
+            data = node.data if node.op == CONSTANT else None
             contents = None if data is None else (data.dtype, data.shape, data.tobytes())
             key = (node.op, repr(node.attributes), contents, *(names[x] for x in node.inputs))
             names[node] = known.setdefault(key, f"%{len(known)}")

@@ -73,7 +73,7 @@ def roll(x: Tensor, shifts: Any, dims: Any = None) -> Tensor:
 
 @Composite
 def _repeat(x: Tensor, *, counts: Shape) -> Tensor:
-    if len(counts) < x.ndim or min(counts, default=0) < 0:
+    if len(counts) < x.ndim or any(count < 0 for count in counts):
         raise ShapeError(f"repeat: needs a count for each dimension of {x.shape}, not {counts}.")
     pairs = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.shape, strict=True))
     x = shaped(x, tuple(n for _, size in pairs for n in (1, size)))

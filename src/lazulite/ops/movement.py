@@ -38,7 +38,7 @@ def _reshaping(name: str, shape: Shape, sizes: tuple[int, ...]) -> Reshaped:
     new = sizes
     if sizes.count(-1) == 1 and known > 0:
         new = tuple(count // known if size == -1 else size for size in sizes)
-    if min(new, default=0) < 0 or math.prod(new) != count:
+    if any(size < 0 for size in new) or math.prod(new) != count:
         raise ShapeError(f"{name}: {shape} has {count} elements, which do not make shape {sizes}.")
     return Reshaped(new)
 
@@ -219,7 +219,9 @@ def _expanding(shape: Shape, sizes: tuple[int, ...]) -> Expanded:
     if added >= 0:
         pairs = list(zip(shape, sizes[added:], strict=True))
         new = (*sizes[:added], *(old if size == -1 else size for old, size in pairs))
-        if min(new, default=0) >= 0 and all(old == 1 or size in (-1, old) for old, size in pairs):
+        if all(size >= 0 for size in new) and all(
+            old == 1 or size in (-1, old) for old, size in pairs
+        ):
             return Expanded(new)
     raise ShapeError(f"expand: {shape} cannot become {sizes}: only a size of 1 can be repeated.")
 

@@ -89,7 +89,7 @@ def split(
             raise ShapeError(f"split: the size must be positive, not {sizes}.")
         return _cut(x, dim, range(sizes, total, sizes or 1))
     sizes = integers((sizes,))
-    if sum(sizes) != total or min(sizes, default=-1) < 0:
+    if sum(sizes) != total or not sizes or any(size < 0 for size in sizes):
         raise ShapeError(f"split: sizes {sizes} do not add up to dimension {dim} of {x.shape}.")
     return _cut(x, dim, list(itertools.accumulate(sizes[:-1])))
 

@@ -296,6 +296,23 @@ def divides(divisor: int, size: int) -> bool:
     return type(rest) is int and not rest
 
 
+def value_at(value: Any, sizes: Sequence[int]) -> Any:
+    """A size, or a nest of tuples with sizes, if the symbols stood for other sizes."""
+    if isinstance(value, tuple):
+        return tuple([value_at(item, sizes) for item in value])
+    if type(value) is not SymInt:
+        return value
+
+    def atom(number: int) -> int:
+        op, operands, _, _ = value.env.atoms[number]
+        if op == "symbol":
+            return sizes[operands[0]]
+        a, b = value_at(operands, sizes)
+        return max(a, b) if op == "max" else a // (b or 1)  # type: ignore[no-any-return]
+
+    return sum(c * math.prod(map(atom, monomial)) for monomial, c in value.terms.items())
+
+
 class Atom(NamedTuple):
     """A "symbol", whose operand is its position among the sizes; or "//" or "max" of two sizes.
 
@@ -317,11 +334,12 @@ class ShapeEnv:
     def __init__(self, sizes: Sequence[int], groups: Iterable[Any]) -> None:
         """Sizes of one group get one symbol. Those of the group None stay, as do 0 and 1."""
         self.atoms: list[Atom] = []
-        self.guards: dict[tuple[Any, str], None] = {}  # each is an expression, and a test of it
+        self.guards: dict[tuple[Any, str], str] = {}  # each is an expression, and a test of it
         self.solutions: dict[int, int] = {}  # for symbols that a guard has tied to others
         # An optimizer may take sizes that are not always equal for different, and so only miss a
         # chance. While this is set, `==` compares expressions, and floats are only estimates.
         self.optimizing = False
+        self.locate: Callable[[], str] = str  # says where a guard arises, for a message
         self._known: dict[Any, Any] = {}  # polynomials by their terms, and atoms by their operands
         symbols: dict[Any, int] = {}
         self.given = list(sizes)
@@ -372,7 +390,7 @@ class ShapeEnv:
         holds = size.hint >= 0
         claim: Any = size if holds else -size - 1
         if (claim, ">= 0") not in self.guards and not self.never_negative(claim):
-            self.guards[claim, ">= 0"] = None
+            self.guards[claim, ">= 0"] = self.locate()
             (monomial, factor), *others = ((m, c) for m, c in claim.terms.items() if m)
             if len(monomial) == 1 and not others:  # it narrows an atom's bounds
                 ends, constant = self.atoms[monomial[0]].bounds, claim.terms.get((), 0)
@@ -401,12 +419,12 @@ class ShapeEnv:
         if not size.hint:
             self.equate(size)
         elif (size, "!= 0") not in self.guards and (ends := bounds(size))[0] <= 0 <= ends[1]:
-            self.guards[size, "!= 0"] = None
+            self.guards[size, "!= 0"] = self.locate()
         return not size.hint
 
     def equate(self, size: Any) -> None:
         """Guard that a size is zero, and solve that for the latest atom that allows it."""
-        self.guards[size, "== 0"] = None
+        self.guards[size, "== 0"] = self.locate()
         size = self.solved(size)
         alone = [(m[0], c) for m, c in terms_of(size).items() if len(m) == 1]
         for number, factor in sorted(

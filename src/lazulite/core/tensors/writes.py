@@ -88,7 +88,7 @@ def _register(tape: Tape, target: Tensor, new: Value, old: Value) -> None:
             before = tape.admit(old, INPUT)
         if before is not None and before != slot and tape.slots is slots:
             tape.replaced += (slot, before)
-            if old.spec.nbytes > _LARGE and old.buffer is not PENDING and not new.call.checks:
+            if old.buffer is not PENDING and old.spec.nbytes > _LARGE and not new.call.checks:
                 tape.overwrites |= Write in new.call.primitives
     if tape.slots is not slots or slot is None:
         new.stored()  # it has been flushed meanwhile, and must not have failed

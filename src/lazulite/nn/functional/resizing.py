@@ -85,6 +85,8 @@ def resized(
     if mode not in _NEAREST:
         check_floating(name, x)
     given = x.shape[-len(size) :]
+    if mode == "area" and not any(old % new for old, new in zip(given, size, strict=True)):
+        return _block_means(x, size=size)
     factors = factors or [new / old for old, new in zip(given, size, strict=True)]
     axes = list(zip(given, size, factors, strict=True))
     if mode.endswith("linear") and not antialias:  # as in PyTorch, whatever the factor
@@ -92,8 +94,6 @@ def resized(
     copied = {"nearest": (1, 2), "bicubic": (1,)}.get(mode, ())  # by some of PyTorch's kernels
     if len(axes) > 1 and any(new == n * old and f != n for old, new, f in axes for n in copied):
         Difference.EXACT_RESIZING.refuse("give `size`, or recompute_scale_factor=True.")
-    if mode == "area" and not any(old % new for old, new, _ in axes):
-        return _block_means(x, size=size)
     if all(f == 1 or (mode in _NEAREST and f == new // old) for old, new, f in axes):
         return _repeated(x, size=size)
     wide = dtypes.accumulator(x.dtype) if x.dtype.is_floating_point else dtypes.float32
