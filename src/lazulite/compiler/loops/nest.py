@@ -167,6 +167,9 @@ class Nest:
             self,
             in_blocks=bool(factors) and len(operands) > 2,
         )
+        if self.reduction is not None:
+            rounds = "float" in self.reduction.dtype and self.reduction.detail in ("add", "mul")
+            summary = summary._replace(is_exact=not rounds)
         return summary if factors else summary._replace(vector_axis=choose_vector_axis(summary))
 
     def _take_stock(self) -> None:

@@ -26,7 +26,7 @@ from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives.base import Identity
 from lazulite.core.ir.primitives.movement import Movement
-from lazulite.core.ir.symbolic import hint
+from lazulite.core.ir.symbolic import hint, is_symbolic, require
 
 ROW, COLUMN = "row", "column"
 Labels = tuple[str | None, ...]
@@ -102,7 +102,12 @@ def _orientations(seed: Node, machine: Machine) -> list[Labels]:
         for other in (op.right, op.left)
     )
     depth = math.prod(size for letter, size in sizes.items() if letter not in op.out)
-    if not (left and right and is_worth_blocking(sizes[left], sizes[right], depth, machine)):
+    if not (left and right):
+        return []
+    if not is_worth_blocking(sizes[left], sizes[right], depth, machine):
+        rows, columns = (op.sizes(*seed.specs)[letter] for letter in (left, right))
+        if is_symbolic(rows) and is_symbolic(columns):  # plan again before it grows large
+            require(rows * columns <= max(4 * hint(rows * columns), machine.l2_bytes))
         return []
     return [
         _labelled(op.out, {c: c for c in op.out} | {row: ROW, column: COLUMN}, seed)

@@ -51,7 +51,7 @@ def choose_kernel(
         tile = _choose_tile(nest, runs, steps, machine)
     elif transposed_axis is not None and axis is not None:
         tile = tuple(sorted([(transposed_axis, lanes), (axis, 1)]))
-    elif nest.reduces and nest.instructions < 24 and axis is not None:
+    elif nest.reduces and nest.instructions < 24 and axis is not None and axis not in nest.serial:
         # Several accumulators hide the latency of each.
         width *= 4 if nest.sizes[axis] >= 4 * lanes else 2 if nest.sizes[axis] >= 2 * lanes else 1
     lengths = () if axis is None else runs[axis]

@@ -41,6 +41,7 @@ class NestSummary(NamedTuple):
     exact: Any
     cycles: float = 0  # a routine's estimate of its time, which its loops do not show
     in_blocks: bool = False  # whether it is a contraction with a block-quantised matrix
+    is_exact: bool = False  # whether its reduction gives the same bits in any order
     has_body: bool = False  # whether it is a loop over other nests, which needs a stage to itself
 
     def points(self, access: AccessSummary) -> int:
@@ -92,7 +93,8 @@ def choose_vector_axis(nest: NestSummary) -> int | None:
         return sum(nest.points(a) for a in nest.loads if a.strides[axis] not in (0, 1))
 
     if last in nest.serial:  # a scan
-        return None if outer is None or gathered(outer) else outer
+        along = last if nest.is_exact and sizes[last] >= 16 and not gathered(last) else None
+        return along if outer is None or gathered(outer) else outer
     if outer is None:
         return last
     if gathered(outer) == gathered(last):

@@ -296,6 +296,7 @@ class Emitter:
     def _reduce(self, instruction: Instruction, scope: Scope, lanes: int) -> ir.Value:
         code, kernel, (_, dtype, (body,), function) = self.code, self.kernel, instruction
         across = kernel.vector_axis is not None and kernel.vector_axis >= kernel.outer
+        scans = across and kernel.vector_axis in kernel.serial
         identity = identity_of(function, dtype)
         totals = {}  # by width: the main loop and the masked remainder have one each
         for width in dict.fromkeys((kernel.width, kernel.lanes) if across else (lanes,)):
@@ -313,8 +314,12 @@ class Emitter:
             value = self.operand(body, within, width)
             if across and within.mask is not None:
                 value = code.select(within.mask, value, arithmetic.constant(dtype, width, identity))
-            value = combine(total(width), value)
-            code.store(value, totals[width])
+            if scans:
+                value = combine(total(width), shuffles.scan_lanes(code, value, combine))
+                code.store(shuffles.last_lane(code, value), totals[width])
+            else:
+                value = combine(total(width), value)
+                code.store(value, totals[width])
             for effect in kernel.effects:
                 if effect.mode == "running":
                     stored = kernel.code[effect.value].dtype

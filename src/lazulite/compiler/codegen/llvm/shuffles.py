@@ -73,3 +73,18 @@ def reduce_many(code: ir.IRBuilder, vectors: Sequence[ir.Value], combine: Combin
         positions += [index + run for index in positions]
         run //= 2
     return _shuffle(code, level[0], level[0], positions)
+
+
+def scan_lanes(code: ir.IRBuilder, vector: ir.Value, combine: Combine) -> ir.Value:
+    """Each lane combined with those before it. Runs of lanes double in length at each step."""
+    lanes, run = range(vector.type.count), 1
+    while run < len(lanes):
+        before = _shuffle(code, vector, vector, [(i & -run) - 1 if i & run else i for i in lanes])
+        later = [i + len(lanes) * bool(i & run) for i in lanes]
+        vector, run = _shuffle(code, vector, combine(before, vector), later), 2 * run
+    return vector
+
+
+def last_lane(code: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    """The last lane, in every lane."""
+    return _shuffle(code, vector, vector, [vector.type.count - 1] * vector.type.count)

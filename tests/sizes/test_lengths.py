@@ -1,0 +1,91 @@
+"""Attention, sorting and Winograd's method are planned a few times for many lengths."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import lazulite as lz
+from lazulite.backends.cpu import program
+from lazulite.core import debugging, programs
+from lazulite.core.devices import CPU
+from lazulite.core.ir.symbolic import is_symbolic
+from lazulite.nn import functional as F
+from tests.compiler.test_random_graphs import guarded  # noqa: F401 (a fixture)
+from tests.support import compiling_for
+
+pytestmark = pytest.mark.cpu
+
+
+def normal(*shape):
+    return lz.tensor(np.random.default_rng(shape).normal(size=shape), dtype=lz.float32)
+
+
+def with_gradients(function, *leaves):
+    out = function(*(x.requires_grad_() for x in leaves))
+    out.backward(normal(*out.shape))
+    return [out, *(x.grad for x in leaves)]
+
+
+def causal_attention(n):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, None, 0.2, True, enable_gqa=True)
+
+    return with_gradients(attend, normal(1, 2, n, 8), normal(1, 1, n, 8), normal(1, 1, n, 4))
+
+
+def masked_attention(n):
+    mask, keys = normal(n % 3 + 2, 1, n + 30) > -1, normal(n % 3 + 2, n + 30, 8)
+    attend = lambda q, k: F.scaled_dot_product_attention(q, k, k, mask)  # noqa: E731
+    return with_gradients(attend, normal(n % 3 + 2, n, 8), keys)
+
+
+def selection(n):
+    x = normal(3, n)
+    return [*x.sort(), *x.topk(4), *x.median(1), *x.cummax(1), x.argsort(0)]
+
+
+def convolution(n):
+    image = normal(n % 3 + 2, 16, n % 11 + 9, n % 7 + 10).relu().detach()
+    image[0, :, 2:8, 1:7] = 0
+    return with_gradients(lambda x, w: F.conv2d(x, w, padding=1), image, normal(16, 16, 3, 3) / 12)
+
+
+@pytest.mark.usefixtures("guarded")
+@pytest.mark.parametrize(
+    ("function", "primitive"),
+    [
+        (causal_attention, "blocked"),
+        (masked_attention, "blocked"),
+        (selection, "argsort"),
+        (convolution, "guard"),
+    ],
+)
+def test_a_plan_serves_many_lengths(function, primitive, monkeypatch):
+    plans, plan, notes = [], program.plan, []
+    monkeypatch.setattr(program, "plan", lambda *given: plans.append(plan(*given)) or plans[-1])
+    monkeypatch.setattr(
+        debugging, "note", lambda message, error=None: notes.append((message, error))
+    )
+    monkeypatch.setattr(debugging, "level", 1)
+    costs = CPU.backend.machine.costs._replace(winograd=1e9)
+    machine = replace(CPU.backend.machine, threads=2, l2_bytes=16 << 10, costs=costs)
+
+    def results(n):
+        found = function(n)
+        lz.sync()
+        return [x.detach().numpy() for x in found]
+
+    lengths = (131, 150, 173, 141, 192, 166, 157, 188, 137, 179)
+    with programs.engine("interpreter"):
+        expected = list(map(results, lengths))
+    lz.manual_seed(0)
+    with compiling_for(machine), programs.engine("compiler"):
+        for n, wanted in zip(lengths, expected, strict=True):
+            for found, each in zip(results(n), wanted, strict=True):
+                np.testing.assert_allclose(found, each, rtol=1e-4, atol=2e-4, err_msg=str(n))
+    nodes = [[x for x in each.graph.nodes if x.primitive.name == primitive] for each in plans]
+    nodes = list(filter(None, nodes))
+    assert not [error for _, error in notes if error], notes
+    assert any(is_symbolic(x.spec.size) for node in nodes[-1] for x in node.inputs)
+    assert len(nodes) <= 4, notes
