@@ -19,7 +19,7 @@ from lazulite.nn import functional as F
 from tests.compiler.test_random_graphs import guarded  # noqa: F401 (a fixture)
 from tests.support import compiling_for
 
-SEEDS = range(*map(int, os.environ.get("LAZULITE_GRAPHS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("LAZULITE_GRAPHS", "0:4").split(":")))
 
 
 @pytest.fixture

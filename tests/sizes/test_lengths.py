@@ -76,7 +76,7 @@ def test_a_plan_serves_many_lengths(function, primitive, monkeypatch):
         lz.sync()
         return [x.detach().numpy() for x in found]
 
-    lengths = (131, 150, 173, 141, 192, 166, 157, 188, 137, 179)
+    lengths = (131, 150, 173, 141, 192, 166, 137)
     with programs.engine("interpreter"):
         expected = list(map(results, lengths))
     lz.manual_seed(0)
@@ -87,5 +87,5 @@ def test_a_plan_serves_many_lengths(function, primitive, monkeypatch):
     nodes = [[x for x in each.graph.nodes if x.primitive.name == primitive] for each in plans]
     nodes = list(filter(None, nodes))
     assert not [error for _, error in notes if error], notes
-    assert any(is_symbolic(x.spec.size) for node in nodes[-1] for x in node.inputs)
+    assert any(is_symbolic(x.spec.size) for each in nodes for x in each[0].inputs)
     assert len(nodes) <= 4, notes

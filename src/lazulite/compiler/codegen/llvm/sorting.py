@@ -128,8 +128,8 @@ class RadixSort(_Sort):
             self.put(counts, i, self.integer(0))
         with code.loop(0, length.value) as i:
             entry = self.get(self.source.get().value, i, self.entry)
-            for digit in range(digits):
-                self._count(counts, self._bucket(entry, self.integer(digit)))
+            for digit in map(self.integer, range(digits)):
+                self._count(counts, self._bucket(entry, digit))
         with code.loop(0, digits) as turn:
             digit, before, after = self.integer(turn), self.source.get(), self.target.get()
             shared = self._bucket(self.get(before.value, 0, self.entry), digit)
