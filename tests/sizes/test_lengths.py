@@ -46,7 +46,7 @@ def selection(n):
 
 
 def convolution(n):
-    image = normal(n % 3 + 2, 16, n % 11 + 9, n % 7 + 10).relu().detach()
+    image = normal(n % 7 + 2, 16, 13, 10).relu().detach()
     image[0, :, 2:8, 1:7] = 0
     return with_gradients(lambda x, w: F.conv2d(x, w, padding=1), image, normal(16, 16, 3, 3) / 12)
 
