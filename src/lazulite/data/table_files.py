@@ -266,12 +266,13 @@ def _read_workbook(path: Path, header: bool | None = None, sheet: str | None = N
             if sum(part.file_size for part in archive.infolist()) > MAX_CHARACTERS:
                 raise ValueError(f"it unpacks to more than the limit of {MAX_CHARACTERS:,} bytes.")
     try:
-        with calamine.CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with calamine.CalamineWorkbook.from_path(path) as book:
             visible = calamine.SheetVisibleEnum.Visible
             names = [each.name for each in book.sheets_metadata if each.visible == visible]
             if sheet is not None and sheet not in book.sheet_names:
                 raise ValueError(f"it has no sheet {sheet!r}, only {listed(names)}.")
-            sheets = map(book.get_sheet_by_name, [sheet] if sheet else names)
+            wanted = [sheet] if sheet else names
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
             # A cover sheet or a page of notes has one row or one column.
             chosen = max(sheets, key=lambda x: min(x.height, x.width, 2), default=None)
             if chosen is None or not chosen.height:
