@@ -72,8 +72,9 @@ class GpuBuilder(Simplifier):
         nodes = [x for x in operands if isinstance(x, Node)]
         spec = Spec(np.broadcast_shapes(*(x.spec.shape for x in nodes)), nodes[-1].spec.dtype)
         whole = (
-            self.spread(x, spec.shape) if x in nodes else self.filled(spec, x) for x in operands
-        )  # type: ignore[arg-type]
+            self.spread(x, spec.shape) if isinstance(x, Node) else self.filled(spec, x)
+            for x in operands
+        )
         return self.apply(function, *whole)
 
     def rounding(self, dtype: DType) -> tuple[DType, bool]:

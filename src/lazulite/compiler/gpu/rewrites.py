@@ -62,20 +62,6 @@ class GpuRewriter(GpuBuilder):
         rule = RULES.get(operator_of.get(call.op))
         return (rule and rule(self, call, inputs)) or super().inline(call, inputs)
 
-    def _convolution(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
-        operator, specs = operator_of[call.op], [*call.inputs, *call.outputs]
-        weight, y = (specs[slot] for slot in _WEIGHT_AND_Y[operator])
-        if not is_large(y.size * math.prod(weight.shape[1:]), *specs):
-            return []
-        dtype, tf32 = self.rounding(y.dtype)
-        # Tensor cores want channels last. The other engines would transpose that in a workspace.
-        dims = range(len(y.shape))
-        order = (0, *dims[2:], 1) if tf32 or dtype in HALVES else dims
-        a, b, out = (Operand.dense(spec.shape, order, dtype) for spec in specs)
-        settings = (call.static[key] for key in ("stride", "padding", "dilation"))
-        request = Request(operator.name.lower(), (a, b), (out,), tf32, *settings)
-        return self.ask(request, inputs, call.outputs)
-
     def _whole_sort(self, op: ArgSort, x: Node) -> Node:
         """The lowering sorts whole rows, of two elements or more."""
         shape, spec = x.spec.shape, op.infer(x.spec)
@@ -109,6 +95,21 @@ class GpuRewriter(GpuBuilder):
         return self.make(Reshape(shape), self.make(Cast(x.spec.dtype), whole))
 
 
+def _convolution(builder: GpuBuilder, call: Call, inputs: Sequence[Node]) -> list[Node]:
+    operator, specs = operator_of[call.op], [*call.inputs, *call.outputs]
+    weight, y = (specs[slot] for slot in _WEIGHT_AND_Y[operator])
+    if not is_large(y.size * math.prod(weight.shape[1:]), *specs):
+        return []
+    dtype, tf32 = builder.rounding(y.dtype)
+    # Tensor cores want channels last. The other engines would transpose that in a workspace.
+    dims = range(len(y.shape))
+    order = (0, *dims[2:], 1) if tf32 or dtype in HALVES else dims
+    a, b, out = (Operand.dense(spec.shape, order, dtype) for spec in specs)
+    settings = (call.static[key] for key in ("stride", "padding", "dilation"))
+    request = Request(operator.name.lower(), (a, b), (out,), tf32, *settings)
+    return builder.ask(request, inputs, call.outputs)
+
+
 def _is_thin(products: int, dtype: DType, out: Spec, *factors: Node) -> bool:
     """Whether a few rows meet a large stored matrix, as in decoding, that needs no converting.
 
@@ -128,7 +129,7 @@ _WEIGHT_AND_Y = {
     Operator.CONVOLUTION_WEIGHT_GRADIENT: (2, 1),
 }
 RULES: dict[Operator | None, Callable[..., list[Node]]] = {
-    **dict.fromkeys(_WEIGHT_AND_Y, GpuRewriter._convolution),
+    **dict.fromkeys(_WEIGHT_AND_Y, _convolution),
     Operator.ATTENTION: attention,
     Operator.ATTENTION_GRADIENT: attention,
     Operator.MAX_POOL: pooling.maximum,

@@ -123,7 +123,8 @@ def segments(ordered: Sorted, limit: int, nests: list[Nest]) -> Segments:
 def axes_under(expr: Expr) -> set[Axis]:
     """The loops on which an expression depends."""
     resolved(expr)
-    found, seen, stack = set(), set(), [expr]
+    found: set[Axis] = set()
+    seen, stack = set[Expr](), [expr]
     while stack:
         if (each := stack.pop()) not in seen:
             seen.add(each)
