@@ -236,3 +236,13 @@ def test_a_long_strided_sum_whose_last_part_is_short():
 def test_a_dot_product_at_an_offset_that_is_known_only_at_run_time():
     x, weight = lz.tensor(np.arange(320, dtype=np.float32).reshape(1, 10, 32)), ones(1, 32)
     assert F.linear(x[:, 3], weight).item() == sum(range(96, 128))
+
+
+def test_a_table_that_is_looked_up_and_then_multiplied_is_packed():
+    table = nn.Parameter(lz.tensor(np.arange(512 * 48).reshape(512, 48) % 7.0).float(), False)
+    expected = table.numpy()[[300]] @ table.numpy().T
+    with lz.profile() as report:
+        found = F.linear(F.embedding(lz.tensor([300]), table), table).numpy()
+    np.testing.assert_array_equal(found, expected)
+    assert len(table._value.buffer.descriptor.layout.axes[0]) == 2  # in panels
+    assert not any(kernel.name.startswith(("copy", "pack")) for kernel in report.kernels)

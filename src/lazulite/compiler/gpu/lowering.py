@@ -56,6 +56,9 @@ class GridLowering(Lowering):
                         )
         super().lower(graph, groups)
 
+    def _lay_out_tables(self, graph: PrimitiveGraph, contractions: list[Node]) -> None:
+        """A GPU reads a table as it is."""
+
     def _group(self, group: FusionGroup) -> None:
         root = group.roots[0]
         op = root.primitive

@@ -48,6 +48,7 @@ from lazulite.core.ir.primitives import (
     ArgSort,
     Check,
     Contract,
+    Gather,
     Reduce,
     RunningExtreme,
     Scan,
@@ -94,6 +95,7 @@ class Lowering:
         self.covered = _covered_fills(graph.nodes, self.untouchable)
         last_read = {node: group for group in groups for node in group.reads}
         checks = [i for i, g in enumerate(groups) if isinstance(g.roots[0].primitive, Check)]
+        self._lay_out_tables(graph, contractions)
         for position, group in enumerate(groups):
             self.dying = {node for node in group.reads if last_read[node] is group}
             self.dying -= self.untouchable
@@ -107,6 +109,28 @@ class Lowering:
         return (
             array if like is None or array.layout == like.layout else self._copy(node, like.layout)
         )
+
+    def _lay_out_tables(self, graph: PrimitiveGraph, contractions: list[Node]) -> None:
+        """Let a contraction pick the layout of a constant table that is looked up before it.
+
+        A language model's embedding is often its last layer's weight too. A lookup can read any
+        layout, but would keep the table as it is. So the contraction is lowered ahead, for that
+        choice alone.
+        """
+
+        def stored(x: Node) -> Node:
+            return x.inputs[0] if isinstance(x.primitive, Widen) else x
+
+        tables = {stored(x.inputs[0]) for x in graph.nodes if isinstance(x.primitive, Gather)}
+        tables = {x for x in tables if x in self.arrays and self.arrays[x].unassigned}
+        tables = {x for x in tables if self.arrays[x] not in self.keeps_layout_of.values()}
+        for node in contractions if tables else ():
+            other, table = node.inputs[0], stored(node.inputs[-1])
+            if type(node.primitive) is Contract and table in tables and stored(other) is not table:
+                plain = MemRef.laid_out(other.spec.dtype, row_major(other.spec.shape))
+                ahead = Lowering(self.machine, {other: plain, table: self.arrays[table]}, {}, set())
+                ahead.readers, (axes, index) = self.readers, fresh(node.spec.shape)
+                ahead._reduction_root(ahead._reader(), node, axes, index, None)
 
     def _reader(self) -> Reader:
         return Reader(self.arrays, self._copy)

@@ -4,6 +4,7 @@ Nothing here traps, gives poison or leaves the builder's current block. In regis
 i1, and a float16 or bfloat16 is a float32 that holds a value of the narrower type.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -54,11 +55,13 @@ _HALF_NORMAL = 2.0**-14  # the smallest normal float16
 _HALF_REBIAS = (127 - 15) << 23  # from float16's exponent to float32's
 
 
+@functools.cache
 def register_type(dtype: str, lanes: int) -> ir.Type:
     """The type that operations take and give; a scalar for one lane."""
     return vector_of(_REGISTERS[dtype], lanes)
 
 
+@functools.cache
 def memory_type(dtype: str, lanes: int) -> ir.Type:
     """The type that is loaded and stored; a scalar for one lane."""
     return vector_of(_MEMORY[dtype], lanes)
@@ -133,7 +136,7 @@ def splat(code: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
     if isinstance(value, ir.Constant):
         return filled(kind, value)
     first = code.insert_element(kind(None), value, I32(0))
-    return code.shuffle_vector(first, first, ir.VectorType(I32, lanes)(0))
+    return code.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
 
 
 def _resize(x: Register, element: ir.Type) -> Register:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from lazulite.compiler.codegen.llvm import arithmetic
+from lazulite.compiler.codegen.llvm.lines import LineBuilder, typed
 from lazulite.compiler.codegen.llvm.polynomials import I32, I64, intrinsic, suffix
 
 POINTER = ir.PointerType()
@@ -16,12 +18,14 @@ VOID = ir.VoidType()
 
 Integer = Any  # a Python int where it is known, or else an i64 value
 
+_constant = functools.lru_cache(maxsize=4096)(I64)
 
-class CodeBuilder(ir.IRBuilder):
+
+class CodeBuilder(LineBuilder):
     """An IR builder whose integer arithmetic folds Python ints."""
 
     def i64(self, n: Integer) -> ir.Value:
-        return I64(n) if isinstance(n, int) else n
+        return _constant(n) if isinstance(n, int) else n
 
     def plus(self, a: Integer, b: Integer) -> Integer:
         if isinstance(a, int):
@@ -104,10 +108,11 @@ class CodeBuilder(ir.IRBuilder):
         """The address of an element, or a vector of addresses for a vector of offsets."""
         if isinstance(offset, int) and offset == 0:
             return pointer
-        found = self.gep(pointer, [self.i64(offset)], source_etype=arithmetic.memory_type(dtype, 1))
-        if isinstance(found.indices[0].type, ir.VectorType):
-            found.type = ir.VectorType(POINTER, found.indices[0].type.count)
-        return found
+        kind, index = pointer.type, f"i64 {offset}" if isinstance(offset, int) else typed(offset)
+        if isinstance(getattr(offset, "type", None), ir.VectorType):
+            kind = ir.VectorType(POINTER, offset.type.count)
+        element = arithmetic.memory_type(dtype, 1)
+        return self.line(kind, f"getelementptr {element}, {typed(pointer)}, {index}")
 
     def read(self, at: ir.Value, dtype: str, lanes: int, mask: ir.Value | None = None) -> ir.Value:
         """Load in memory form. Masked lanes are zero, and their memory is not touched."""
