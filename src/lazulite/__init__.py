@@ -95,6 +95,7 @@ _SUBMODULES = (
 _WITH_EXTRAS = ("sklearn",)  # left out of `dir`, so that tools which walk it import no extra
 # Functions whose package is loaded on first use.
 _FUNCTIONS = {"quantize": "nn", "export_onnx": "export", "summary": "report", "vmap": "func"}
+_FUNCTIONS["capture"] = "func"
 _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")
 _FUNCTIONS |= dict.fromkeys(("evaluate", "fit", "predict"), "train")
 

@@ -10,6 +10,7 @@ from lazulite.autograd.jacobians import hessian, jacfwd, jacrev, jvp, vjp
 from lazulite.autograd.vectorizing import vmap
 from lazulite.nn.utils.stateless import functional_call, stack_module_state
 from lazulite.ops import gradients
+from lazulite.ops.capture.function import capture as capture
 
 __all__ = [
     "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp",

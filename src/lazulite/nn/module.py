@@ -37,6 +37,7 @@ from lazulite.nn.structure import (
     visit_children,
 )
 from lazulite.nn.training_flag import TrainingFlag
+from lazulite.ops.capture.actions import current
 
 _BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
 _Output = TypeVar("_Output", covariant=True)
@@ -184,6 +185,11 @@ class Module(Holder):
             self._declare(name, role_shown_by(old))
         if value is not old and (is_structure(value) or is_structure(old)):
             note_change()
+
+    def __capture__(self, reach: Any) -> None:
+        vars(self).setdefault("training", True)  # so that a first `train()` is no change
+        reach.attribute(self, "training")
+        reach.instance(self)
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
@@ -581,6 +587,8 @@ def as_input(module: Module, x: Any) -> Any:
 
 
 def clear_gradients(params: Any, set_to_none: bool) -> None:
+    if current.capture is not None and set_to_none:
+        current.capture.note_cleared(params := list(params))
     for param in params:
         if set_to_none or param.grad is None:
             param.grad = None

@@ -14,6 +14,7 @@ import numpy as np
 from lazulite.core import devices, programs
 from lazulite.core.recording.tape import local
 from lazulite.core.tensors.tensor import Tensor, sync
+from lazulite.ops.capture.actions import current
 from lazulite.ops.creation import tensor
 
 __all__ = [
@@ -96,9 +97,15 @@ def current_generator() -> Generator:
 def next_key(generator: Generator | None = None) -> Any:
     """The next key of a generator, or of the default one. It has 63 bits, so it fits an int64."""
     key = _advanced(generator)
+    if (capture := current.capture) is not None:
+        key = capture.key(key, generator or _chosen.generator)
     for remap in _chosen.remaps:
         key = remap(key)
     return key
+
+
+def keys_are_remapped() -> bool:
+    return bool(_chosen.remaps)
 
 
 def _advanced(generator: Generator | None) -> int:

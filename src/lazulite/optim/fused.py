@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import islice
+from operator import is_
 from typing import Any, ClassVar
 
 import numpy as np
 
 from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.nn.parameter import describe, fits, pattern_of
+from lazulite.ops.capture.actions import Action, Stale, current
 from lazulite.ops.promotion import cast, widened
 from lazulite.optim.groups import Group
 from lazulite.optim.optimizer import Changes, Optimizer, State
@@ -104,8 +106,25 @@ class Fused(Optimizer):
                 states = [self._next_state(param, state, keys, step) for param, state in pairs]
                 targets = params + [state[key] for state in states for key in keys]
             changes += zip(params, states, strict=False)  # no states, if only their tensors change
+        if (capture := current.capture) is not None:
+            for x in targets[len(params) :]:
+                capture.adopt(x)
+            replan = _Replan(self, group, params, targets[len(params) :], (keys, numbers, flags))
+            numbers = capture.fresh(numbers, replan)
         others = [*[param.grad for param in params], *numbers]
         return Write(self._op, targets, others, (len(params), keys, flags))
+
+    def _capture_settings(self, reach: Any) -> None:
+        """`_Replan` reads the settings and the state anew, so only the user's own code pins them."""
+        if type(self).update is not Fused.update:
+            return super()._capture_settings(reach)
+        for group in self.param_groups:
+            reach.mentioned(group, but=("params",))
+            reach.item(group, "params", "params")
+        reach.if_mentioned("state", lambda: reach.probe(_identities, self.state, reach, "state"))
+        reach.skip(self.state)
+        for state in self.state.values():
+            reach.visit(tuple(state.values()), "state")
 
     def _next_state(self, param: Tensor, state: State, keys: Sequence[str], step: int) -> State:
         """Missing tensors start as stored zeros, so the first step's work is that of the others."""
@@ -127,6 +146,49 @@ class Fused(Optimizer):
                     f" but its parameter has {describe(pattern_of(param))}."
                 )
         return state | ({"step": int(saved["step"])} if "step" in state else {})
+
+
+class _Replan(Action):
+    """Plans each later step of a captured function, and counts it."""
+
+    def __init__(
+        self, optimizer: Fused, group: Group, params: list[Any], state: list[Tensor], plan: Plan
+    ) -> None:
+        self.optimizer, self.group, self.params, self.tensors = optimizer, group, params, state
+        self.keys, numbers, self.flags = plan
+        self.types = list(map(type, numbers))
+
+    def begin(self) -> None:
+        known = self.optimizer.state
+        self.states = states = [known.get(param) or {} for param in self.params]
+        tensors = [state.get(key) for state in states for key in self.keys]
+        taken = list(map(_steps_taken, states))
+        if not all(map(is_, tensors, self.tensors)) or taken.count(taken[0]) != len(taken):
+            raise Stale("an optimizer's state has been replaced")
+        self.step = taken[0]
+
+    def advance(self) -> Sequence[Any]:
+        optimizer = self.optimizer
+        keys, numbers, flags = optimizer._plan(self.group, self.step + 1)
+        if keys != self.keys or flags != self.flags or list(map(type, numbers)) != self.types:
+            raise Stale("an optimizer's setting has been switched on or off")
+        self.step += optimizer._counts_steps and bool(keys)
+        return [x for x in numbers if x is not None]
+
+    def end(self) -> None:
+        if self.optimizer._counts_steps and self.keys:
+            counted = [{**state, "step": self.step} for state in self.states]
+            self.optimizer.state.update(zip(self.params, counted, strict=True))
+
+
+def _identities(known: dict[Tensor, State], reach: Any) -> list[Any]:
+    """What code that looks into an optimizer's state can depend on."""
+    counts = "step" in reach.code.strings
+    return [
+        (x if counts else None) if key == "step" else id(x)
+        for state in known.values()
+        for key, x in state.items()
+    ]
 
 
 def _steps_taken(state: State) -> int:

@@ -22,11 +22,12 @@ from lazulite.core.recording.grad_mode import enable_grad, no_grad
 from lazulite.core.recording.tape import flush
 from lazulite.core.recording.values import Failed
 from lazulite.core.strictness import Difference
-from lazulite.core.tensors.tensor import Tensor, current_value, history_of, sync
+from lazulite.core.tensors.tensor import Tensor, current_value, history_of, spec_of, sync
 from lazulite.core.tensors.views import apart
 from lazulite.nn.hooks import Callback, Hook, Hooks, hooks_of, hooks_on
 from lazulite.nn.module import Module, clear_gradients
 from lazulite.nn.parameter import snapshot
+from lazulite.ops.capture.actions import current
 from lazulite.optim.groups import Group, Groups
 from lazulite.optim.settings import ADDED_LATER, required
 from lazulite.optim.stepping import users_step, with_hooks
@@ -182,6 +183,8 @@ class Optimizer:
             self._step(device)
 
     def _step(self, only_on: Device | None) -> None:
+        if current.capture is not None:
+            current.capture.require_reached(self)
         groups = self.param_groups
         chosen = [
             [param for param in group["params"] if param.grad is not None] for group in groups
@@ -223,7 +226,26 @@ class Optimizer:
                     f"{type(self).__name__}.update: gave {new.shape} for a parameter {param.shape}."
                 )
             writes.append(Write(replace, [param], [new]))
-            changes.append((param, state))
+            old = self.state.get(param, {})
+            if current.capture is not None and _are_alike(old, state):
+                # Written in place, so that a captured step leaves Python's state as it is.
+                changed = [key for key, x in old.items() if isinstance(x, Tensor)]
+                writes += [Write(replace, [old[key]], [state[key]]) for key in changed]
+            else:
+                changes.append((param, state))
+
+    def __capture__(self, reach: Any) -> None:
+        reach.probe(_refreshed, self, None, "param_groups")
+        reach.undone.append(self.state)
+        reach.methods(type(self))
+        reach.mentioned(vars(self), but=("state",))
+        reach.attribute(self, "_registered_hooks")
+        reach.attribute(self._groups, "all")
+        self._capture_settings(reach)
+
+    def _capture_settings(self, reach: Any) -> None:
+        """A rule in Python may depend on any setting, and on any state."""
+        reach.item(vars(self), "state", "state")
 
     def _drop_failed_gradients(self) -> None:
         """Their error has been raised already, so they count as absent."""
@@ -346,6 +368,19 @@ class Optimizer:
 
 
 _BUILT_IN_STEP = Optimizer.step
+
+
+def _refreshed(optimizer: Optimizer, _: None) -> int:
+    return len(optimizer.param_groups)
+
+
+def _are_alike(old: State, new: State) -> bool:
+    """Whether two states differ only in the values of their tensors."""
+
+    def outline(state: State) -> dict[str, Any]:
+        return {k: spec_of(x) if isinstance(x, Tensor) else id(x) for k, x in state.items()}
+
+    return outline(old) == outline(new)
 
 
 def _settings(group: Group) -> Group:

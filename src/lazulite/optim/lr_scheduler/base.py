@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.core.strictness import Difference
+from lazulite.ops.capture.actions import at_every_call
 from lazulite.optim.optimizer import Optimizer
 
 PerGroup = float | Sequence[float]
@@ -30,6 +31,20 @@ class LRScheduler:
     _step_count = 0
     _get_lr_called_within_step = True
 
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = at_every_call(vars(cls)["step"])  # type: ignore[method-assign]
+
+    def __capture__(self, reach: Any) -> None:
+        """Its `step` runs at every call, so only what the user's own code reads is pinned."""
+        groups = self.optimizer.param_groups
+        reach.undone += [vars(self), *groups]
+        reach.mentioned(vars(self))
+        reach.visit((self.optimizer, *getattr(self, "_schedulers", ())), "optimizer")
+        reach.if_mentioned(
+            "get_last_lr", lambda: [reach.item(group, "lr", "lr") for group in groups]
+        )
+
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._require(isinstance(optimizer, Optimizer), "needs an optimizer")
         self.optimizer, self.last_epoch = optimizer, last_epoch + 1
@@ -46,6 +61,7 @@ class LRScheduler:
         """Each group's rate for epoch `last_epoch`, which counts from 0."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr().")
 
+    @at_every_call
     def step(self, epoch: Any = None) -> None:
         """Go on to the next epoch, or to the one given."""
         self._step_count += 1

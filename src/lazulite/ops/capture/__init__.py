@@ -1,0 +1,1 @@
+"""`lz.capture`: running a function's Python once, and its recorded work from then on."""

@@ -1,0 +1,240 @@
+"""A captured step: one operation, and where its operands come from and its results go."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import repeat, starmap
+from operator import attrgetter, is_
+from typing import Any, NamedTuple
+
+from lazulite.core import devices
+from lazulite.core.autodiff.backward import has_failed
+from lazulite.core.autodiff.factored import Factored
+from lazulite.core.ir.graph import Call, Subgraph
+from lazulite.core.job import BUFFER
+from lazulite.core.record import record
+from lazulite.core.recording.grad_mode import in_grad_mode
+from lazulite.core.recording.tape import Tape, local
+from lazulite.core.recording.values import Failed
+from lazulite.core.tensors.history import Leaf
+from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.tensors.views import View
+from lazulite.core.tensors.writes import _changes, assign, base_value
+from lazulite.ops.capture.actions import Action, Stale
+from lazulite.ops.capture.reach import Guards, Place
+from lazulite.ops.trees import mapped
+
+_alias_of, _origin_of, _spec_of = map(attrgetter, ("_alias", "_origin", "_spec"))
+
+
+class Given:
+    """One of the things that differ between calls: an argument, a carried tensor or a gradient."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+class Made:
+    """One of the operation's results, with or without its history."""
+
+    def __init__(self, position: int, tracked: bool) -> None:
+        self.position, self.tracked = position, tracked
+
+
+class Product(NamedTuple):
+    """A gradient that stays as its factors."""
+
+    call: Call
+    factors: list[Any]
+
+
+class Undo:
+    """Some dictionaries as they were. A transaction calls `update` to bring that back."""
+
+    def __init__(self, dictionaries: list[dict[Any, Any]]) -> None:
+        self.saved = [(each, dict(each)) for each in dictionaries]
+        self.places: list[tuple[Place, Any]] = []
+        self.recorded = False  # whether the step is on the tape, whose transaction then has this
+
+    def update(self, entries: object = ()) -> None:
+        for each, before in self.saved:
+            each.clear()
+            each.update(before)
+        for place, value in self.places:
+            place.set(value)
+
+
+def cell_of(x: Tensor) -> Any:
+    """What a write to a tensor changes: the storage that it shares, or else itself."""
+    storage = x._alias and x._alias.storage
+    return x if storage is None else storage
+
+
+def kind_of(x: Any) -> Any:
+    """What a trace assumes of a tensor that it is given anew at each call."""
+    if type(x) is not Tensor:
+        return None if x is None else type(x)
+    origin = x._history()
+    return x._spec, origin and type(origin)
+
+
+def traits(tensors: list[Tensor]) -> list[Any]:
+    """What a trace assumes of the tensors that it closes over. They compare by identity."""
+    rules = map(getattr, map(_origin_of, tensors), repeat("rule"), repeat(None))
+    return [*map(_spec_of, tensors), *rules]
+
+
+class Step:
+    """What a trace has left. `Capture.finish` fills it in."""
+
+    op: Subgraph
+    device: Any
+    operands: list[Any]
+    filled: list[tuple[int, int]]  # an operand's position, and its place among the given things
+    viewed: list[tuple[int, Tensor]]  # operands that are the bases of these views
+    tracked: bool  # whether any result has history
+    trains: bool  # whether it writes a trained parameter, and so is a transaction of its own
+    differentiates: bool
+
+    guards: Guards
+    objects: list[Any]  # the arguments that count by their identity
+    tensors: list[Tensor]  # that it closes over
+    traits: list[Any]
+    devices: list[Any]
+    carried: list[tuple[Place, Any]]  # places that get a new tensor at each call, and its kind
+    grads: list[tuple[Tensor, Any]]  # leaves whose earlier gradient matters, and its kind
+    actions: list[Action]
+    draws: list[Callable[[], int]]
+    undone: list[dict[Any, Any]]
+
+    writes: list[tuple[Any, Made]]
+    new_grads: list[tuple[Tensor, Any]]
+    rebinds: list[tuple[Place, Any]]
+    result: Any
+
+    def note_sharing(self) -> None:
+        self.aliases = list(map(_alias_of, self.tensors))
+        self.sharing = self._sharing()
+        self.cells = set(map(id, map(cell_of, self.tensors)))
+        self.written = {id(cell_of(x)) for x, _ in self.writes if isinstance(x, Tensor)}
+        self.written_given = [x.position for x, _ in self.writes if isinstance(x, Given)]
+
+    def _sharing(self) -> list[Any]:
+        first: dict[int, int] = {}
+        return [
+            (first.setdefault(id(cell_of(x)), i), x._alias if x._value is None else None)
+            for i, x in enumerate(self.tensors)
+        ]
+
+    def gather(self, arguments: list[Any]) -> list[Any]:
+        """The given things, but for fresh numbers. It raises `Stale` unless every guard holds."""
+        if name := self.guards.broken():
+            raise Stale(f"`{name}` has changed")
+        tensors = self.tensors
+        if not all(map(is_, traits(tensors), self.traits)):
+            raise Stale("a tensor's shape, type, hooks or `requires_grad` has changed")
+        if not all(map(is_, map(_alias_of, tensors), self.aliases)):
+            if self._sharing() != self.sharing:
+                raise Stale("tensors have begun or ceased to share a storage")
+            self.note_sharing()
+        if len(devices.opened) > 1 and [x.device for x in tensors] != self.devices:
+            raise Stale("a tensor has moved to another device")
+        given = arguments[:]
+        for place, kind in self.carried:
+            given.append(x := place.now())
+            if kind_of(x) != kind:
+                raise Stale(f"`{place.name}` has changed")
+        for leaf, kind in self.grads:
+            x = leaf.grad
+            given.append(x := None if x is None or (Failed.count and has_failed(x)) else x)
+            if kind_of(x) != kind:
+                raise Stale("a gradient has been set or cleared")
+        return given
+
+    def is_aliased(self, given: list[Any]) -> bool:
+        """Whether a write would be seen through a tensor that the trace took to be apart."""
+        cells = [id(cell_of(x)) if isinstance(x, Tensor) else None for x in given]
+        if not self.written.isdisjoint(cells):
+            return True
+        return any(cells[i] in self.cells or cells.count(cells[i]) > 1 for i in self.written_given)
+
+    def numbers(self) -> list[Any]:
+        """Run the actions for one step. Keys come last, as nothing can be stale by then."""
+        numbers: list[Any] = []
+        for action in self.actions:
+            action.begin()
+            numbers += action.advance()
+            action.end()
+        return numbers + [draw() for draw in self.draws]
+
+    def record(self, given: list[Any], undo: Undo) -> Any:
+        """Record the step, make its changes and return its result."""
+        operands = self.operands[:]
+        for position, place in self.filled:
+            operands[position] = given[place]
+        for position, view in self.viewed:
+            operands[position] = Tensor(base_value(view))
+        tape = local.tape
+        if tape.device is not self.device:
+            tape.use(self.device)
+        with tape.lock:  # another thread's flush must find the results unwritten, or written
+            made = in_grad_mode(self.tracked, record, self.op, operands)
+
+            def resolved(x: Any) -> Any:
+                if type(x) is Made:
+                    y = made[x.position]
+                    y._origin = y._origin if x.tracked else None
+                    return y
+                if type(x) is Given:
+                    return given[x.position]
+                if type(x) is Product:
+                    factors = [resolved(y)._value if type(y) is Made else y for y in x.factors]
+                    return Factored(x.call, factors).tensor()
+                return x
+
+            changes, to_views = self._writes(tape, made, given)
+            changes += [
+                (leaf, "grad", None if x is None else resolved(x)) for leaf, x in self.new_grads
+            ]
+            rebinds = [(place, resolved(x)) for place, x in self.rebinds]
+            undo.places = [(place, place.now()) for place, _ in rebinds]
+            step = tape.transaction
+            if undo.saved or rebinds:
+                changes.append((step, "restores", [*step.restores, (undo, [(undo, undo)])]))
+            if self.trains:
+                changes += ((step, "closing", True), (step, "training", True))
+            if self.differentiates:
+                changes += ((step, "differentiated", True), (step, "training", True))
+            for place, x in rebinds:
+                place.set(x)
+            changes.append((undo, "recorded", True))
+            any(starmap(setattr, changes))  # one call, which no signal handler can split
+        for view, x in to_views:
+            in_grad_mode(False, assign, view, x)
+        return mapped(resolved, self.result)
+
+    def _writes(
+        self, tape: Tape, made: Sequence[Tensor], given: list[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        slots, changes, to_views = tape.slots, [], []  # type: ignore[var-annotated]
+        for target, result in self.writes:
+            new = made[result.position]._current()
+            if type(target) is Given:
+                target = given[target.position]
+                if isinstance(target._alias, View):
+                    to_views.append((target, Tensor(new)))
+                    continue
+            old = target._value or base_value(target)
+            if new not in slots:
+                new.stored()  # a signal handler has flushed it, and it must not have failed
+            elif old in slots:
+                tape.replaced += (slots[new], slots[old])
+                if target._role is BUFFER and not self.trains:
+                    tape.transaction.protect(new, old)
+            if target._alias is None:
+                changes.append((target, "_value", new))
+            else:
+                changes += _changes(target, new)
+            if result.tracked and not isinstance(target._origin, Leaf):
+                changes.append((target, "_origin", made[result.position]._origin))
+        return changes, to_views
