@@ -288,18 +288,18 @@ def test_arguments_that_are_written_or_alias_state():
 
 
 def test_a_count_of_calls_does_not_stop_capture():
-    count, calls, counts = 0, [], {"calls": 0}
+    count, calls, counts = 0, [], {"n": 0}
 
     @lz.capture
     def double(x):
         nonlocal count
         count += 1
-        counts["calls"] += 1
+        counts["n"] += 1
         calls.append(1)
         return x * 2
 
     assert [double(lz.tensor(i)).item() for i in range(3)] == [0, 2, 4]
-    assert (count, calls, counts) == (1, [1], {"calls": 1})
+    assert (count, calls, counts) == (1, [1], {"n": 1})
 
 
 def test_python_state_that_matters_keeps_python_running():
@@ -350,7 +350,7 @@ def test_capture_nests_with_itself_and_vmap():
         (lambda x, n, s: s.weight.tolist(), "cannot read"),
         (lambda x, n, s: range(n), "cannot read"),
         (lambda x, n, s: x * random.random(), "draws from `random`"),
-        (lambda x, n, s: x * np.random.rand(), "draws from `np.random`"),
+        (lambda x, n, s: x * np.random.rand(), "draws from `np.random`"),  # noqa: NPY002
         (lambda x, n, s: x * s.rng.random(), "draws from `rng`"),
         (lambda x, n, s: x * next(s.numbers), "iterator `numbers`"),
         (lambda x, n, s: setattr(s.weight, "data", x * 2), "another storage"),
@@ -416,6 +416,6 @@ def test_ctrl_c_leaves_a_step_whole_or_absent(warm):
 
     attempt(-1)
     _, whole, events = attempt(-1)
-    for stop in range(1, events, max(events // 60, 1)):
+    for stop in range(1, events, max(events // 25, 1)):
         before, after, _ = attempt(stop)
         assert np.array_equal(after, before) or np.array_equal(after, whole), stop

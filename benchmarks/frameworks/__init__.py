@@ -17,6 +17,12 @@ class Loop(Enum):
     READ_BEFORE_BACKWARD = "Reading `loss.item()` before `backward()`"
     FROM_NUMPY = "Fed from NumPy"
     FIT = "`lz.fit`, beside the peers' plain loops and `scan`"
+    CAPTURED = "A loop over a captured step, beside the peers' plain loops"
+    CAPTURED_FIT = "`lz.fit(..., capture=True)`, beside the peers' plain loops and `scan`"
+
+
+FITS = (Loop.FIT, Loop.CAPTURED_FIT)
+OWN_LOOPS = (*FITS, Loop.CAPTURED)  # that no peer has
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Framework:
     packages: tuple[str, ...]
     module: str
     function: str
-    loops: tuple[Loop, ...] = tuple(loop for loop in Loop if loop is not Loop.FIT)
+    loops: tuple[Loop, ...] = tuple(loop for loop in Loop if loop not in OWN_LOOPS)
     warm_up: float = 0  # seconds more, if it compiles again once a program has proved hot
 
     def candidates(self, network: Network, loop: Loop) -> Iterator[Epoch]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.frameworks import FRAMEWORKS, Epoch, Loop
+from benchmarks.frameworks import FITS, FRAMEWORKS, Epoch, Loop
 from benchmarks.networks import Network
 
 
@@ -38,12 +38,24 @@ def lazulite_plain(network: Network, loop: Loop) -> Iterator[Epoch]:
     if loop is not Loop.FROM_NUMPY:
         batches = [(lz.tensor(x), lz.tensor(y)) for x, y in batches]
     cross_entropy = lz.nn.functional.cross_entropy
-    if loop is Loop.FIT:
+    if loop in FITS:
         # One epoch goes round the same batches many times: nobody calls `fit` for 16 steps.
         x, y = map(np.concatenate, zip(*network.batches(), strict=True))
         order = np.tile(np.arange(len(x)), network.passes)
         loader = lz.data.DataLoader((x, y), network.batch_size, sampler=order)
-        yield lambda: lz.fit(model, loader, cross_entropy, opt, progress=False)["loss"][-1]
+        options = {"progress": False, "capture": loop is Loop.CAPTURED_FIT}
+        yield lambda: lz.fit(model, loader, cross_entropy, opt, **options)["loss"][-1]
+    elif loop is Loop.CAPTURED:
+
+        @lz.capture
+        def step(x: Any, y: Any) -> Any:
+            opt.zero_grad()
+            loss = cross_entropy(model(x), y)
+            loss.backward()
+            opt.step()
+            return loss
+
+        yield lambda: [step(x, y) for x, y in batches][-1].item()
     else:
         yield _epoch(lambda x, y: cross_entropy(model(x), y), opt, batches, loop, wait=lz.sync)
 

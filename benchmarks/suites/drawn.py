@@ -9,6 +9,8 @@ from benchmarks.networks import drawn
 from benchmarks.report import print_table
 from benchmarks.suites.training import by_loop, candidates
 
+LOOPS, OURS = [Loop.PLAIN, Loop.FIT, Loop.CAPTURED_FIT], ["loop", "fit", "capture"]
+
 
 def run(options: Options) -> None:
     if "lazulite" not in options.frameworks or len(options.frameworks) < 2:
@@ -17,26 +19,26 @@ def run(options: Options) -> None:
     with Turns(options.frameworks, quick=True) as turns:
         for name, network in drawn(options.seed).items():
             times = by_loop(turns.seconds(prepared, options.seed, name), network)
-            plain, fit = (times[loop].pop("lazulite") for loop in (Loop.PLAIN, Loop.FIT))
+            plain, fit, captured = (times[loop].pop("lazulite") for loop in LOOPS)
             peers = times[Loop.PLAIN]
             best = min((peer for peer in peers if peer != "jax.scan"), key=peers.__getitem__)
-            figures = (plain, fit, peers[best], min(peers.values()))
-            ratios.append((figures[2] / plain, figures[3] / fit))
+            figures = (plain, fit, captured, peers[best], min(peers.values()))
+            ratios.append((figures[3] / plain, figures[4] / fit, figures[4] / captured))
             rows.append([name, *(f"{x:,.0f}" for x in figures), best, *_shown(ratios[-1])])
             print(*rows[-1], file=sys.stderr)
     means = [statistics.geometric_mean(column) for column in zip(*ratios, strict=True)]
     print_table(
         f"Networks drawn from seed {options.seed}",
         "Microseconds for a training step. In a name, k is a kernel's size, s a stride of 2 and p"
-        " a pooling. `fit` is compared with `scan` as well.",
-        ["", "loop", "fit", "peer", "with scan", "which", "loop's ratio", "fit's ratio"],
-        [*rows, ["geometric mean", *[""] * 5, *_shown(means)]],
+        " a pooling. `fit`, without and with `capture=True`, is compared with `scan` as well.",
+        ["", *OURS, "peer", "with scan", "which", *(f"{name}'s ratio" for name in OURS)],
+        [*rows, ["geometric mean", *[""] * 6, *_shown(means)]],
     )
 
 
-def _shown(ratios: tuple[float, float] | list[float]) -> list[str]:
+def _shown(ratios: tuple[float, ...] | list[float]) -> list[str]:
     return [f"{ratio:.2f}x" for ratio in ratios]
 
 
 def prepared(framework: str, seed: int, name: str) -> Candidates:
-    return candidates(framework, drawn(seed)[name], [Loop.PLAIN, Loop.FIT])
+    return candidates(framework, drawn(seed)[name], LOOPS)

@@ -25,7 +25,8 @@ def run(options: Options) -> None:
                 [network, f"{plain:,.0f}", *(f"{t:,.0f} ({t / plain - 1:+.0%})" for t in others)]
             )
         note = f"Microseconds for a step, over a shuffling loader of {STEPS} batches."
-        print_table("The cost of `fit`", note, ["", "plain loop", "fit", "with accuracy"], rows)
+        columns = ["", "plain loop", "fit", "with accuracy", "capture=True"]
+        print_table("The cost of `fit`", note, columns, rows)
 
     times = {}
     for framework in options.among("lazulite", "pytorch"):
@@ -41,7 +42,7 @@ def run(options: Options) -> None:
 
 
 def overhead(name: str, quick: bool) -> list[float]:
-    """Microseconds a step for a plain loop, for `fit`, and for `fit` with a metric."""
+    """Microseconds a step for a plain loop, and for `fit`: as it is, with a metric, captured."""
     lz, network = load("lazulite"), NETWORKS[name]
     batches = network.batches()
     arrays = tuple(map(np.concatenate, zip(*batches * (STEPS // len(batches)), strict=True)))
@@ -56,7 +57,8 @@ def overhead(name: str, quick: bool) -> list[float]:
             opt.step()
 
     fit = functools.partial(lz.fit, model, loader, loss, opt, progress=False)
-    epochs = plain, fit, functools.partial(fit, metrics=[lz.metrics.Accuracy()])
+    measured = functools.partial(fit, metrics=[lz.metrics.Accuracy()])
+    epochs = plain, fit, measured, functools.partial(fit, capture=True)
     return [median_seconds(epoch, quick) / STEPS * 1e6 for epoch in epochs]
 
 

@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 
-from benchmarks.frameworks import FRAMEWORKS, Loop
+from benchmarks.frameworks import FITS, FRAMEWORKS, OWN_LOOPS, Loop
 from benchmarks.harness import Candidates, Options, Turns
 from benchmarks.networks import NETWORKS, RESIDENT_BATCHES, Network
 from benchmarks.report import print_comparison
@@ -32,13 +32,15 @@ def run(options: Options) -> None:
 
 
 def by_loop(seconds: dict[str, dict[Loop, float]], network: Network) -> Times:
-    """Microseconds a step. `fit` is set beside the peers' plain loops."""
+    """Microseconds a step. `fit` and captured steps are set beside the peers' plain loops."""
     times: Times = {loop: {} for loop in Loop}
     for framework, epochs in seconds.items():
         for loop, taken in epochs.items():
-            steps = RESIDENT_BATCHES * (network.passes if loop is Loop.FIT else 1)
+            steps = RESIDENT_BATCHES * (network.passes if loop in FITS else 1)
             times[loop][framework] = taken / steps * 1e6
-    times[Loop.FIT] = times[Loop.PLAIN] | times[Loop.FIT]
+    peers = {name: taken for name, taken in times[Loop.PLAIN].items() if name != "lazulite"}
+    for loop in OWN_LOOPS:
+        times[loop] |= peers
     return times
 
 

@@ -29,12 +29,18 @@ _always_compiling = ContextVar("always_compiling", default=False)
 _descriptor_of, _is_opaque = attrgetter("descriptor"), attrgetter("opaque")
 
 
-def run(work: Recording) -> None:
-    """Fill in a recording's results. Its program is looked up by everything but the data."""
+def program_for(work: Recording) -> Program:
+    """A recording's program, which is looked up by everything but the data."""
     descriptors = map(_descriptor_of, work.buffers)
     key = (*work.calls, *work.operands, *work.replaced, work.counts, *descriptors)
     key += (work.device.name, work.plain)
     program, work.results = by_key.recent.get(key) or _find(key, work)
+    return program
+
+
+def run(work: Recording) -> None:
+    """Fill in a recording's results."""
+    program = program_for(work)
     if profile.active:
         profile.run(program, work)
     else:

@@ -30,6 +30,7 @@ from lazulite.data.samplers import BatchSampler, RandomSampler, SequentialSample
 from lazulite.data.workers import Initializer, Workers
 from lazulite.ops.generators import Generator, drawing_from, next_key
 
+_BLOCK_BYTES = 1 << 20  # of batches that are gathered together, and then still in the cache
 _ENDLESS = 10**6  # batches: a sampler that claims so many is never read ahead whole
 
 
@@ -275,6 +276,25 @@ class DataLoader(Generic[Sample]):
         finally:
             if workers is not memory.workers:
                 workers.close()
+
+
+def in_blocks(loader: DataLoader[Any]) -> Iterator[Any] | None:
+    """One pass with many batches joined in each item, if they are small runs of plain arrays.
+
+    The samples come in the order of `loader.batches()`, but no last batch is dropped.
+    """
+    plain = loader.collate_fn is default_collate and loader._batch_sampler is None
+    if not (plain and loader.batch_size and loader._has_plain_order()) or is_stream(loader.dataset):
+        return None
+    columns = columns_of(loader.dataset)
+    if columns is None or columns.finish is not tuple or not len(loader.dataset):
+        return None
+    size = loader.batch_size * sum(x.nbytes // len(x) for x in columns.arrays)
+    if not 0 < size <= _BLOCK_BYTES // 8:
+        return None
+    joined = copy.copy(loader)
+    joined.batch_size, joined.drop_last = loader.batch_size * min(_BLOCK_BYTES // size, 1024), False
+    return joined.batches()
 
 
 class _ListedPass(Iterator[Any]):

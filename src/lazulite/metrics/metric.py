@@ -11,7 +11,7 @@ from lazulite.core.errors import DeviceError
 from lazulite.core.record import Composite
 from lazulite.core.recording.tape import call_for
 from lazulite.core.tensors.tensor import Tensor, spec_of, value_of
-from lazulite.core.tensors.writes import assign_all
+from lazulite.core.tensors.writes import assign_all, store
 from lazulite.ops.creation import received, tensor
 
 Array = np.ndarray[Any, Any]
@@ -99,6 +99,12 @@ class Summed(Metric):
     def reset(self) -> None:
         self._sums: Tensor | None = None
         self.loss_takes_logits = None
+
+    def zero_(self) -> None:
+        """`reset`, but with the same tensor, which a captured step has closed over."""
+        if self._sums is not None:
+            zeros = np.zeros(self._sums.shape)
+            store(self._sums, value_of(zeros, self._sums.dtype, self._sums.device))
 
     def update(self, output: Any, target: Any) -> None:
         if output.__class__ is not Tensor or target.__class__ is not Tensor:

@@ -115,9 +115,10 @@ class Fused(Optimizer):
         return Write(self._op, targets, others, (len(params), keys, flags))
 
     def _capture_settings(self, reach: Any) -> None:
-        """`_Replan` reads the settings and the state anew, so only the user's own code pins them."""
+        """`_Replan` reads the settings and the state anew, so only a user's code pins them."""
         if type(self).update is not Fused.update:
-            return super()._capture_settings(reach)
+            super()._capture_settings(reach)
+            return
         for group in self.param_groups:
             reach.mentioned(group, but=("params",))
             reach.item(group, "params", "params")

@@ -47,6 +47,7 @@ def fit(
     resume: bool = False,
     log: Any = None,
     progress: bool = True,
+    capture: bool = False,
 ) -> History:
     """Train a model, and return its loss and metrics by epoch.
 
@@ -68,6 +69,7 @@ def fit(
         checkpoint: a folder. The run is saved there after each epoch, on Ctrl-C or SIGTERM, and
             after each `checkpoint_every` steps. With `resume`, it carries on from there.
         log: a `SummaryWriter`, which is given each epoch's numbers.
+        capture: whether to `lz.capture` the step, and take many in one native call.
     """
     if not isinstance(model, Module):
         raise TypeError(f"fit: the model is an nn.Module, not {type(model).__name__}.")
@@ -109,7 +111,7 @@ def fit(
             called.append(checkpoints := Checkpoints(checkpoint, checkpoint_every))
             checkpoints.open(run, resume)
             stack.enter_context(checkpoints.deferral)
-        run.train(resumable=checkpoint is not None)
+        run.train(checkpoint is not None, capture, checkpoint_every)
     return run.history
 
 

@@ -16,7 +16,9 @@ from lazulite.core.ir.primitives import Check, Iota, filled
 from lazulite.core.record import Composite, composite
 from lazulite.core.recording.tape import call_for, record_values
 from lazulite.core.tensors.tensor import Tensor, current_value, producer, spec_of, value_of
+from lazulite.core.tensors.writes import store
 from lazulite.metrics import Metric
+from lazulite.metrics.metric import Summed
 from lazulite.nn.functional.reducing import Note, listener
 from lazulite.nn.module import Module
 from lazulite.ops.creation import received
@@ -55,11 +57,22 @@ class Objective:
         self.reset()
 
     def reset(self) -> None:
-        self._sums = value_of(np.zeros(2), dtypes.float64, self.device)  # of losses, and weights
+        # Of the losses, and of their weights.
+        self._sums = Tensor(value_of(np.zeros(2), dtypes.float64, self.device))
         for metric in self.metrics:
             metric.reset()
 
-    def learn(self, batch: Batch, count: int, whole: int | None, step: int) -> Tensor | None:
+    def can_be_captured(self) -> bool:
+        """Whether all totals are tensors of a fixed size."""
+        return all(type(metric).reset is Summed.reset for metric in self.metrics)
+
+    def zero_(self) -> None:
+        """`reset` for such totals, which keeps the tensors that a captured step writes."""
+        store(self._sums, value_of(np.zeros(2), dtypes.float64, self.device))
+        for metric in self.metrics:
+            metric.zero_()  # type: ignore[attr-defined]
+
+    def learn(self, batch: Batch, count: int, whole: int | None, step: Any) -> Tensor | None:
         """Record a batch's part in the gradients of a step on `whole` samples, or on it alone.
 
         If the loss is a mean over labels rather than samples, the batch counts by their weight,
@@ -91,7 +104,7 @@ class Objective:
             metric.update(output, target)
 
     def mean_loss(self) -> float:
-        total, weight = Tensor(self._sums).numpy().tolist()
+        total, weight = np.array(self._sums).tolist()
         return total / weight if weight else math.nan
 
     def results(self) -> dict[str, Any]:
@@ -99,13 +112,13 @@ class Objective:
 
     def state_dict(self) -> dict[str, Any]:
         metrics = {metric.name: metric.state_dict() for metric in self.metrics}
-        return {"sums": Tensor(self._sums).numpy(), "metrics": metrics}
+        return {"sums": np.array(self._sums), "metrics": metrics}
 
     def load(self, states: Sequence[Mapping[str, Any]]) -> None:
         """Start from the totals of some `state_dict`s together."""
         self.reset()
         sums = sum((np.reshape(state["sums"], 2) for state in states), np.zeros(2))
-        self._sums = value_of(sums, dtypes.float64, self.device)
+        store(self._sums, value_of(sums, dtypes.float64, self.device))
         for state in states:
             for metric in self.metrics:
                 metric.merge(state["metrics"].get(metric.name, {}))
@@ -151,11 +164,15 @@ class Objective:
     ) -> tuple[Tensor, Tensor | None]:
         """Add to the sums. Returns the loss's own gradient, which fails for NaN, and a weight."""
         self.averages = note.reduction != "sum"
-        specs: list[Any] = [self._sums.spec, spec_of(note.loss), _INT]
-        operands = [self._sums, current_value(note.loss), count]
+        specs: list[Any] = [spec_of(self._sums), spec_of(note.loss), _INT]
+        operands = [current_value(self._sums), current_value(note.loss), count]
         for number in (whole, step):
             specs.append(None if number is None else _INT)
-            operands += [] if number is None else [number]
+            operands += (
+                []
+                if number is None
+                else [current_value(number) if isinstance(number, Tensor) else number]
+            )
         labels = note.labels if self.averages else None
         for x in (labels, None if labels is None else note.class_weights):
             if x is not None and x.__class__ is not Tensor:
@@ -163,7 +180,8 @@ class Objective:
             specs.append(None if x is None else spec_of(x))
             operands += [] if x is None else [current_value(x)]
         static = {"summed": not self.averages, "ignored": note.ignored}
-        self._sums, seed, weight = record_values(call_for(_tally, specs, static), operands)
+        sums, seed, weight = record_values(call_for(_tally, specs, static), operands)
+        store(self._sums, sums)
         return Tensor(seed), None if labels is None else Tensor(weight)
 
     def _leave_metrics_to_validation(self, batch: Batch) -> None:

@@ -48,7 +48,8 @@ class Bar(Lines):
         super().before_fit(run)
 
     def after_step(self, run: Run) -> None:
-        if self.bar.update():  # only if it was redrawn, so the loss is read a few times a second
+        # True only if it was redrawn, so the loss is read a few times a second.
+        if self.bar.update(run.step - self.bar.n):
             self.bar.set_postfix_str(f"loss {_short(run.loss)}")
 
     def write(self, line: str) -> None:

@@ -12,15 +12,18 @@ from typing import Any
 import numpy as np
 
 from lazulite import nn
+from lazulite.core import devices
 from lazulite.core.recording.tape import flush
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.data.loader import DataLoader, in_blocks
 from lazulite.nn.layers.normalization import BatchNorm
 from lazulite.nn.modes import Modes, evaluating
 from lazulite.nn.parameter import UnshapedParameter
 from lazulite.optim import Optimizer
+from lazulite.optim.lr_scheduler import LRScheduler
 from lazulite.train import randomness, ranks
-from lazulite.train.batches import Batch, on_device, size_of
-from lazulite.train.callbacks import Callback, is_built_in, weights_of
+from lazulite.train.batches import Batch, is_loader, on_device, size_of
+from lazulite.train.callbacks import Callback, StepSchedule, is_built_in, weights_of
 from lazulite.train.evaluation import measured
 from lazulite.train.history import History
 from lazulite.train.objective import Objective, reweighted
@@ -81,10 +84,17 @@ class Run:
         prefixes = [""] if self.validation is None else ["", "val_"]
         return {prefix + name: higher for prefix in prefixes for name, higher in known.items()}
 
-    def train(self, resumable: bool) -> None:
-        """Run the remaining epochs. `fit` calls this."""
+    def train(self, resumable: bool, capture: bool = False, pause_every: int | None = None) -> None:
+        """Run the remaining epochs. `fit` calls this.
+
+        If steps are captured, callbacks run at least at each multiple of `pause_every`.
+        """
+        self._pause_every = pause_every
         self._modes = Modes(self.model)
         self._notify("before_fit")
+        alone = self.accumulate == 1 and ranks.world_size() == 1
+        self._captures = capture and alone and self._training.can_be_captured()
+        self._captured: Any = None
         try:
             self._train_epochs(resumable)
         except BaseException:
@@ -99,10 +109,10 @@ class Run:
             self._replicas = _replicated(self.model, self.optimizer, self.resumed)
         while self.epoch < self.epochs and not self.stopped:
             if not self._position:
-                self._training.reset()
+                (self._training.zero_ if self._captured else self._training.reset)()
                 randomness.agree(self.data)
                 self._epoch_began = randomness.capture(self.data) if resumable else None
-            self._train_epoch(self._remaining_batches())
+            self._train_epoch()
             self._finish_epoch()
             self._notify("after_epoch")
 
@@ -126,16 +136,17 @@ class Run:
         randomness.restore(now, self.data)
         return batches
 
-    def _train_epoch(self, source: Iterator[Any]) -> None:
-        hooks = [c.after_step for c in self.callbacks if _has_after_step(c)]
+    def _train_epoch(self) -> None:
+        inside = self._scheduler_to_capture()
+        hooks = [c.after_step for c in self.callbacks if _has_after_step(c) and c is not inside]
         readers = [c for c in self.callbacks if _has_after_step(c) and not is_built_in(c)]
         others_may_stop = self._replicas is not None and ranks.anyone("an epoch", bool(hooks))
-        batches = on_device(source, self._training.device)
-        while group := list(islice(batches, self.accumulate)):
-            count = len(group)
-            self._modes.undo_eval()  # the data's own code may have run the model, as a callback may
-            self._update(group, keep_gradients=bool(readers))
-            self.step += 1
+        if self._captures:
+            steps = ((n, n) for n in self._captured_steps(inside, bool(readers)))
+        else:
+            steps = ((1, count) for count in self._plain_steps(bool(readers)))
+        for updates, count in steps:
+            self.step += updates
             self._position += count
             for hook in hooks:
                 hook(self)
@@ -146,6 +157,55 @@ class Run:
                 break
         if not self._position:
             raise ValueError(f"fit: the data gave no batches in epoch {self.epoch + 1}.")
+
+    def _plain_steps(self, keep_gradients: bool) -> Iterator[int]:
+        """Take each step of the epoch, and yield how many batches it had."""
+        batches = on_device(self._remaining_batches(), self._training.device)
+        while group := list(islice(batches, self.accumulate)):
+            count = len(group)
+            self._modes.undo_eval()  # the data's own code may have run the model, as a callback may
+            self._update(group, keep_gradients)
+            yield count
+
+    def _scheduler_to_capture(self) -> StepSchedule | None:
+        schedules = (c for c in self.callbacks if type(c) is StepSchedule and self._captures)
+        return next((c for c in schedules if isinstance(c.scheduler, LRScheduler)), None)
+
+    def _captured_steps(self, schedule: StepSchedule | None, watched: bool) -> Iterator[int]:
+        """Take the epoch's steps, and yield how many each call took: one, if they are `watched`."""
+        from lazulite.train.capturing import captured_step, steps_over_blocks
+
+        self._captured = step = self._captured or captured_step(
+            self._training,
+            self.optimizer,
+            self.clip_grad_norm,
+            schedule and schedule.scheduler,
+            watched,
+        )
+
+        def single(batch: Batch) -> None:
+            self._modes.undo_eval()
+            if size_of(batch) > 1 or not self._batched:
+                self._batched = size_of(batch) > 1
+                step(self.step + 1, *batch)
+            else:  # see `_learn`
+                self._update([batch], watched)
+                if schedule is not None:
+                    schedule.after_step(self)
+
+        data: Any = self.data
+        whole = is_loader(data) and type(data) is DataLoader and not (watched or self._position)
+        on_cpu = self._training.device is devices.CPU is devices.default
+        if whole and on_cpu and (blocks := in_blocks(data)) is not None:
+            self._batched |= data.batch_size > 1 and len(data.sampler) >= data.batch_size
+            every = self._pause_every
+            rest = None if data.drop_last else single
+            blocks = on_device(blocks, devices.CPU)
+            yield from steps_over_blocks(step, blocks, data.batch_size, self.step, every, rest)
+            return
+        for batch in on_device(self._remaining_batches(), self._training.device):
+            single(batch)
+            yield 1
 
     def _update(self, group: list[Batch], keep_gradients: bool) -> None:
         """One step. All of it is recorded before `optimizer.step()` runs it as one program."""

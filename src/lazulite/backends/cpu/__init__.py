@@ -100,6 +100,11 @@ class Backend(StridedBackend):
 
         return Looped(job, step, made)
 
+    def repetition(self, program: Program, work: Any) -> Any:
+        from lazulite.backends.cpu.repeating import Repetition
+
+        return Repetition(program, work)
+
     def store(self, array: Any, spec: Spec) -> Buffer:
         return stored(array, descriptor_for(array, spec))
 

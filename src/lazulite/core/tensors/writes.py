@@ -120,7 +120,8 @@ def base_value(x: Tensor) -> Value:
 def set_data(target: Tensor, source: Tensor) -> None:
     """`target.data = source`. If the two are alike, it is also a write, which an error undoes."""
     old, new = target._current(), source._current()
-    if new is not old and new.spec is old.spec and new.device is old.device:
+    alike = new is not old and new.spec is old.spec and new.device is old.device
+    if alike and not old.tape.diverts:
         _register(local.tape, target, new, old)
     if not isinstance(target._origin, Leaf) and new.spec is not old.spec:
         target._origin = None

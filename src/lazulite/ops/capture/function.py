@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from copy import deepcopy
 from types import MethodType
 from typing import Any, TypeVar, cast
 
@@ -122,6 +123,7 @@ class Captured:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.steps: dict[tuple[Any, ...], list[Step]] = {}
+        self.latest: Step | None = None  # the step that is being run
         self.traces = self.misses = 0
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -131,8 +133,6 @@ class Captured:
         reach.visit(self.function, "the function")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Captured:
-        from copy import deepcopy
-
         return Captured(deepcopy(self.function, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -169,39 +169,36 @@ class Captured:
 
     def _run(self, step: Step) -> None:
         if step.trains:
-            with programs.always_compiling():
-                local.tape.flush()
+            try:
+                self.latest = step
+                with programs.always_compiling():
+                    local.tape.flush()
+            finally:
+                self.latest = None
         else:
             local.tape.passing(id(self))
 
     def _trace(self, arguments: Arguments, reason: str) -> Any:
-        step = tracer = None
         try:
             tracer = Capture([self.function, *arguments.objects], arguments.fresh)
+        except Untraceable as error:
+            return self._plainly(arguments, error.args[0])
+        undo = tracer.undo
+        try:
             traced = tracer.run(functools.partial(arguments.call, self.function))
             step, given, fault = tracer.finish(traced)
-            if tracer.is_aliased(step, given):
-                step = None
+            del traced
+            tracer.restore(step)
+            if step.is_aliased(given):
                 raise Untraceable("it writes a tensor that it gets in two ways")
-        except Untraceable as error:
-            reason = error.args[0]
-        finally:
-            if tracer is not None:
-                try:
-                    tracer.restore(step)
-                except KeyboardInterrupt:
-                    tracer.restore(None)
-                    raise
-        if step is None or tracer is None:
-            return self._plainly(arguments, reason)
-        undo = tracer.undo
-        del traced
-        tracer.release()
-        try:
             result = step.record(given, undo)
-        finally:
+        except BaseException as error:
             if not undo.recorded:
-                undo.update()
+                tracer.abandon()
+            if not isinstance(error, Untraceable):
+                raise
+            return self._plainly(arguments, error.args[0])
+        tracer.release()
         del given
         if fault is None:
             step.objects = arguments.objects  # so that no other object gets one of their ids

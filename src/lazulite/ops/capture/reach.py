@@ -183,7 +183,8 @@ class Reach:
         if isinstance(x, PLAIN) or id(x) in self.seen:
             return
         if isinstance(x, type):
-            return self.methods(x)
+            self.methods(x)
+            return
         self.skip(x)
         if isinstance(x, ComplexTensor):
             self.attribute(x, "parts")

@@ -95,6 +95,7 @@ class Step:
     tracked: bool  # whether any result has history
     trains: bool  # whether it writes a trained parameter, and so is a transaction of its own
     differentiates: bool
+    repeats: bool  # whether one native call may take it many times
 
     guards: Guards
     objects: list[Any]  # the arguments that count by their identity
@@ -106,6 +107,7 @@ class Step:
     actions: list[Action]
     draws: list[Callable[[], int]]
     undone: list[dict[Any, Any]]
+    generators: list[Any]
 
     writes: list[tuple[Any, Made]]
     new_grads: list[tuple[Tensor, Any]]

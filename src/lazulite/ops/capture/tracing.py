@@ -7,10 +7,11 @@ A trace that changed Python's state in any other way serves the call that made i
 from __future__ import annotations
 
 import random
+import re
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -36,6 +37,7 @@ from lazulite.ops.promotion import cast
 from lazulite.ops.tracer import Tracer
 from lazulite.ops.trees import leaves, mapped
 
+_GRADIENTS = re.compile(r"^grad$|^clip_grad")
 _SMALL_ARRAY = 16 << 10  # bytes; such an array is compared at each call, however it is used
 
 
@@ -90,6 +92,7 @@ class Capture(Tracer):
         self.counters = {g: g.words() for g in (self.default, *reach.generators)}
         self.seeded = dict(self.counters)
         self.differentiated = False
+        self.grads: dict[int, Tensor] = {}  # stand-ins, by the ids of their leaves
         self.tensors = sorted(tensors, key=lambda x: (x._value is None, x._origin is None))
         self.undo = Undo(reach.undone)
 
@@ -145,7 +148,6 @@ class Capture(Tracer):
         arguments = list(map(self._stand_in, self.arguments))
         for x in self.tensors:
             self.adopt(x)
-        self.grads: dict[int, Tensor] = {}
         for held in self.held:
             held.x.grad = None
             if held.grad is not None and not has_failed(held.grad):
@@ -244,9 +246,13 @@ class Capture(Tracer):
         step.grads, step.new_grads = [], []
         graded = [h for h in self.held if isinstance(h.origin, Leaf) or h.grad is not None]
         used = {id(y) for y, value in self.stand_ins if value in self.slots}
+        # A forward pass alone does not look at the gradients of the parameters that it uses.
+        names = self.reach.code.attributes | self.reach.code.globals
+        looks = self.differentiated or self.reach.undone or any(map(_GRADIENTS.search, names))
+        unseen = {id(x) for x, _, value in self.cells.values() if value in self.slots and not looks}
         for held in graded:
             before = self.grads.get(id(held.x))
-            if id(held.x) not in self.cleared or id(before) in used:
+            if id(held.x) not in self.cleared | unseen or id(before) in used:
                 given.append(None if before is None else held.grad)
                 holders.append(before)  # type: ignore[arg-type]
                 step.grads.append((held.x, kind_of(given[-1])))
@@ -289,6 +295,17 @@ class Capture(Tracer):
         dynamic = {id(place.value) for place in carried}
         step.tensors = [held.x for held in self.held if id(held.x) not in dynamic]
         self.rebound, self.kept = carried, kept
+        step.generators = self.reach.generators
+        # Between the steps of one native call, nothing is checked and nothing is handed to Python.
+        changing = set(map(id, step.undone))
+        step.repeats = not (
+            carried
+            or step.grads
+            or result is not None
+            or any(isinstance(x, Given) for x, _ in step.writes)
+            or any(id(p.holder) in changing and p.key != "params" for p in places)
+            or any(probe.name == "state" for probe in self.reach.probes)
+        )
         return step, given, fault
 
     def _refuse_lost_effects(self, result: Any) -> None:
@@ -304,7 +321,9 @@ class Capture(Tracer):
                 " `x.data = y` does.\n  fix: write it in place, with `x.copy_(y)`."
             )
         for x in leaves(result):
-            if not isinstance(x, (*PLAIN, Tensor)) and self._traced(Reach([x]).tensors):
+            if not isinstance(x, (*PLAIN, Tensor)) and self._traced(
+                Reach([x, getattr(x, "__dict__", None)]).tensors
+            ):
                 raise TypeError(
                     f"capture: cannot return tensors inside a {type(x).__name__}.\n"
                     "  fix: return them in a tuple, a list or a dict."
@@ -403,8 +422,7 @@ class Capture(Tracer):
         if not self.outputs:  # it may still have checks to make
             self._output(from_array(np.zeros(()), dtypes.float32, self.device), False)
         op, operands = self.operation(self.outputs)
-        step.op = Subgraph("capture", op.call.body)  # type: ignore[arg-type]
-        step.op.provisional = step.trains
+        step.op = _provisional(op) if step.trains else op
         step.operands, step.filled, step.viewed = operands, [], []
         for position, x in enumerate(self.sources):
             source = self.inputs.get(x._current())
@@ -423,8 +441,33 @@ class Capture(Tracer):
             if array.nbytes <= _SMALL_ARRAY or array.size in sizes:
                 self.reach.probe(np.ndarray.tobytes, array, "C", name)
 
-    def restore(self, step: Step | None) -> None:
-        """Give every tensor its value back. Without a step, the call has failed."""
+    def restore(self, step: Step) -> None:
+        """Give every tensor its value back, so that the step can make the changes."""
+        self._restore_tensors(keeps_leaves=True)
+        for place in self.rebound:
+            place.set(place.value)
+        for x in self.kept:
+            x._origin = x._origin if isinstance(x._origin, Leaf) else None
+        step.traits, step.devices = traits(step.tensors), [x.device for x in step.tensors]
+        step.note_sharing()
+
+    def abandon(self) -> None:
+        """Leave no sign of a call that has failed."""
+        current.capture = local.tape.on_gradients = None
+        self._restore_tensors(keeps_leaves=False)
+        for x in self.unshaped:
+            x.grad = None
+        for place in self.reach.places:
+            if place.now() is not place.value and self._traced(leaves(place.now())):
+                place.set(place.value)
+        for generator, words in self.seeded.items():
+            generator._restart(*words)
+        try:
+            local.tape.flush()  # or an optimizer's new state would be committed later
+        finally:
+            self.undo.update()
+
+    def _restore_tensors(self, keeps_leaves: bool) -> None:
         for held in self.held:
             if _has_moved(held):
                 held.x._spec, held.x._value, held.x._alias = held.spec, held.own, held.alias
@@ -437,39 +480,26 @@ class Capture(Tracer):
         for held in self.held:
             x = held.x
             toggled = x._origin is None or isinstance(x._origin, Leaf)
-            if step is None or id(x) in older or not toggled:
+            if id(x) in older or not (toggled and keeps_leaves):
                 x._origin = held.origin
             x.grad = held.grad
-        if step is None:
-            self.undo.update()
-            for x in self.unshaped:
-                x.grad = None
-            for place in self.reach.places:
-                if place.now() is not place.value and self._traced(leaves(place.now())):
-                    place.set(place.value)
-        else:
-            for place in self.rebound:
-                place.set(place.value)
-            for x in self.kept:
-                x._origin = x._origin if isinstance(x._origin, Leaf) else None
-            step.traits, step.devices = traits(step.tensors), [x.device for x in step.tensors]
-            step.note_sharing()
-        if step is None:  # the function may be about to run again, as plain Python
-            for generator, words in self.seeded.items():
-                generator._restart(*words)
         self.overwritten = {}
         self.__exit__(None)
         self.diverts = False
-
-    def is_aliased(self, step: Step, given: list[Any]) -> bool:
-        step.note_sharing()
-        return step.is_aliased(given)
 
     def release(self) -> None:
         """Hold nothing, so that the step is free to overwrite the old values."""
         for name in ("held", "cells", "inputs", "leaves", "known", "reach", "undo", "outputs"):
             delattr(self, name)
         del self.roots, self.arguments, self.tensors, self.named, self.grads, self.rebound
+
+
+@lru_cache(64)
+def _provisional(op: Subgraph) -> Subgraph:
+    """The same operation, with writes that any error in its flush undoes."""
+    twin = Subgraph(op.name, op.call.body)  # type: ignore[arg-type]
+    twin.provisional = True
+    return twin
 
 
 def _has_moved(held: _Held) -> bool:
