@@ -164,6 +164,7 @@ def bucketize(x: Any, boundaries: Any, *, out_int32: builtins.bool = False, righ
     """The bucket of each element, between sorted `boundaries`."""
 def can_cast(from_: Any, to: Any) -> builtins.bool:
     """Whether a result of the first type may be written into a tensor of the second."""
+from lazulite.ops.capture.function import capture as capture
 def cartesian_prod(*tensors: Tensor, out: Tensor | None = ...) -> Tensor:
     """A row for each way to choose one element from each vector."""
 def cat(tensors: Iterable[Tensor], dim: builtins.int = 0, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:

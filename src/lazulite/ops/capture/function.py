@@ -19,7 +19,7 @@ from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.writes import base_value
 from lazulite.ops.capture.actions import Stale, current
 from lazulite.ops.capture.reach import PLAIN, Reach
-from lazulite.ops.capture.step import Step, Undo
+from lazulite.ops.capture.replay import Replay, Undo
 from lazulite.ops.capture.tracing import Capture, Untraceable
 from lazulite.ops.creation import received
 from lazulite.ops.generators import keys_are_remapped
@@ -122,8 +122,8 @@ class Captured:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.steps: dict[tuple[Any, ...], list[Step]] = {}
-        self.latest: Step | None = None  # the step that is being run
+        self.steps: dict[tuple[Any, ...], list[Replay]] = {}
+        self.latest: Replay | None = None  # the step that is being run
         self.traces = self.misses = 0
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -167,7 +167,7 @@ class Captured:
             return result
         return self._trace(arguments, reason)
 
-    def _run(self, step: Step) -> None:
+    def _run(self, step: Replay) -> None:
         if step.trains:
             try:
                 self.latest = step

@@ -10,7 +10,7 @@ from lazulite.core.recording.flush import Flush
 from lazulite.core.recording.tape import local
 from lazulite.core.tensors.tensor import Tensor, from_array
 from lazulite.ops.capture.function import Captured
-from lazulite.ops.capture.step import Step, Undo
+from lazulite.ops.capture.replay import Replay, Undo
 from lazulite.ops.generators import current_generator
 
 
@@ -73,7 +73,7 @@ class _Numbers(list[list[Any]]):
     complete = True  # False if the actions have gone some way into one step more
 
 
-def _later_numbers(step: Step, count: int) -> _Numbers:
+def _later_numbers(step: Replay, count: int) -> _Numbers:
     """The fresh numbers of each of some steps, up to the first for which an action raises."""
     rows, actions, draws = _Numbers(), step.actions, step.draws
     for action in actions:
@@ -94,7 +94,7 @@ def _later_numbers(step: Step, count: int) -> _Numbers:
 
 
 def _columns(
-    step: Step, scalars: Sequence[Any], number: int, arguments: int, later: list[list[Any]]
+    step: Replay, scalars: Sequence[Any], number: int, arguments: int, later: list[list[Any]]
 ) -> dict[int, Sequence[Any]]:
     """For each of the operation's numbers that changes, its value at each step."""
     places = dict(step.filled)

@@ -1,6 +1,6 @@
 """Tracing a step: every tensor that the function can reach holds a placeholder while it runs.
 
-Afterwards they get their values back, and what the function did to them is written into a `Step`.
+Afterwards they get their values back, and what the function did to them is written into a `Replay`.
 A trace that changed Python's state in any other way serves the call that made it, and no other.
 """
 
@@ -31,7 +31,7 @@ from lazulite.core.tensors.views import View, mirror_of, plain
 from lazulite.core.tensors.writes import base_value, store
 from lazulite.ops.capture.actions import Action, current
 from lazulite.ops.capture.reach import PLAIN, Guards, Place, Reach, random_state
-from lazulite.ops.capture.step import Given, Made, Product, Step, Undo, cell_of, kind_of, traits
+from lazulite.ops.capture.replay import Given, Made, Product, Replay, Undo, cell_of, kind_of, traits
 from lazulite.ops.generators import GOLDEN, Generator, current_generator, next_key
 from lazulite.ops.promotion import cast
 from lazulite.ops.tracer import Tracer
@@ -92,6 +92,7 @@ class Capture(Tracer):
         self.counters = {g: g.words() for g in (self.default, *reach.generators)}
         self.seeded = dict(self.counters)
         self.differentiated = False
+        self.tied = False  # whether two tensors with histories of their own share a storage
         self.grads: dict[int, Tensor] = {}  # stand-ins, by the ids of their leaves
         self.tensors = sorted(tensors, key=lambda x: (x._value is None, x._origin is None))
         self.undo = Undo(reach.undone)
@@ -135,7 +136,11 @@ class Capture(Tracer):
         if origin is not None and not isinstance(origin, Leaf):
             x._origin = Leaf(weakref.ref(x))
             self.older.append(x)
-        if old.tape is not self and old.device is self.device:
+        if old.device is not self.device:  # it can only be copied over, as a constant
+            self.reach.probe(lambda x, _: weakref.ref(base_value(x)), x, None, "a tensor")
+        elif old.tape is self:
+            self.tied |= x._origin is not None and x._value is not None
+        else:
             value = self._value(old.spec, x, None if x._value is None else x._origin)
             self.cells[id(x)] = x, old, value
             store(x, value)
@@ -231,10 +236,10 @@ class Capture(Tracer):
 
     # After the function.
 
-    def finish(self, result: Any) -> tuple[Step, list[Any], str | None]:
+    def finish(self, result: Any) -> tuple[Replay, list[Any], str | None]:
         """The step, the things that this call gives it, and why it cannot serve again, if so."""
         self._refuse_lost_effects(result)
-        step = Step()
+        step = Replay()
         self.outputs: list[Tensor] = []
         self.named: list[Tensor] = []
         carried = self._carried()
@@ -412,13 +417,15 @@ class Capture(Tracer):
         made = [self._output(Tensor(x), False) if isinstance(x, Value) else x for x in factors]
         return Product(grad._alias.call, made)
 
-    def _make_operation(self, step: Step, once: bool) -> None:
+    def _make_operation(self, step: Replay, once: bool) -> None:
         step.tracked = any(y._origin is not None for y in self.outputs)
         if step.tracked and self.opaque:
             raise RuntimeError(
                 "capture: a result's history passes through an autograd.Function or a hook, whose"
                 " Python would not run.\n  fix: call backward() inside, or detach() the result."
             )
+        if step.tracked and self.tied:
+            raise Untraceable("two of its parameters share a storage")
         if not self.outputs:  # it may still have checks to make
             self._output(from_array(np.zeros(()), dtypes.float32, self.device), False)
         op, operands = self.operation(self.outputs)
@@ -441,7 +448,7 @@ class Capture(Tracer):
             if array.nbytes <= _SMALL_ARRAY or array.size in sizes:
                 self.reach.probe(np.ndarray.tobytes, array, "C", name)
 
-    def restore(self, step: Step) -> None:
+    def restore(self, step: Replay) -> None:
         """Give every tensor its value back, so that the step can make the changes."""
         self._restore_tensors(keeps_leaves=True)
         for place in self.rebound:

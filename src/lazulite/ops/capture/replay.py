@@ -84,7 +84,7 @@ def traits(tensors: list[Tensor]) -> list[Any]:
     return [*map(_spec_of, tensors), *rules]
 
 
-class Step:
+class Replay:
     """What a trace has left. `Capture.finish` fills it in."""
 
     op: Subgraph
