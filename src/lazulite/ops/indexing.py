@@ -199,7 +199,7 @@ def _parse(x: Tensor, index: Any) -> tuple[Sliced, dict[int, Tensor]]:
     shape, items = x._spec.shape, index if isinstance(index, tuple) else (index,)
     if _BASIC.issuperset(map(type, items)):
         return _select(shape, items), {}
-    items = list(map(_item, items, repeat(x.device)))
+    items = tuple(map(_item, items, repeat(x.device)))
     masks = list(map(_is_mask, items))
     spans = [
         item.ndim if is_mask else item is not None and item is not ...

@@ -131,9 +131,9 @@ def assign_places(state: Words, step: Words, checked: int) -> None:
     for j in range(unit[OUTPUTS]):
         value = step[2 + unit[INPUTS] + j]
         output = unit + 8 * (HEADER + OUTPUT * j)
-        old = 0
-        if output[OVERWRITES] >= 0:
-            old = step[2 + output[OVERWRITES]]
+        old = output[OVERWRITES] + 1
+        if old > 0:
+            old = step[1 + old]
             old *= may_overwrite(step, old, value, checked)
         if old == 0:
             assign_place(state, value, output)

@@ -272,7 +272,7 @@ def slice_indices(part: slice, size: int) -> tuple[int, int, int]:
 def gcd(*sizes: Any) -> Any:
     """The greatest divisor that the sizes have in common whatever their values are."""
     sizes = tuple(size for size in sizes if type(size) is SymInt or size)
-    symbolic = [size for size in sizes if type(size) is SymInt]
+    symbolic: list[Any] = [size for size in sizes if type(size) is SymInt]
     if not symbolic:
         return math.gcd(*sizes)
     env = symbolic[0].env
@@ -308,7 +308,7 @@ def value_at(value: Any, sizes: Sequence[int]) -> Any:
         if op == "symbol":
             return sizes[operands[0]]
         a, b = value_at(operands, sizes)
-        return max(a, b) if op == "max" else a // (b or 1)  # type: ignore[no-any-return]
+        return max(a, b) if op == "max" else a // (b or 1)
 
     return sum(c * math.prod(map(atom, monomial)) for monomial, c in value.terms.items())
 
