@@ -340,7 +340,8 @@ class ShapeEnv:
         # chance. While this is set, `==` compares expressions, and floats are only estimates.
         self.optimizing = False
         self.locate: Callable[[], str] = str  # says where a guard arises, for a message
-        self._known: dict[Any, Any] = {}  # polynomials by their terms, and atoms by their operands
+        self._known: dict[Any, Any] = {}  # polynomials, by their terms
+        self._numbers: dict[Any, int] = {}  # of atoms, by their operations and operands
         symbols: dict[Any, int] = {}
         self.given = list(sizes)
         for position, (size, group) in enumerate(zip(sizes, groups, strict=True)):
@@ -359,8 +360,8 @@ class ShapeEnv:
 
     def atom(self, op: str, a: int, b: int) -> Any:
         """The quotient or the maximum of two sizes."""
-        key = (op, a, b)
-        if key not in self._known:
+        key = (op, frozenset(terms_of(a).items()), frozenset(terms_of(b).items()))
+        if key not in self._numbers:
             (low, high), (least, most) = bounds(a), bounds(b)
             if op == "max":
                 value, ends = max(hint(a), hint(b)), [max(low, least), max(high, most)]
@@ -369,16 +370,14 @@ class ShapeEnv:
                 if least > 0:
                     ends[0] = _floor(low, most if low >= 0 else least)
                     ends[1] = _floor(high, least if high >= 0 else most)
-            self._known[key] = self._add(Atom(op, (a, b), value, ends))
-        low, high = bounds(self._known[key])
+            self._numbers[key] = len(self.atoms)
+            self._add(Atom(op, (a, b), value, ends))
+        number = self._numbers[key]
+        low, high = self.atoms[number].bounds
         if low == high:
             return int(low)
-        (((number,), _),) = self._known[key].terms.items()
-        return (
-            self.solved(self.solutions.get(number))
-            if number in self.solutions
-            else self._known[key]
-        )
+        solution = self.solutions.get(number)
+        return self.polynomial({(number,): 1}) if solution is None else self.solved(solution)
 
     def _add(self, atom: Atom) -> Any:
         self.atoms.append(atom)
@@ -438,7 +437,7 @@ class ShapeEnv:
             for op, operands, value, ends in map(self.atoms.__getitem__, self._atoms_in([rest])):
                 if (
                     op == "//"
-                    and operands[0] is atom
+                    and terms_of(operands[0]) == atom.terms
                     and rest is atom // operands[1] * operands[1] * factor
                 ):
                     # It is a multiple, so a new symbol counts how many times.
@@ -479,11 +478,7 @@ class ShapeEnv:
             else:
                 if len(self.solutions) == known:
                     return result
-            self._forget_arithmetic()
-
-    def _forget_arithmetic(self) -> None:
-        for size in self._known.values():
-            size.memo.clear()
+            self._known = {}  # sizes become new objects, so that no cache has a result for them
 
     def _atoms_in(self, sizes: Iterable[Any], ends: Sequence[str] = _FREE) -> set[int]:
         found: set[int] = set()
