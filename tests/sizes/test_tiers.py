@@ -136,3 +136,21 @@ def test_the_caches_are_bounded_over_many_shapes(monkeypatch):
     monkeypatch.setattr(memory, "_newest", collections.deque(maxlen=200))
     before = specs_after(range(2, 22))
     assert specs_after(range(22, 42)) < before + 400  # of 1,000 new shapes
+
+
+def test_a_deep_models_repeated_blocks_share_a_plan():
+    class Deep(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.ModuleList(nn.Linear(1100, 1100) for _ in range(12))
+
+        def forward(self, x):
+            for block in self.blocks:
+                x = x + block(x).tanh()
+            return x
+
+    model, x = Deep(), lz.randn(2, 1100)
+    expected = model(x).detach().numpy()
+    with programs.engine("compiler"), lz.no_grad(), lz.profile() as report:
+        np.testing.assert_allclose(model(x).numpy(), expected, atol=1e-3)
+    assert len(report.flushes) == 11 and len(planned(report)) == 2

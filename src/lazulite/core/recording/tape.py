@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -21,6 +21,7 @@ from lazulite.core.errors import DeviceError, Diverted, OtherDevice
 from lazulite.core.ir.composite import Composite
 from lazulite.core.ir.generic import Family
 from lazulite.core.ir.graph import Call, Op, Spec, Static, Subgraph
+from lazulite.core.ir.symbolic import hint
 from lazulite.core.job import (
     INPUT,
     PENDING,
@@ -39,6 +40,7 @@ from lazulite.core.recording.values import Failed, Value
 # Past a soft limit, the tape is flushed when a loop comes round, so that the loop's keys repeat.
 SOFT_VALUES, HARD_VALUES = 128, 4096
 SOFT_BYTES = 32 << 20  # of all its values
+BLOCK_BYTES = 4 << 20  # that a block must read, for a flush to cost little beside it
 HARD_BYTES = 256 << 20  # of the arrays that were copied in since the last flush
 
 known_calls: Cache[tuple[Any, ...], Any] = Cache(20_000)
@@ -162,6 +164,22 @@ class Tape:
             if self.measured[0] > SOFT_VALUES or self.measured[1] > SOFT_BYTES:
                 self.flush()
                 self.first = landmark
+
+    def in_turn(self, blocks: Iterable[Any]) -> Iterator[Any]:
+        """The blocks of a model, with a flush after each large one that repeats the one before.
+
+        Such flushes have one key, so a deep model is planned in the time of a few of its blocks.
+        """
+        before, is_large = None, False
+        for block in blocks:
+            calls, start = self.calls, len(self.calls)
+            yield block
+            made = [call for call in calls[start:] if type(call) is Call]
+            if made != before:
+                sizes = [hint(spec.nbytes) for call in made for spec in call.inputs]
+                before, is_large = made, sum(sizes) > BLOCK_BYTES
+            elif is_large:
+                self.flush()
 
     def compute(self, value: Value) -> None:
         """Give one of this tape's pending values its buffer. Any thread may ask."""

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
+from lazulite.core.devices import CPU
+from lazulite.core.recording.tape import local
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.module import Module
 from lazulite.nn.parameter import Parameter
 from lazulite.nn.structure import Role
+
+_DEEP = 6  # blocks, from which inference gains by one plan for all
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
@@ -229,6 +233,11 @@ class ModuleList(Listed):
 
     def _like(self, items: dict[str, Any]) -> ModuleList:
         return ModuleList(items.values())
+
+    def __iter__(self) -> Iterator[Any]:
+        tape, modules = local.tape, super().__iter__()
+        infers = tape.in_module and not tape.grad_enabled and tape.device is CPU
+        return tape.in_turn(modules) if infers and len(self._names) >= _DEEP else modules
 
 
 class ModuleDict(Keyed):
