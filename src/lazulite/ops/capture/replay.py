@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import repeat, starmap
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
@@ -11,12 +11,11 @@ from lazulite.core import devices
 from lazulite.core.autodiff.backward import has_failed
 from lazulite.core.autodiff.factored import Factored
 from lazulite.core.ir.graph import Call, Subgraph
-from lazulite.core.job import BUFFER
+from lazulite.core.job import BUFFER, WEIGHT
 from lazulite.core.record import record
 from lazulite.core.recording.grad_mode import in_grad_mode
-from lazulite.core.recording.tape import Tape, local
+from lazulite.core.recording.tape import Tape, local, record_values
 from lazulite.core.recording.values import Failed
-from lazulite.core.tensors.history import Leaf
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.core.tensors.views import View
 from lazulite.core.tensors.writes import _changes, assign, base_value
@@ -92,6 +91,7 @@ class Replay:
     operands: list[Any]
     filled: list[tuple[int, int]]  # an operand's position, and its place among the given things
     viewed: list[tuple[int, Tensor]]  # operands that are the bases of these views
+    weights: list[int]  # the operands that are parameters
     tracked: bool  # whether any result has history
     trains: bool  # whether it writes a trained parameter, and so is a transaction of its own
     differentiates: bool
@@ -180,49 +180,43 @@ class Replay:
         if tape.device is not self.device:
             tape.use(self.device)
         with tape.lock:  # another thread's flush must find the results unwritten, or written
-            made = in_grad_mode(self.tracked, record, self.op, operands)
-
-            def resolved(x: Any) -> Any:
-                if type(x) is Made:
-                    y = made[x.position]
-                    y._origin = y._origin if x.tracked else None
-                    return y
-                if type(x) is Given:
-                    return given[x.position]
-                if type(x) is Product:
-                    factors = [resolved(y)._value if type(y) is Made else y for y in x.factors]
-                    return Factored(x.call, factors).tensor()
-                return x
-
-            changes, to_views = self._writes(tape, made, given)
-            changes += [
-                (leaf, "grad", None if x is None else resolved(x)) for leaf, x in self.new_grads
-            ]
-            rebinds = [(place, resolved(x)) for place, x in self.rebinds]
-            undo.places = [(place, place.now()) for place, _ in rebinds]
+            results = self._results(tape, operands, given)
+            changes, to_views = self._writes(tape, results)
+            changes += [(leaf, "grad", results.get(x)) for leaf, x in self.new_grads]
             step = tape.transaction
-            if undo.saved or rebinds:
+            if undo.saved or self.rebinds:
                 changes.append((step, "restores", [*step.restores, (undo, [(undo, undo)])]))
             if self.trains:
                 changes += ((step, "closing", True), (step, "training", True))
             if self.differentiates:
                 changes += ((step, "differentiated", True), (step, "training", True))
-            for place, x in rebinds:
-                place.set(x)
+            for place, x in self.rebinds:
+                undo.places.append((place, place.now()))
+                place.set(results.get(x))
             changes.append((undo, "recorded", True))
             any(starmap(setattr, changes))  # one call, which no signal handler can split
         for view, x in to_views:
             in_grad_mode(False, assign, view, x)
-        return mapped(resolved, self.result)
+        return mapped(results.get, self.result)
 
-    def _writes(
-        self, tape: Tape, made: Sequence[Tensor], given: list[Any]
-    ) -> tuple[list[Any], list[Any]]:
-        slots, changes, to_views = tape.slots, [], []  # type: ignore[var-annotated]
+    def _results(self, tape: Tape, operands: list[Any], given: list[Any]) -> _Results:
+        if self.tracked:
+            made = in_grad_mode(True, record, self.op, operands)
+            return _Results([y._value for y in made], [y._origin for y in made], given)
+        values = [(x._value or x._current()) if isinstance(x, Tensor) else x for x in operands]
+        for position in self.weights:
+            if values[position] not in tape.slots:
+                tape.admit(values[position], WEIGHT)
+        return _Results(record_values(self.op.call, values), [], given)
+
+    def _writes(self, tape: Tape, results: _Results) -> tuple[list[Any], list[Any]]:
+        """The attributes to set, and the writes to arguments that are views."""
+        changes: list[Any] = []
+        slots, values, to_views = tape.slots, results.values, []
         for target, result in self.writes:
-            new = made[result.position]._current()
+            new = values[result.position]
             if type(target) is Given:
-                target = given[target.position]
+                target = results.given[target.position]
                 if isinstance(target._alias, View):
                     to_views.append((target, Tensor(new)))
                     continue
@@ -231,12 +225,33 @@ class Replay:
                 new.stored()  # a signal handler has flushed it, and it must not have failed
             elif old in slots:
                 tape.replaced += (slots[new], slots[old])
-                if target._role is BUFFER and not self.trains:
+                if not self.trains and target._role is BUFFER:
                     tape.transaction.protect(new, old)
             if target._alias is None:
                 changes.append((target, "_value", new))
             else:
                 changes += _changes(target, new)
-            if result.tracked and not isinstance(target._origin, Leaf):
-                changes.append((target, "_origin", made[result.position]._origin))
+            if result.tracked:
+                changes.append((target, "_origin", results.origins[result.position]))
         return changes, to_views
+
+
+class _Results:
+    """What one call was given, and what it has made."""
+
+    def __init__(self, values: list[Any], origins: list[Any], given: list[Any]) -> None:
+        self.values, self.origins, self.given = values, origins, given
+        self.tensors: dict[Made, Tensor] = {}
+
+    def get(self, x: Any) -> Any:
+        if type(x) is Made:
+            if x not in self.tensors:
+                origin = self.origins[x.position] if x.tracked else None
+                self.tensors[x] = Tensor(self.values[x.position], origin)
+            return self.tensors[x]
+        if type(x) is Given:
+            return self.given[x.position]
+        if type(x) is Product:
+            factors = [self.values[y.position] if type(y) is Made else y for y in x.factors]
+            return Factored(x.call, factors).tensor()
+        return x

@@ -72,6 +72,8 @@ class Capture(Tracer):
         given = [x for x in arguments if isinstance(x, Tensor)]
         if any(map(mirror_of, tensors)):
             raise Untraceable("a tensor that it closes over shares its memory with an array")
+        if any(base_value(x).tape.diverts for x in tensors):
+            raise Untraceable("a transform is tracing a tensor that it closes over")
         homes = [x.device for x in (*given, *tensors)]
         elsewhere = (device for device in homes if device is not devices.CPU)
         super().__init__("capture", next(elsewhere, homes[0] if homes else devices.default))
@@ -443,6 +445,7 @@ class Capture(Tracer):
                 step.viewed.append((position, source))
             else:
                 operands[position] = source
+        step.weights = [i for i, x in enumerate(operands) if getattr(x, "_role", None) is WEIGHT]
         sizes = {x.numel() for x in self.sources if x._current() not in self.inputs}
         for array, name in self.reach.arrays:
             if array.nbytes <= _SMALL_ARRAY or array.size in sizes:
