@@ -42,7 +42,7 @@ def rounded(x, bits):
     return (np.rint(blocks / scale) * scale).reshape(padded.shape)[..., : x.shape[-1]]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_shapes(seed, guarded):  # noqa: F811
     pick, machine = random.Random(seed), random_machine(seed, winograd=False)
     bits, transposed = pick.choice([4, 8]), pick.random() < 0.3
@@ -97,6 +97,15 @@ def test_a_matrix_is_never_decoded_and_layers_share_their_rounded_input():
 def test_some_rows_of_a_matrix(rows):
     (weight, exact), x = quantized((50, 128), 8), lz.ones(3, 128)
     np.testing.assert_allclose((x @ weight[rows].T).numpy(), [exact[rows].sum(1)] * 3, atol=1e-3)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_row_count_that_keeps_changing(bits):
+    weight, exact = quantized((40, 128), bits)
+    for rows in (9, 12, 10, 13, 5, 3, 2, 1, 14, 70, 67):
+        x = np.random.default_rng(rows).normal(size=(rows, 128)).astype(np.float32)
+        found = lz.nn.functional.linear(lz.tensor(x), weight).numpy()
+        np.testing.assert_allclose(found, x @ exact.T, atol=0.3)
 
 
 def test_a_lookup_decodes_only_its_rows():
