@@ -283,6 +283,8 @@ def share(target: Tensor, source: Tensor) -> None:
 
 def apart(tensors: list[Tensor]) -> list[list[Tensor]]:
     """The tensors in as few groups as it takes for no two in a group to share a storage."""
+    if not any(map(_alias_of, tensors)):
+        return [tensors]
     storages = list(map(_storage_of, filter(None, map(_alias_of, tensors))))
     if len(set(storages)) == len(storages):
         return [tensors]
