@@ -59,7 +59,7 @@ STEP = """
 import sys
 import lazulite as lz
 from lazulite import nn
-layer, x = nn.Linear(16, 16), lz.randn(65536, 16)
+layer, x = nn.Linear(16, 16), lz.randn(131072, 16)
 def block(h):
     for _ in range(8):
         h = layer(h).tanh()
