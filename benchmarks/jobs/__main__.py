@@ -12,7 +12,9 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.jobs", description=_
 parser.add_argument("name")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--steps", type=int, help="stop after this many steps")
-parser.add_argument("--until", type=float, default=math.inf, help="or at this time.time()")
+parser.add_argument(
+    "--until", type=float, default=math.inf, help="or at this time.time(), after six"
+)
 args = parser.parse_args()
 
 values, ends = [], []
@@ -20,7 +22,7 @@ job = importlib.import_module(f"benchmarks.jobs.{args.name}").job
 for value in job(np.random.default_rng(args.seed)):
     values.append(value)
     ends.append(time.time())
-    if len(ends) == args.steps or ends[-1] > args.until:
+    if len(ends) == args.steps or (ends[-1] > args.until and len(ends) >= 6):
         break
 
 from benchmarks.harness import peak_megabytes  # noqa: E402 (its imports would count as start-up)
