@@ -9,7 +9,7 @@ import pytest
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.backends.cpu import memory
+from lazulite.backends.cpu import kernels, memory, program
 from lazulite.core import programs
 from lazulite.core.cache import Cache
 from lazulite.core.ir import graph
@@ -154,3 +154,26 @@ def test_a_deep_models_repeated_blocks_share_a_plan():
     with programs.engine("compiler"), lz.no_grad(), lz.profile() as report:
         np.testing.assert_allclose(model(x).numpy(), expected, atol=1e-3)
     assert len(report.flushes) == 11 and len(planned(report)) == 2
+
+
+def test_only_a_size_that_prevails_is_specialised(monkeypatch):
+    exact = []
+    pattern_for = kernels.pattern_for
+
+    def counted(kernel, numbers, **options):
+        exact.extend(options)
+        return pattern_for(kernel, numbers, **options)
+
+    def run(lengths):
+        with programs.engine("compiler"):
+            for n in lengths:
+                assert (lz.tensor(np.ones((n, 3, 5))) * 3).sum().item() == 45 * n
+
+    monkeypatch.setattr(kernels, "pattern_for", counted)
+    monkeypatch.setattr(program, "_HOT_CYCLES", 0)
+    run([9, 10])
+    exact.clear()
+    run([*range(11, 21)] * 30)
+    assert not exact
+    run([15] * 30)
+    assert exact

@@ -91,7 +91,7 @@ class Compiled:
         general = (i for i, pattern in enumerate(patterns) if None in pattern)
         self.general = sorted(general, key=lambda i: -calls[i].part.cycles)
         self.runs_until_hot = self.hot_runs = int(_HOT_CYCLES // (self.cycles + 20_000)) + 8
-        self.hot_kernels = _HOT_KERNELS
+        self.hot_kernels, self.runs_before = _HOT_KERNELS, 0
 
         every = [*self.descriptors, *self.fresh]
         self.changing = [(i, x) for i, x in enumerate(every) if isinstance(x, Symbolic)]
@@ -108,6 +108,7 @@ class Compiled:
         program = object.__new__(Compiled)
         program.__dict__ = vars(self).copy()
         words, program.arena_bytes, sizes = values
+        program.runs_before = self.runs[0]
         program.table = self.table.filled(self.positions, words)
         every = [*self.descriptors, *self.fresh]
         for (position, symbolic), each in zip(self.changing, sizes):  # noqa: B905 (a slow keyword)
@@ -124,6 +125,10 @@ class Compiled:
 
     def _specialise(self) -> None:
         """Bake the sizes into the costliest of the kernels that still read them at run time."""
+        since, self.runs_before = self.runs[0] - self.runs_before, self.runs[0]
+        if since > 4 * self.hot_runs:  # these sizes are only some of many
+            self.runs_until_hot = self.hot_runs
+            return
         table, chosen = self.table, self.general[: self.hot_kernels]
         numbers = {i: table.launch(table.launches[i]).numbers for i in chosen}
         exact = {i: kernels.pattern_for(self.kernels[i], x, exact=True) for i, x in numbers.items()}
