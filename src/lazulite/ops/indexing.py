@@ -151,8 +151,8 @@ def _item(item: Any, device: Device) -> Any:
     """One part of an index, as a basic item or a tensor on the device."""
     if item.__class__ in _BASIC:
         return item
-    if type(item) is Tensor and item._spec.shape and item.dtype in _PICKS and item.device is device:
-        return item
+    if type(item) is Tensor and item._spec.shape and item._spec.dtype in _PICKS:
+        return moved(item, device)
     if isinstance(item, (list, tuple, range)) and not len(item):
         return tensor([], dtypes.int64, device)
     if isinstance(item, np.integer):
@@ -180,6 +180,11 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Tensor) and item._spec.dtype.kind is Kind.BOOL
 
 
+def _span(item: Any) -> int:
+    """How many of a tensor's axes an item other than `...` indexes."""
+    return item.ndim if _is_mask(item) else int(item is not None and item is not ...)
+
+
 def _check_mask(mask: Tensor, shape: Shape, dim: int) -> None:
     if mask.shape != shape[dim : dim + mask.ndim]:
         raise IndexError(
@@ -200,27 +205,26 @@ def _parse(x: Tensor, index: Any) -> tuple[Sliced, dict[int, Tensor]]:
     if _BASIC.issuperset(map(type, items)):
         return _select(shape, items), {}
     items = tuple(map(_item, items, repeat(x.device)))
-    masks = list(map(_is_mask, items))
-    spans = [
-        item.ndim if is_mask else item is not None and item is not ...
-        for item, is_mask in zip(items, masks)  # noqa: B905 (a slow keyword)
-    ]
     basic: list[Any] = []
     picks: dict[int, Tensor] = {}
     dim = position = 0  # the next axis of the tensor, and of the view
-    for item, is_mask, span in zip(items, masks, spans):  # noqa: B905
+    for item in items:
         if item is ...:
-            span = len(shape) - sum(spans)
-        if is_mask:
+            span = len(shape) - sum(map(_span, items))
+            dim, position = dim + span, position + span
+        elif not isinstance(item, Tensor):
+            dim, position = dim + (item is not None), position + (item.__class__ is not int)
+        elif item._spec.dtype is not dtypes.bool_:
+            picks[position], item = item, _WHOLE
+            dim, position = dim + 1, position + 1
+        else:
             _check_mask(item, shape, dim)
             found = nonzero(item, as_tuple=True)
-            basic += [_WHOLE] * span or [None]
-        else:
-            found = (item,) if isinstance(item, Tensor) else ()
-            basic.append(_WHOLE if found else item)
-        picks.update(enumerate(found, position))
-        dim += span
-        position += len(found) or (span if item is ... else item.__class__ is not int)
+            picks.update(enumerate(found, position))
+            dim, position = dim + item.ndim, position + len(found)
+            basic += [_WHOLE] * item.ndim or [None]
+            continue
+        basic.append(item)
     return _select(shape, basic), picks
 
 
