@@ -40,7 +40,7 @@ def frombuffer(buffer: Any, *, dtype: lz.dtype, count: int = -1, offset: int = 0
 
 def typename(obj: Any) -> str:
     """A tensor's `type()`, or else the name of an object's class."""
-    return obj.type() if isinstance(obj, lz.Tensor) else type(obj).__qualname__
+    return str(obj.type()) if isinstance(obj, lz.Tensor) else type(obj).__qualname__
 
 
 def seed() -> int:
