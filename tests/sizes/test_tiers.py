@@ -177,3 +177,13 @@ def test_only_a_size_that_prevails_is_specialised(monkeypatch):
     assert not exact
     run([15] * 30)
     assert exact
+
+
+@pytest.mark.parametrize("tier", ["linked", "compiler"])
+def test_a_check_that_is_a_call_of_its_own_runs_on_every_tier(tier):
+    with programs.engine(tier):
+        for size in (2, 3, 5):
+            root = lz.linalg.cholesky(lz.eye(size) * 4)
+            np.testing.assert_allclose(root.numpy(), 2 * np.eye(size))
+        with pytest.raises(lz.linalg.LinAlgError):
+            lz.linalg.cholesky(-lz.eye(3)).numpy()

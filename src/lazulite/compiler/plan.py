@@ -22,7 +22,7 @@ from lazulite.compiler.schedule.kernels import KernelSchedule, choose_kernel
 from lazulite.compiler.schedule.stages import choose_stages
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Spec
-from lazulite.core.ir.primitives import StopGradient
+from lazulite.core.ir.primitives import Check, StopGradient
 from lazulite.core.ir.symbolic import gcd, hint, is_symbolic
 from lazulite.core.job import Job
 
@@ -148,7 +148,11 @@ def lowered(
         lasting = i in job.weights or (i in replaced.values() and not job.plain)
         always_fixed = not is_symbolic(specs[i].size) and specs[i].size > 1
         inputs[i].unassigned = lasting and not source.pinned and always_fixed
-    graph = builder.finish(nodes, builder.walk(job.graph, values))
+    results = [  # a check's kernel stores nothing, and its result is true whenever it passes
+        builder.filled(node.spec, True) if isinstance(node.primitive, Check) else node
+        for node in builder.walk(job.graph, values)
+    ]
+    graph = builder.finish(nodes, results)
     graph = _with_own_outputs(builder.restructured(graph, [nodes[i] for i in job.weights]))
 
     same_shape = [(o, i) for o, i in job.replaces if specs[i].shape == job.graph.inputs[i].shape]
