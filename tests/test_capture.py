@@ -419,3 +419,42 @@ def test_ctrl_c_leaves_a_step_whole_or_absent(warm):
     for stop in range(1, events, max(events // 25, 1)):
         before, after, _ = attempt(stop)
         assert np.array_equal(after, before) or np.array_equal(after, whole), stop
+
+
+def test_two_models_that_take_turns_to_be_frozen():
+    def scenario(wrap):
+        maker, critic = nn.Linear(4, 4), nn.Linear(4, 1)
+        opts = optim.Adam(maker, 0.1), optim.RMSprop(critic, 0.1)
+
+        def step(x):
+            for opt, sign in zip(opts, (1, -1), strict=True):
+                critic.requires_grad_(sign < 0)
+                opt.zero_grad()
+                (sign * (critic(maker(lz.randn(8, 4))) - critic(x)).tanh().mean()).backward()
+                opt.step()
+
+        step = wrap(step)
+        for i in range(5):
+            step(batch(i)[0])
+        yield from (*everything(maker, opts[0]), *everything(critic, opts[1]))
+
+    both(scenario, 2)
+
+
+def test_a_compiled_step_with_a_loop_and_attention():
+    class Reader(nn.Module):
+        def __init__(self):
+            self.table, self.rnn = nn.Embedding(3, 4), nn.GRU(4, 4, batch_first=True)
+
+        def forward(self, ids):
+            x, _ = self.rnn(self.table(ids))
+            return F.scaled_dot_product_attention(x, x, x, dropout_p=0.2, is_causal=True)[:, -1]
+
+    def scenario(wrap):
+        model = Reader()
+        step = wrap(trainer(model, optim.SGD(model, 0.5)))
+        for i in range(3):
+            ids = batch(i, 12)[1].reshape(2, 6)
+            yield step(ids[:, :-1], ids[:, -1]).item()
+
+    both(scenario, 1)

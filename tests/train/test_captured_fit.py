@@ -85,3 +85,14 @@ def test_checkpoints_callbacks_and_a_last_short_batch(tmp_path, trips):
         saved = trained(True, rows=43, checkpoint=tmp_path, checkpoint_every=4)
     np.testing.assert_allclose([watched, saved], [plain, plain], atol=2e-5)
     assert steps == list(range(1, 13))
+
+
+def test_a_captured_run_resumes_from_the_middle_of_an_epoch(tmp_path):
+    class Failing(lz.train.Callback):
+        def after_step(self, run):
+            if run.step == 11:
+                raise IndexError
+
+    trained(True, checkpoint=tmp_path, checkpoint_every=10, callbacks=[Failing()])
+    resumed = trained(True, checkpoint=tmp_path, resume=True)
+    np.testing.assert_allclose(resumed, trained(True), atol=1e-6)

@@ -140,6 +140,7 @@ class _Trainer:
                 early_stopping=epochs if best else None,
                 callbacks=[lambda run: bar.update()],
                 progress=False,
+                capture=True,
             )
 
 

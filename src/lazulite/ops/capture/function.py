@@ -142,7 +142,7 @@ class Captured:
         arguments = Arguments(args, kwargs)
         if arguments.diverted or is_watched():
             return self.function(*args, **kwargs)
-        steps, reason = self.steps.get(tuple(arguments.key), ()), "its signature has changed"
+        steps, reason = self.steps.get(tuple(arguments.key), []), "its signature has changed"
         for step in steps:
             undo = None
             try:

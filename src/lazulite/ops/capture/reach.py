@@ -56,7 +56,8 @@ class Guards:
 
     def __init__(self, places: list[Place], sized: list[Place], probes: list[Place]) -> None:
         self.places, self.sized, self.probes = places, sized, probes
-        self.gets, self.holders, self.keys, self.values = ([p[i] for p in places] for i in range(4))
+        columns: list[list[Any]] = [[place[i] for place in places] for i in range(4)]
+        self.gets, self.holders, self.keys, self.values = columns
         self.containers, self.lengths = [p.holder for p in sized], [p.value for p in sized]
 
     def broken(self) -> str | None:

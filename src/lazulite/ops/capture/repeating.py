@@ -32,8 +32,9 @@ def call_on_slices(
 
     def runner(work: Flush) -> None:
         step = captured.latest
-        own = step is not None and step.repeats and work.calls[-1] is step.op.call
-        if not own or len(work.calls) - 1 + len(step.op.call.outputs) != len(work.values):  # type: ignore[union-attr]
+        if step is None or not step.repeats or work.calls[-1] is not step.op.call:
+            return programs.run(work)
+        if len(work.calls) - 1 + len(step.op.call.outputs) != len(work.values):
             return programs.run(work)
         program = programs.program_for(work)
         repetition = work.device.backend.repetition(program, work)  # type: ignore[attr-defined]
@@ -44,7 +45,6 @@ def call_on_slices(
             for x, whole in zip(slices, wholes, strict=True)
             if x._value in work.values
         }
-        assert step is not None
         generators = [vars(g) for g in (current_generator(), *step.generators)]
         undo, planned = Undo([*step.undone, *generators]), -1
         try:

@@ -172,8 +172,8 @@ class Replay:
     def record(self, given: list[Any], undo: Undo) -> Any:
         """Record the step, make its changes and return its result."""
         operands = self.operands[:]
-        for position, place in self.filled:
-            operands[position] = given[place]
+        for position, source in self.filled:
+            operands[position] = given[source]
         for position, view in self.viewed:
             operands[position] = Tensor(base_value(view))
         tape = local.tape

@@ -66,7 +66,9 @@ class Capture(Tracer):
                 " it only one item.\n  fix: take the item outside, and pass it as an argument."
             )
         self.unshaped = [x for x in reach.tensors if x._value is None and x._alias is None]
-        found = [x for x in reach.tensors if x._value is not None or x._alias is not None]
+        found: list[Any] = [
+            x for x in reach.tensors if x._value is not None or x._alias is not None
+        ]
         found += [x._alias.root for x in found if isinstance(x._alias, View)]
         tensors = list({id(x): x for x in found if x is not None}.values())
         given = [x for x in arguments if isinstance(x, Tensor)]
@@ -79,7 +81,7 @@ class Capture(Tracer):
         super().__init__("capture", next(elsewhere, homes[0] if homes else devices.default))
 
         self.held: list[_Held] = []
-        self.known: dict[int, Any] = {}  # by a tensor's id, what a step calls it
+        self.refs: dict[int, Any] = {}  # by a tensor's id, what a step calls it
         self.cells: dict[int, tuple[Tensor, Value, Value]] = {}  # a holder, old and placeholder
         self.inputs: dict[Value, Any] = {}  # what each placeholder stands for
         self.leaves: dict[Value, Any] = {}  # and its history
@@ -128,9 +130,9 @@ class Capture(Tracer):
 
     def adopt(self, x: Tensor) -> None:
         """Count a tensor among those that the function closes over."""
-        if id(x) in self.known:
+        if id(x) in self.refs:
             return
-        self.known[id(x)] = x
+        self.refs[id(x)] = x
         if isinstance(x._alias, Factored):
             x._current()
         old, origin = base_value(x), x._history()
@@ -180,7 +182,7 @@ class Capture(Tracer):
     def fresh(self, numbers: Sequence[Any], action: Action) -> list[Any]:
         """Placeholders for numbers that an action gives anew at each call. None stays None."""
         self.actions.append(action)
-        found = [None if x is None else self._number(x) for x in numbers]
+        found: list[Any] = [None if x is None else self._number(x) for x in numbers]
         self.numbers += [(x, y) for x, y in zip(numbers, found, strict=True) if x is not None]
         return found
 
@@ -257,16 +259,17 @@ class Capture(Tracer):
         names = self.reach.code.attributes | self.reach.code.globals
         looks = self.differentiated or self.reach.undone or any(map(_GRADIENTS.search, names))
         unseen = {id(x) for x, _, value in self.cells.values() if value in self.slots and not looks}
+        unseen |= self.cleared
         for held in graded:
             before = self.grads.get(id(held.x))
-            if id(held.x) not in self.cleared | unseen or id(before) in used:
+            if id(held.x) not in unseen or id(before) in used:
                 given.append(None if before is None else held.grad)
-                holders.append(before)  # type: ignore[arg-type]
+                holders.append(before)
                 step.grads.append((held.x, kind_of(given[-1])))
         numbers = [*self.numbers, *self.keys.items()]
         given += [number for number, _ in numbers]
         holders += [y for _, y in numbers]
-        self.known |= {id(y): Given(i) for i, y in enumerate(holders) if y is not None}
+        self.refs |= {id(y): Given(i) for i, y in enumerate(holders) if y is not None}
 
         rebound = {(id(place.holder), place.key) for place in carried}
         places = [p for p in self.reach.places if (id(p.holder), p.key) not in rebound]
@@ -275,15 +278,15 @@ class Capture(Tracer):
         written = [
             (x, value)
             for x, value in [*((x, value) for x, _, value in self.cells.values()), *self.stand_ins]
-            if base_value(x) is not value and id(x) in self.known
+            if base_value(x) is not value and id(x) in self.refs
         ]
         kept = self._kept() if fault else []
-        self.known |= {id(x): x for x in kept}
-        if any(id(x) not in self.known and x._role is not INPUT for x, _, _ in self._left_behind()):
+        self.refs |= {id(x): x for x in kept}
+        if any(id(x) not in self.refs and x._role is not INPUT for x, _, _ in self._left_behind()):
             raise _unreached("a parameter or a buffer")
         for _, value in written:
             self._slot(value)  # an error has to find the old value among the sources
-        step.writes = [(self.known[id(x)], self._written(x)) for x, _ in written]
+        step.writes = [(self.refs[id(x)], self._written(x)) for x, _ in written]
         step.writes += [(x, self._written(x)) for x in kept]
         for held in self.held:
             if held.x.grad is not self.grads.get(id(held.x)) or id(held.x) in self.cleared:
@@ -377,9 +380,9 @@ class Capture(Tracer):
     def _kept(self) -> list[Tensor]:
         """New tensors that the function has left in its state, and that have no value yet."""
         found = Reach(self.roots).tensors
-        found += [x.grad for x in found if id(x) not in self.known and x.grad is not None]
+        found += [x.grad for x in found if id(x) not in self.refs and x.grad is not None]
         kept = [
-            x for x in {id(x): x for x in self._traced(found)}.values() if id(x) not in self.known
+            x for x in {id(x): x for x in self._traced(found)}.values() if id(x) not in self.refs
         ]
         for x in kept:
             if x._value is None or base_value(x) in self.inputs:
@@ -407,10 +410,10 @@ class Capture(Tracer):
             return x
         if x.dtype.is_complex:
             raise TypeError("capture: cannot return a complex tensor: return `lz.view_as_real(x)`.")
-        if id(x) not in self.known:
-            self.known[id(x)] = self._output(x, _has_history(x))
+        if id(x) not in self.refs:
+            self.refs[id(x)] = self._output(x, _has_history(x))
             self.named.append(x)  # so that no other tensor gets its id
-        return self.known[id(x)]
+        return self.refs[id(x)]
 
     def _gradient(self, grad: Tensor | None) -> Any:
         if grad is None or not isinstance(grad._alias, Factored):
@@ -438,7 +441,7 @@ class Capture(Tracer):
             if source is None:
                 if not once and (x._role is not INPUT or self.outside):
                     raise _unreached("a parameter or a buffer")
-            elif isinstance(place := self.known[id(source)], Given):
+            elif isinstance(place := self.refs[id(source)], Given):
                 step.filled.append((position, place.position))
                 operands[position] = None
             elif source._value is None:
@@ -499,7 +502,7 @@ class Capture(Tracer):
 
     def release(self) -> None:
         """Hold nothing, so that the step is free to overwrite the old values."""
-        for name in ("held", "cells", "inputs", "leaves", "known", "reach", "undo", "outputs"):
+        for name in ("held", "cells", "inputs", "leaves", "refs", "reach", "undo", "outputs"):
             delattr(self, name)
         del self.roots, self.arguments, self.tensors, self.named, self.grads, self.rebound
 
