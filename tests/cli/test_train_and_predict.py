@@ -317,7 +317,7 @@ def bad_files(trained):
         ("train broken --model scratch", "1.png: not an image"),
         ("predict fruit.csv kind.model", "cannot load fruit.csv"),
         ("predict weights.safetensors new.csv", "no model that"),
-        ("predict kind.model one.csv", "no column 'region'"),
+        ("predict kind.model one.csv", "no column 'price'"),
         ("predict kind.model header.csv", "no row"),
         ("predict kind.model photos", "needs a table"),
         ("predict kind.model new.csv --out kind.model", "would overwrite"),
