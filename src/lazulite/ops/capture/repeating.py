@@ -41,7 +41,7 @@ def call_on_slices(
         if repetition.most < 2:
             return program.run(work.buffers, work.scalars, work)
         sequences = {
-            work.values.index(x._value): (whole, rows.start * (x.nbytes // len(x)))  # type: ignore[arg-type]
+            work.values.index(x._value): (whole, rows.start * (x.nbytes // len(x)))
             for x, whole in zip(slices, wholes, strict=True)
             if x._value in work.values
         }
