@@ -277,6 +277,14 @@ def test_an_images_size_can_be_free():
         assert_reproduces(PATH, model, normal(*shape))
 
 
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_a_padded_max_pool_takes_odd_and_even_sizes(ceil_mode):
+    model = nn.MaxPool2d(3, 2, 1, ceil_mode=ceil_mode)
+    lz.export_onnx(model, lz.zeros(1, 4, 32, 32), PATH, free_dims={2: "height", 3: "width"})
+    for shape in (2, 4, 9, 30), (1, 4, 64, 11):
+        assert_reproduces(PATH, model, normal(*shape))
+
+
 def test_a_recurrent_layer_needs_a_fixed_length():
     with pytest.raises(ExportError, match="(?s)length of 6 than.*leave 1 out of free_dims"):
         exported(nn.GRU(8, 4, batch_first=True), SEQUENCE, free_dims={1: "length"})

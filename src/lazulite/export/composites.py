@@ -12,7 +12,7 @@ from typing import Any
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.lowerings import Operator
 from lazulite.core.ir.primitives import Windows
-from lazulite.core.ir.symbolic import is_symbolic
+from lazulite.core.ir.symbolic import always_equal, is_symbolic
 from lazulite.export.nodes import OnnxBuilder, OnnxNode, Symbol
 from lazulite.nn.functional.convolution import padding_pairs
 from lazulite.nn.functional.windows import Padding, per_axis, spans
@@ -62,6 +62,15 @@ def _conv_transpose(
 
 def _max_pool(add: OnnxBuilder, out: Spec, x: Symbol, *, windows: Windows, padding: Padding) -> Any:
     sizes, strides, dilations = windows.sizes, windows.strides, windows.dilations
+    if any(is_symbolic(after) for _, after in padding):
+        # An attribute is a constant, so pad both ends alike, if that gives the same windows.
+        padding = tuple((before, before) for before, _ in padding)
+        axes = zip(
+            x.spec.shape[-len(sizes) :], padding, spans(sizes, dilations), strides, strict=True
+        )
+        counts = [(n + sum(pair) - span) // stride + 1 for n, pair, span, stride in axes]
+        if not always_equal(counts, out.shape[-len(sizes) :]):
+            return None
     too_wide = any(max(pair) >= size for pair, size in zip(padding, sizes, strict=True))
     if len(out.shape) != len(sizes) + 2 or too_wide:
         return None
