@@ -26,7 +26,7 @@ on_demand.functions()
 ATTACHED = dict(vars(lz.Tensor))  # before any subpackage that is loaded later can add to it
 
 # These modules only gather names. A stub would hide any code of their own from the type check.
-NAMESPACES = ("lazulite", "lazulite.nn.functional", "lazulite.special")
+NAMESPACES = ("lazulite", "lazulite.nn.functional", "lazulite.special", "lazulite.fft")
 
 HEADER = "# Written by scripts/make_stubs.py: run `make reference` rather than edit it.\n"
 EMPTY = inspect.Parameter.empty
