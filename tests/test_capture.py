@@ -458,3 +458,14 @@ def test_a_compiled_step_with_a_loop_and_attention():
             yield step(ids[:, :-1], ids[:, -1]).item()
 
     both(scenario, 1)
+
+
+def test_an_installed_functions_globals_are_followed_or_its_write_is_refused():
+    package = {"__name__": "numpy", "total": lz.ones(2)}
+    exec("def add(x): return total.add_(x).sum()", package)
+    direct = lz.capture(package["add"])
+    assert [direct(lz.ones(2)).item() for _ in range(3)] == [4, 6, 8]
+    add = package["add"]
+    with pytest.raises(RuntimeError, match="a tensor that it makes itself, or finds"):
+        lz.capture(lambda x: add(x))(lz.ones(2))
+    assert package["total"].tolist() == [4, 4]

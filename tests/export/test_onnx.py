@@ -233,6 +233,7 @@ def test_a_refusal_names_the_operation_and_keeps_the_file(function, cause, fixed
         (lambda x: x.relu() if len(x) == 1 else x.tanh(), "batch of 1, at tanh or relu"),
         (lambda x: x * (2 if len(x) == 3 else 5), "batch of 3, at mul"),
         (lambda x: x * (2 if len(x) == 128 else 5), "batch of 128, at mul"),
+        (lambda x: x * (2 if len(x) in {16, 32} else 5), "batch of 5 than"),
         (lambda x: x[:, :2] if len(x) == 1 else x, "batch of 1, at its outputs"),
         (lambda x: x * (1 / len(x)), "batch of 5 than"),
         (lambda x: x + np.ones(x.shape, np.float32), "batch of 5 than"),

@@ -13,6 +13,7 @@ from lazulite.backends.cpu import kernels, memory, program
 from lazulite.core import programs
 from lazulite.core.cache import Cache
 from lazulite.core.ir import graph
+from lazulite.core.record import composite
 from lazulite.nn import functional as F
 
 pytestmark = pytest.mark.cpu
@@ -71,6 +72,15 @@ def test_a_new_plan_says_why():
     reasons = [note.partition("because ")[2] for note in planned(report)]
     assert reasons[-3:-1] == ["its sizes have changed", "a size is below 2"]
     assert reasons[-1].endswith("no longer holds")
+
+
+def test_a_users_composite_may_look_a_size_up(engine):
+    @composite
+    def scaled(x):
+        return x * (2 if x.shape[0] in {16, 32} else 3) + {20: 1}.get(x.shape[0], 0)
+
+    for n in 5, 6, 7, 32, 9, 20, 16:
+        assert scaled(lz.ones(n)).sum().item() == n * (2 if n % 16 == 0 else 3 + (n == 20))
 
 
 def test_structures_that_never_repeat_are_linked():

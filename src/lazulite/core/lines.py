@@ -20,6 +20,15 @@ def users_line() -> tuple[CodeType, int]:
     return frame.f_code, frame.f_lasti
 
 
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
+
+
+def caller_is_ours() -> bool:
+    """Whether this package has called the function that asks."""
+    return is_ours(sys._getframe(2).f_code)
+
+
 def location(code: CodeType, offset: int) -> str:
     """The file and line of an instruction, as a traceback shows them."""
     line = next(n for start, stop, n in code.co_lines() if start <= offset < stop)

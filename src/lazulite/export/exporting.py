@@ -9,7 +9,7 @@ from typing import Any
 
 from lazulite.core.extras import require
 from lazulite.core.ir.graph import Shape, Spec
-from lazulite.core.ir.symbolic import ShapeEnv, is_symbolic, terms_of, value_at
+from lazulite.core.ir.symbolic import ShapeEnv, expect_users_code, is_symbolic, terms_of, value_at
 from lazulite.core.lines import location, users_line
 from lazulite.core.tensors.tensor import Tensor, spec_of, sync
 from lazulite.export.checking import check_repeats, other_step
@@ -105,6 +105,7 @@ def _with_free_sizes(caller: _Caller) -> tuple[Translated, dict[int, str]]:
     dims, names = list(caller.free), list(caller.free.values())
     hints = [caller.shape[dim] if dim and caller.shape[dim] > 4 else _RARE + dim for dim in dims]
     env = ShapeEnv(hints, range(len(hints)))
+    expect_users_code()
 
     def refusal(position: int, problem: str) -> ExportError:
         return ExportError(f"export_onnx: the model {problem}{_fix(dims[position])}")

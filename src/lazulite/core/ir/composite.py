@@ -8,7 +8,8 @@ from typing import Any, TypeVar, cast
 
 from lazulite.core.ir.generic import Sizes
 from lazulite.core.ir.graph import SIZED, Call, Graph, Op, Spec, Static, with_sizes
-from lazulite.core.ir.symbolic import SymInt
+from lazulite.core.ir.symbolic import SymInt, expect_users_code
+from lazulite.core.lines import is_ours
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,6 +28,8 @@ class Composite(Op):
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         self.function = function
         self.name = name or function.__name__.lstrip("_")
+        if hasattr(function, "__code__") and not is_ours(function.__code__):
+            expect_users_code()
 
     def bind(self, operands: Sequence[Spec | None], static: Static) -> Call:
         return self.recorder.trace(self, operands, static)

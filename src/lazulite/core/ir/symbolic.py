@@ -17,6 +17,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from lazulite.core.lines import caller_is_ours
+
 Monomial = tuple[int, ...]  # the numbers of the atoms that are multiplied, in order
 Terms = dict[Monomial, int]  # a polynomial: the coefficient of each monomial
 Evaluator = Callable[[tuple[int, ...]], Any]
@@ -185,6 +187,18 @@ class SymInt:
 
     def __repr__(self) -> str:
         return _source(self, self.env.describe)
+
+
+def expect_users_code() -> None:
+    """From now on, pin a size that a user's code hashes, as in `n in {16, 32}`.
+
+    Such a lookup would miss with no guard. This library's own caches go on hashing by identity.
+    """
+
+    def hashed(size: SymInt) -> int:
+        return object.__hash__(size) if caller_is_ours() else hash(size.__index__())
+
+    SymInt.__hash__ = hashed  # type: ignore[method-assign,assignment]
 
 
 def hint(size: Any) -> int:

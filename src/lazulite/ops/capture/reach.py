@@ -10,7 +10,7 @@ from __future__ import annotations
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
 from io import IOBase
 from operator import call, getitem, is_
@@ -87,7 +87,8 @@ def same(a: Any, b: Any) -> bool:
 class Reach:
     """All that can be reached from some objects."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.first = next(iter(roots), None)  # whose globals count, wherever it is installed
         self.tensors: list[Tensor] = []
         self.arrays: list[tuple[np.ndarray[Any, Any], str]] = []
         self.generators: list[Generator] = []
@@ -231,7 +232,7 @@ class Reach:
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._place(getattr, cell, "cell_contents", name)
-        if _is_installed(function.__globals__.get("__name__", "")):
+        if function is not self.first and _is_installed(function.__globals__.get("__name__", "")):
             return
         found = mentions(code)
         self.code = Mentions(*map(frozenset.union, self.code, found))

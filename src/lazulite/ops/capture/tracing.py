@@ -282,8 +282,7 @@ class Capture(Tracer):
         ]
         kept = self._kept() if fault else []
         self.refs |= {id(x): x for x in kept}
-        if any(id(x) not in self.refs and x._role is not INPUT for x, _, _ in self._left_behind()):
-            raise _unreached("a parameter or a buffer")
+        self._refuse_unreached_writes(result)
         for _, value in written:
             self._slot(value)  # an error has to find the old value among the sources
         step.writes = [(self.refs[id(x)], self._written(x)) for x, _ in written]
@@ -317,6 +316,17 @@ class Capture(Tracer):
             or any(probe.name == "state" for probe in self.reach.probes)
         )
         return step, given, fault
+
+    def _refuse_unreached_writes(self, result: Any) -> None:
+        """A write to a tensor that outlives the call can be repeated only if that is reached."""
+        written = [x for x, _, _ in self._left_behind() if id(x) not in self.refs]
+        if any(x._role is not INPUT for x in written):
+            raise _unreached("a parameter or a buffer")
+        if written:
+            known = Reach([*self.roots, result]).tensors
+            known += [x.grad for x in known if x.grad is not None]
+            if not set(map(id, map(cell_of, known))).issuperset(map(id, map(cell_of, written))):
+                raise _unreached("a tensor")
 
     def _refuse_lost_effects(self, result: Any) -> None:
         if any(x.grad is not None for x in self.older):
