@@ -36,6 +36,7 @@ _BETS_ON_A_STRUCTURE = {False: 3, True: 12}
 _LARGEST_BET = 4_000  # primitives
 _LONGEST_PERIOD, _SURE_PERIODS = 16, 4
 _NOVEL = 6  # times its own size in other new work, after which a structure has to be sure
+_IRREGULAR = 50_000  # primitives of such work, after which most structures are expected to be new
 
 _weight_of, _spec_of = attrgetter("weight"), attrgetter("descriptor.spec")
 
@@ -70,6 +71,7 @@ class Tiers:
     def __init__(self, resumed: Any = None) -> None:
         self.structures: Cache[Hashable, dict[Hashable, Any]] = Cache(200_000)
         self.units: dict[Device, Units] = {}
+        self.wirings: Cache[int, bool] = Cache(10_000)  # the hashes of recordings' operands
         self.sightings = 0
         self.novel = 0  # primitives that were seen for the first time, and not planned
         self.interpreted = 0.0  # seconds, since units were last planned
@@ -78,6 +80,9 @@ class Tiers:
 
     def choose(self, work: Recording, engine: str, eager: bool) -> Choice:
         """A program for a recording. If `eager`, it is planned at first sight where possible."""
+        irregular = self.novel > _IRREGULAR and engine == "auto" and not eager
+        if irregular and (program := self._linked_if_new(work)):
+            return Choice(program, program.results)
         signature, structure, sizes = self._structure(work)
         self.sightings += 1
         structure.sighted(self.sightings)
@@ -128,6 +133,17 @@ class Tiers:
             return self._link(work, structure, sizes, units)
         structure.lost += cost
         return Choice(work.device.backend.interpret(job), job.results)
+
+    def _linked_if_new(self, work: Recording) -> Any:
+        """Link work whose wiring is new. Its structure is then new too, and costly to describe."""
+        wiring = hash(tuple(work.operands))
+        if self.wirings.get(wiring):
+            return None
+        self.wirings.put(wiring, True)
+        units = self._units(work)
+        if not units or units.missing(work.calls):
+            return None
+        return units.linker.Linked(work, units.of(work.calls))
 
     def _structure(self, work: Recording) -> tuple[Hashable, Structure, Sizes]:
         calls, sizes = work.split()
