@@ -15,8 +15,8 @@ import torch
 from benchmarks.timm_models import SMALLEST, build
 
 TOLERANCE = 1e-3
-# In these, rounding puts an input of a ReLU or a pool on the other side of a kink, which changes
-# the gradient. PyTorch's own float32 gradient for inception_v3 is 0.7% from its float64 one.
+# These miss the tolerance in float32. Rounding can put an input of a ReLU or a pool on the other
+# side of a kink: PyTorch's own float32 gradient for inception_v3 is 0.7% from its float64 one.
 IN_FLOAT64 = {"inception_resnet_v2", "inception_v3"}
 
 
