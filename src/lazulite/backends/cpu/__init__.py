@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from lazulite.backends.cpu import running
+from lazulite.backends.cpu import linker, running
+from lazulite.backends.cpu.loops import Looped
 from lazulite.backends.cpu.memory import Buffer, Descriptor, descriptor_for, stored
 from lazulite.backends.interpreter import Interpreted
 from lazulite.compiler.encodings import BlockScaled
@@ -59,6 +59,7 @@ class StridedBackend:
 
 
 class Backend(StridedBackend):
+    linker = linker  # only a back end that has one is given symbolic sizes. See core/units.py
     described: Machine | None = None  # a machine to compile for, in place of the host
 
     def __init__(self, index: int = 0) -> None:
@@ -88,16 +89,7 @@ class Backend(StridedBackend):
 
         return replace(self.described or host_machine(), threads=self.threads)
 
-    @cached_property
-    def linker(self) -> Any:
-        """Only a back end that has one is given symbolic sizes. See core/units.py."""
-        from lazulite.backends.cpu import linker
-
-        return linker
-
     def looped(self, job: Job, step: Any, made: Sequence[int]) -> Program:
-        from lazulite.backends.cpu.loops import Looped
-
         return Looped(job, step, made)
 
     def repetition(self, program: Program, work: Any) -> Any:

@@ -17,6 +17,7 @@ from typing import Any
 
 from lazulite.backends.cpu import linking, running
 from lazulite.backends.cpu.memory import Buffer, Descriptor, arena, stored
+from lazulite.core import forking
 from lazulite.core.errors import CheckFailed
 from lazulite.core.ir.graph import Call
 from lazulite.core.job import FINISHED, PENDING, Recording, Role
@@ -36,9 +37,10 @@ _unpackings = [0]
 @cache
 def _routines() -> tuple[Any, Any, Any, int, int]:
     """`link`, `run` and `repeat`, and the addresses of the driver and of `memmove`."""
-    from lazulite.backends.cpu import jit, pool
-    from lazulite.compiler.codegen import routines
-    from lazulite.compiler.target import host_target
+    with forking.compiling:  # or a child could inherit a module's lock
+        from lazulite.backends.cpu import jit, pool
+        from lazulite.compiler.codegen import routines
+        from lazulite.compiler.target import host_target
 
     entry = jit.load(
         "linker", lambda: routines.source(linking, ("link", "run", "repeat")), host_target()
