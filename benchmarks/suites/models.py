@@ -60,7 +60,7 @@ def until_planned(step: Callable[[], object]) -> None:
     for count in 1, 2, 4, 8, 16, 32, 64, 128, 256, 512:
         with lz.profile() as report:
             step()
-        if "linked" not in report.tiers:
+        if set(report.tiers) == {"planned"}:
             return
         for _ in range(count):
             step()

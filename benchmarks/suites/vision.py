@@ -11,11 +11,13 @@ from PIL import Image
 
 from benchmarks.harness import Candidates, Options, Turns
 from benchmarks.report import print_comparison
+from benchmarks.suites.models import until_planned
 from benchmarks.suites.startup import milliseconds
 
 NAME = "tf_efficientnetv2_s.in21k_ft_in1k"
 SIZE, BATCHES = 384, (1, 8)
 WARM_UP = 3  # calls, by which every framework has compiled
+HOT = 6  # more, by which lazulite has specialised its costliest kernels
 
 # Both read the weights from a folder, so that neither waits for the network.
 FIRST_LABEL = {
@@ -85,6 +87,11 @@ def prepared(load: Callable[..., Run], folder: Path, exported: Path, threads: in
         work = load(x, folder, exported, threads)
         _logits[:] = [work().copy() for _ in range(WARM_UP)]
         candidates.append((batch, work))
+    # Twice, as the plan for one batch may repack weights that the other's has read.
+    for _, work in candidates * 2 if load is lazulite else ():
+        until_planned(work)
+        for _ in range(HOT):
+            work()
     return candidates
 
 
