@@ -87,7 +87,6 @@ def prepared(load: Callable[..., Run], folder: Path, exported: Path, threads: in
         work = load(x, folder, exported, threads)
         _logits[:] = [work().copy() for _ in range(WARM_UP)]
         candidates.append((batch, work))
-    # Twice, as the plan for one batch may repack weights that the other's has read.
     for _, work in candidates * 2 if load is lazulite else ():
         until_planned(work)
         for _ in range(HOT):
