@@ -117,10 +117,17 @@ def test_integer_division_by_zero_raises(function):
         function(lz.tensor([1, 2]), lz.tensor([1, 0])).numpy()
 
 
-def test_a_forked_process_is_refused_rather_than_left_to_hang(monkeypatch):
-    monkeypatch.setattr(os, "getpid", lambda: -1)
-    with pytest.raises(lz.DeviceError, match="fork"):
-        lz.ones(1).item()
+@pytest.mark.parametrize("in_a_step", [False, True])
+def test_a_forked_process_is_refused_rather_than_left_to_hang(in_a_step, monkeypatch):
+    norm = nn.BatchNorm1d(2)
+    lz.sync()
+    if in_a_step:  # so that the error has statistics to restore, which the device refuses too
+        norm(lz.randn(3, 2)).sum().item()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: -1)
+        with pytest.raises(lz.DeviceError, match="fork"):
+            lz.ones(1).item()
+    assert lz.ones(2).sum().item() == 2
 
 
 def test_long_sums_are_blocked():

@@ -90,6 +90,9 @@ class Transaction:
             mapping.update(entries)
             for key in [key for key, entry in entries if entry is None]:
                 del mapping[key]
+        self.forget()
+
+    def forget(self) -> None:
         self.originals, self.restores, self.updates = {}, [], []
 
 
@@ -106,9 +109,16 @@ def recover(flush: Flush, error: Exception) -> list[Exception]:
         flush.device.backend.wait()
     except Exception as earlier:  # of the flush before, which stopped this one
         causes.insert(0, earlier)
-    errors = causes + _salvage(flush, flush.values, flush.held(), *causes[:1])
-    if errors:
-        flush.transaction.roll_back(flush.values)
+    try:
+        errors = causes + _salvage(flush, flush.values, flush.held(), *causes[:1])
+        if errors:
+            flush.transaction.roll_back(flush.values)
+    except Exception as refusal:  # the device cannot even store a value, so nothing can be saved
+        for value in flush.values:
+            if value.buffer is PENDING:
+                value.buffer = Failed(refusal, flush.device)
+        flush.transaction.forget()
+        return [*causes, refusal]
     flush.transaction.commit()
     return errors
 
