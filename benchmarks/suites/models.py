@@ -56,7 +56,8 @@ def prepared(contender: tuple[str, bool], name: str) -> Candidates:
 
 def until_planned(step: Callable[[], object]) -> None:
     """Take steps while they are linked, as a large model's are until they have paid for a plan."""
-    lz = torchlike.load("lazulite")
+    import lazulite as lz  # not `torchlike.load`, whose seed would start the choice of tiers again
+
     for count in 1, 2, 4, 8, 16, 32, 64, 128, 256, 512:
         with lz.profile() as report:
             step()
