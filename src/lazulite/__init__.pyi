@@ -176,6 +176,7 @@ def ceil(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """The smallest whole number that is not below x."""
 cfloat: ComplexType
 channels_last: str
+channels_last_3d: str
 def cholesky_inverse(x: Tensor, upper: builtins.bool = False, *, out: Tensor | None = ...) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `x`."""
 def cholesky_solve(x: Tensor, L: Tensor, upper: builtins.bool = False, *, out: Tensor | None = ...) -> Tensor:

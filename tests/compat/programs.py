@@ -5,16 +5,21 @@ Run as a script, this prints the traceback of each one that fails, as JSON.
 """
 
 import copy
+import hashlib
 import io
 import json
 import math
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import traceback
 import warnings
+import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -531,6 +536,135 @@ def workers_get_the_same_torch():
     assert found == (torch.Tensor.__module__, 0.5)
     code = "import torch.nn; print(torch.Tensor.__module__)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == found[0]
+
+
+def train_in_a_worker(rank, model, table, row):
+    optimizer, own = torch.optim.SGD(model.parameters(), lr=0.5), copy.deepcopy(model)
+    own.weight.sum().backward()
+    model.weight._grad = own.weight.grad
+    optimizer.step()
+    table[0, 1] += 1
+    row.add_(2)
+    assert model.weight.is_shared()
+    assert not own.weight.is_shared()
+
+
+@program
+def workers_write_to_shared_memory():
+    model, table = nn.Linear(2, 1).share_memory(), torch.zeros(2, 2).share_memory_()
+    nn.init.ones_(model.weight)
+    for method in {"fork", "spawn"}.intersection(multiprocessing.get_all_start_methods()):
+        before = model.weight.detach().clone()
+        table.zero_()
+        torch.multiprocessing.start_processes(
+            train_in_a_worker, (model, table, table[1]), start_method=method
+        )
+        same(before - model.weight, [[0.5, 0.5]])
+        same(table, [[0, 1], [2, 2]])
+    pickle.loads(pickle.dumps(table)).zero_()
+    assert table.sum() == 5
+
+
+@program
+def a_group_of_one_process_changes_only_the_names():
+    import torch.distributed as dist
+
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2, momentum=None))
+    x, plain = torch.arange(8.0).view(4, 2), copy.deepcopy(model)
+    synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model))
+    same(synced(x), plain(x).tolist())
+    same(synced[1].running_var, plain[1].running_var.tolist())
+    assert isinstance(synced[1], nn.SyncBatchNorm)
+    with raises():
+        dist.get_rank()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        dist.init_process_group("gloo", Path(folder, "store").as_uri(), rank=0, world_size=1)
+        wrapped, parts = nn.parallel.DistributedDataParallel(model), [torch.zeros(4, 2)]
+        same(wrapped(x), plain(x).tolist())
+        dist.all_reduce(x, op=dist.ReduceOp.SUM, async_op=True).wait()
+        dist.all_gather(parts, x)
+        assert (dist.get_rank(), dist.get_world_size(), parts[0].sum()) == (0, 1, 28)
+        dist.destroy_process_group()
+    state = wrapped.state_dict()
+    nn.modules.utils.consume_prefix_in_state_dict_if_present(state, "module.")
+    assert list(state) == list(plain.state_dict())
+    if SERVED:
+        with raises(NotImplementedError, "several processes"):
+            dist.init_process_group("gloo", rank=0, world_size=2)
+
+
+@program
+def addresses_show_what_shares_memory():
+    x = torch.arange(6.0).view(2, 3)
+    assert x.data_ptr() == x.T.data_ptr() == nn.Parameter(x).data_ptr() != x[1].data_ptr()
+    assert x.untyped_storage().data_ptr() == x[1].untyped_storage().data_ptr()
+    others = [x.clone(), x + 0]
+    assert len({y.data_ptr() for y in (x, x.detach(), *others)}) == 3
+
+
+@program
+def rarer_spellings_work():
+    x = torch.tensor([[1.0, -2.0], [3.0, 4.0]])
+    same(x.clone().apply_(lambda v: v * v), [[1, 4], [9, 16]])
+    same(x.T.put(torch.tensor([1, 1]), torch.ones(2), accumulate=True), [[1, 5], [-2, 4]])
+    same(x.prelu(torch.tensor([0.5])).resize_as(torch.zeros(4)), [1, -1, 3, 4])
+    same(torch.vander(x[1], 3), [[9, 3, 1], [16, 4, 1]])
+    same(torch.norm_except_dim(x, 1, 1), [[4, 6]])
+    same(torch._weight_norm(x, torch.ones(2, 1))[1], [0.6, 0.8])
+    same(torch.chain_matmul(x, x, x), (x @ x @ x).tolist())
+    same(torch.constant_pad_nd(x[0], (1, 0), 7), [7, 1, -2])
+    same(torch.embedding(x, torch.tensor([1])), [[3, 4]])
+    same(torch.batch_norm(x, None, x[0], None, None, True, 0.1, 1e-12, False), [[0, -3], [2, -1]])
+    assert torch.dropout(x, p=0.5, train=False).equal(x)
+    assert F.max_pool1d_with_indices(x[None], 2)[1].tolist() == [[[0], [1]]]
+    assert isinstance(nn.LazyLinear(2).weight, nn.UninitializedParameter)
+    with torch.autograd.profiler.profile(enabled=False) as profile:
+        assert profile is None
+
+
+@program
+def boxes_are_compared_and_suppressed():
+    from torchvision import ops
+
+    boxes = ops.box_convert(
+        torch.tensor([[1.0, 1, 2, 2], [2, 1, 2, 2], [9, 9, 2, 2]]), "cxcywh", "xyxy"
+    )
+    same(ops.box_convert(boxes, "xyxy", "xywh")[1], [1, 0, 2, 2])
+    same(ops.box_iou(boxes[:1], boxes), [[1, 1 / 3, 0]])
+    same(ops.generalized_box_iou(boxes[:1], boxes), [[1, 1 / 3, -0.92]])
+    same(ops.clip_boxes_to_image(boxes, (9, 5))[2], [5, 8, 5, 9])
+    scores = torch.tensor([0.1, 0.5, 0.3])
+    same(ops.nms(boxes, scores, 0.3), [1, 2])
+    same(ops.batched_nms(boxes, scores, torch.arange(3), 0.3), [1, 2, 0])
+    losses = ops.sigmoid_focal_loss(torch.full((2,), math.log(3)), torch.tensor([1.0, 0.0]))
+    same(losses, [0.25 / 16 * math.log(4 / 3), 0.75 * 9 / 16 * math.log(4)])
+    rows = ops.StochasticDepth(0.5, "row")(torch.ones(64, 3))
+    assert set(rows.sum(1).tolist()) == {0, 6}
+
+
+@program
+def files_are_fetched_once_checked_and_unpacked():
+    from torchvision.datasets import utils
+
+    content = saved({"w": torch.ones(1)}).read()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        good = folder / f"m-{hashlib.sha256(content).hexdigest()[:8]}.pth"
+        for path in (good, bad := folder / "m-00000000.pth"):
+            path.write_bytes(content)
+        torch.hub.set_dir(folder / "hub")
+        with raises((OSError, RuntimeError)):
+            torch.hub.load_state_dict_from_url(bad.as_uri(), check_hash=True)
+        for _ in range(2):
+            same(torch.hub.load_state_dict_from_url(good.as_uri(), check_hash=True)["w"], [1])
+            good.unlink(missing_ok=True)
+        assert os.listdir(folder / "hub" / "checkpoints") == [good.name]
+        with zipfile.ZipFile(folder / "set.zip", "w") as archive:
+            archive.writestr("a/b.txt", "text")
+        utils.extract_archive(folder / "set.zip", folder / "out")
+        assert utils.list_dir(folder / "out") == ["a"]
+        assert utils.check_integrity(folder / "out/a/b.txt", hashlib.md5(b"text").hexdigest())
 
 
 if __name__ == "__main__":

@@ -95,3 +95,12 @@ def test_nccl_sums_in_turn_with_the_programs(machine, monkeypatch):
     x = lz.tensor([1.0, 2.0]) + 1
     nccl.add_up(x._current())
     assert (x + 1).tolist() == [5, 7]
+
+
+def test_a_gpu_describes_itself_under_pytorchs_names():
+    from lazulite.compat.devices import Cuda
+
+    found = Cuda.get_device_properties(0)
+    assert Cuda.get_device_name() == found.name != ""
+    assert Cuda.get_device_capability("cuda:0") == (found.major, found.minor)
+    assert min(found.total_memory, found.multi_processor_count) > 0

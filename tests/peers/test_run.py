@@ -9,15 +9,19 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from PIL import Image
 
 import lazulite as lz
 from lazulite import nn
-from lazulite.compat import resnet, saving
+from lazulite.compat import saving
+from lazulite.compat.vision import models
 from tests.compat import programs
 
 
 def test_the_programs_assert_what_pytorch_does():
-    failures = json.loads(subprocess.check_output([sys.executable, programs.__file__]))
+    failures = json.loads(
+        subprocess.check_output([sys.executable, programs.__file__]).splitlines()[-1]
+    )
     assert not failures, "\n".join(failures.values())
 
 
@@ -35,14 +39,44 @@ def test_pytorch_reads_what_a_program_saved(tmp_path):
     assert found["more"] == [torch.Size([3, 2]), torch.int64, torch.device("cpu")]
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_resnet_is_torchvisions(name, interpreter):
-    theirs, ours = getattr(torchvision.models, name)().eval(), getattr(resnet, name)().eval()
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("resnet18", {"norm_layer": lambda width: torch.nn.Identity()}),
+        ("resnet50", {"replace_stride_with_dilation": [False, True, True]}),
+        ("resnext50_32x4d", {"zero_init_residual": True}),
+        ("vgg11_bn", {}),
+        ("alexnet", {"num_classes": 3}),
+    ],
+)
+def test_a_model_is_torchvisions(name, options, interpreter):
+    theirs = torchvision.models.get_model(name, **options).eval()
+    if "norm_layer" in options:
+        options = {"norm_layer": lambda width: nn.Identity()}
+    ours = models.get_model(name, **options).eval()
     assert list(dict(ours.named_modules())) == list(dict(theirs.named_modules()))
     ours.load_state_dict(theirs.state_dict())
-    images = torch.randn(1, 3, 32, 32)
+    images = torch.randn(1, 3, 64, 64)
     expected = theirs(images).detach().numpy()
     np.testing.assert_allclose(ours(images).numpy(), expected, atol=1e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize("name", [name for name in dir(models) if name.endswith("_Weights")])
+def test_weights_are_torchvisions(name):
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(50, 40, 3), dtype="u1"))
+    for key, ours in getattr(models, name).__members__.items():
+        theirs = getattr(torchvision.models, name)[key]
+        assert ours.url == theirs.url
+        np.testing.assert_allclose(ours.transforms()(photo), theirs.transforms()(photo), atol=1e-5)
+
+
+def test_pretrained_weights_come_from_pytorchs_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    state, folder = torchvision.models.resnet18().state_dict(), tmp_path / "hub" / "checkpoints"
+    folder.mkdir(parents=True)
+    torch.save(state, folder / "resnet18-f37072fd.pth")
+    for options in ({"pretrained": True}, {"weights": "DEFAULT"}):
+        assert models.resnet18(**options).fc.bias.tolist() == state["fc.bias"].tolist()
 
 
 @pytest.mark.parametrize("first", ["einops", "lazulite"])

@@ -62,12 +62,9 @@ def test_a_model_agrees_forward_and_backward(family, tmp_path):
 
 
 if __name__ == "__main__":
-    from lazulite.core import programs
-
     family, folder = sys.argv[1], Path(sys.argv[2])
     given = dict(np.load(folder / "given.npz"))
     images = given.pop("images")
-    with programs.engine("interpreter"):  # compiling a model for one pass takes far longer
-        model, _ = build(family)
-        model.load_state_dict({name: torch.tensor(x) for name, x in given.items()})
-        np.savez(folder / "found.npz", **evaluated(model, images))
+    model, _ = build(family)
+    model.load_state_dict({name: torch.tensor(x) for name, x in given.items()})
+    np.savez(folder / "found.npz", **evaluated(model, images))

@@ -84,6 +84,15 @@ class GradScaler:
     def get_scale(self) -> float:
         return self._state["scale"] if self._enabled else 1.0
 
+    def get_growth_factor(self) -> float:
+        return float(self._state["growth_factor"])
+
+    def get_backoff_factor(self) -> float:
+        return float(self._state["backoff_factor"])
+
+    def get_growth_interval(self) -> int:
+        return int(self._state["growth_interval"])
+
     def scale(self, outputs: Any) -> Any:
         if isinstance(outputs, list | tuple):
             return type(outputs)(map(self.scale, outputs))

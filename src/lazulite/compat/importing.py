@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lazulite.compat import namespaces, tensors
+from lazulite.compat import methods, namespaces
 from lazulite.compat.namespaces import Namespace
 from lazulite.compat.table import CATALOGUES, SOURCES
 from lazulite.core import strictness
@@ -55,7 +55,8 @@ def install() -> None:
     sys.meta_path.insert(0, _importer)
     strictness.set_strict(True)
     known_calls.clear()
-    Tensor.__array_wrap__ = tensors.array_wrap  # type: ignore[attr-defined]
+    for name, attribute in methods.ATTRIBUTES.items():
+        setattr(Tensor, name, attribute)
     namespaces.mark_lacking(Tensor, "torch.Tensor")
 
     # A new interpreter has no hook yet. `multiprocessing` hands it this process's `sys.path`, and

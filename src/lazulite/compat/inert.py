@@ -34,9 +34,26 @@ class block(ContextDecorator, nullcontext[None]):
         super().__init__()
 
 
+def only_if_disabled(name: str) -> Callable[..., Any]:
+    """A block that lazulite lacks, but that programs leave in their code with `enabled=False`."""
+
+    def enter(enabled: bool = True, **options: Any) -> Any:
+        if enabled:
+            raise NotImplementedError(f"lazulite lacks {name}.")
+        return nullcontext()
+
+    return enter
+
+
 def always(answer: Any) -> Callable[..., Any]:
     """A question that has one answer here."""
     return lambda *args, **kwargs: answer
+
+
+def check(cond: Any, message: Callable[[], str] | None = None) -> None:
+    """`require`, with a message that is only made if it is needed."""
+    if not cond:
+        raise RuntimeError(message() if message else "a check failed.")
 
 
 def require(condition: Any, message: str) -> None:

@@ -7,6 +7,9 @@ from typing import Any
 
 import lazulite as lz
 from lazulite import nn
+from lazulite.compat.inert import block
+from lazulite.compat.processes import need_group
+from lazulite.nn import parameter
 from lazulite.nn.layers import convolution, losses, normalization
 
 ScriptModule = nn.Module
@@ -44,6 +47,73 @@ class DataParallel(nn.Module):
             return x.to(*self.device_ids) if isinstance(x, lz.Tensor) else x
 
         return self.module(*map(placed, args), **{name: placed(x) for name, x in kwargs.items()})
+
+
+class DistributedDataParallel(DataParallel):
+    """In a group of one process, there is nothing to average."""
+
+    require_backward_grad_sync = True
+    join = no_sync = block
+
+    def __init__(self, module: nn.Module, device_ids: Any = None, *args: Any, **options: Any):
+        need_group()
+        nn.Module.__init__(self)
+        self.module, self.device_ids = module, list(device_ids or ())
+
+
+def data_parallel(module: nn.Module, inputs: Any, device_ids: Any = None) -> Any:
+    """One call of `DataParallel`."""
+    return DataParallel(module, device_ids)(*(inputs if isinstance(inputs, tuple) else [inputs]))
+
+
+class SyncBatchNorm(normalization.BatchNorm):
+    """In a group of one process, this is batch norm for any number of dimensions."""
+
+    _ranks = (2, 3, 4, 5)
+
+    def __init__(self, *args: Any, process_group: Any = None, **options: Any) -> None:
+        super().__init__(*args[:5], *args[6:], **options)
+        self.process_group = process_group
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: nn.Module, process_group: Any = None) -> nn.Module:
+        """The model, with one of these in place of each batch norm."""
+        if not isinstance(module, normalization.BatchNorm):
+            for name, child in module.named_children():
+                setattr(module, name, cls.convert_sync_batchnorm(child))
+            return module
+        settings = module.eps, module.momentum, module.affine, module.track_running_stats
+        synced = cls(module.num_features, *settings).train(module.training)
+        for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+            setattr(synced, name, getattr(module, name))
+        return synced
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether a parameter or buffer still waits for its shape."""
+    return isinstance(param, parameter.Unshaped)
+
+
+class _CheckedOnly(type):
+    """A class that `isinstance` can ask about, but that cannot be made."""
+
+    stands_for: type
+
+    def __instancecheck__(cls, other: Any) -> bool:
+        return isinstance(other, cls.stands_for)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"lazulite lacks making an {cls.__name__}.")
+
+
+class UninitializedParameter(metaclass=_CheckedOnly):
+    stands_for = parameter.UnshapedParameter
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    """Take a prefix off each key that has it, in place."""
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
 
 
 class OptimizedModule(nn.Module):

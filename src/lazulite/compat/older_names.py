@@ -13,13 +13,17 @@ class Autograd:
 
 
 class Layers:
-    NLLLoss2d = nn.NLLLoss
+    Container, NLLLoss2d = nn.Module, nn.NLLLoss
 
 
 class Functional:
     upsample = F.interpolate
     upsample_nearest = partial(F.interpolate, mode="nearest")
     upsample_bilinear = partial(F.interpolate, mode="bilinear", align_corners=True)
+
+
+for _name in (f"{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)):
+    setattr(Functional, f"{_name}_with_indices", partial(getattr(F, _name), return_indices=True))
 
 
 class Utils:

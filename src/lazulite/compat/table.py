@@ -15,16 +15,26 @@ from lazulite.compat import inert
 from lazulite.compat.inert import always, decorator, ignored, unchanged
 
 _AMP, _NN, _TENSORS = "lazulite.compat.amp", "lazulite.compat.modules", "lazulite.compat.tensors"
-_OLDER = "lazulite.compat.older_names"
+_OLDER, _VISION = "lazulite.compat.older_names", "lazulite.compat.vision"
+_DOWNLOADS, _PROCESSES = "lazulite.compat.downloads", "lazulite.compat.processes"
 _DATA, _TRANSFORMS = "lazulite.data", "lazulite.data.transforms"
 
 # Kernels that PyTorch also offers at the top level, with the arguments that they have in `F`.
 _FUNCTIONAL = """
-    adaptive_avg_pool1d alpha_dropout bilinear dropout hardshrink
+    adaptive_avg_pool1d alpha_dropout bilinear celu_ hardshrink selu_ threshold_
     avg_pool1d celu channel_shuffle conv1d conv2d conv3d conv_transpose1d conv_transpose2d
     conv_transpose3d cosine_similarity group_norm layer_norm max_pool1d max_pool2d max_pool3d
     pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold
 """.split()  # noqa: SIM905
+
+_KERNELS = """
+    _weight_norm batch_norm chain_matmul constant_pad_nd dropout dropout_ embedding fill
+    instance_norm norm_except_dim vander
+""".split()  # noqa: SIM905
+
+# What PyTorch's modules import for themselves, and programs then import from them.
+_TYPES = inert.Only("lazulite", ["Size", "Tensor", "device", "dtype"])
+_NO_OVERRIDES = {f"has_torch_function{kind}": always(False) for kind in ("", "_unary", "_variadic")}
 
 _NOT_COMPILING = dict.fromkeys(
     ("is_compiling", "is_dynamo_compiling", "is_exporting"), always(False)
@@ -47,6 +57,14 @@ SOURCES: dict[str, list[Any]] = {
         {
             "__version__": inert.VERSION,
             "_assert": inert.require,
+            "_check": inert.check,
+            "OutOfMemoryError": MemoryError,
+            "clear_autocast_cache": ignored,
+            "init_num_threads": ignored,
+            "is_storage": always(False),
+            "legacy_contiguous_format": "contiguous_format",
+            "set_deterministic_debug_mode": ignored,
+            "set_warn_always": ignored,
             "are_deterministic_algorithms_enabled": always(False),
             "get_float32_matmul_precision": always("highest"),
             "get_num_interop_threads": always(1),
@@ -60,6 +78,7 @@ SOURCES: dict[str, list[Any]] = {
         "lazulite.compat.saving",
         "lazulite",
         inert.Only("lazulite.nn.functional", _FUNCTIONAL),
+        inert.Only("lazulite.compat.kernels", _KERNELS),
         inert.Only("lazulite.func", ["vmap"]),
         inert.Only(_NN, ["compile"]),
         inert.Methods(),
@@ -76,7 +95,10 @@ SOURCES: dict[str, list[Any]] = {
         f"{_OLDER}:Autograd",
         "lazulite.autograd",
     ],
-    "torch.autograd.profiler": [{"record_function": inert.block}],
+    "torch.autograd.profiler": [
+        dict.fromkeys(("emit_nvtx", "record_function"), inert.block),
+        {"profile": inert.only_if_disabled("torch.autograd.profiler.profile")},
+    ],
     "torch.autograd.*": ["lazulite.autograd:{}", "torch.autograd"],
     "torch.backends": [],
     "torch.backends.cuda": [
@@ -98,13 +120,15 @@ SOURCES: dict[str, list[Any]] = {
     "torch.cuda.amp": [f"{_AMP}:Cuda"],
     "torch.cuda.amp.*": [f"{_AMP}:Cuda"],
     "torch.cuda.nvtx": [{"range": inert.block, "range_pop": ignored, "range_push": ignored}],
-    "torch.distributed": [dict.fromkeys(("is_available", "is_initialized"), always(False))],
+    "torch.distributed": [f"{_PROCESSES}:Distributed"],
     "torch.distributions": ["lazulite:distributions"],
     "torch.distributions.*": ["lazulite:distributions.{}", "lazulite:distributions"],
     "torch.fft": ["lazulite:fft"],
     "torch.func": ["lazulite:func"],
     "torch.fx": [{"wrap": unchanged}],
+    "torch.hub": [_DOWNLOADS],
     "torch.jit": [
+        {"TracerWarning": type("TracerWarning", (Warning,), {})},
         dict.fromkeys(("is_scripting", "is_tracing"), always(False)),
         dict.fromkeys(("export", "interface", "script", "script_if_tracing"), unchanged),
         dict.fromkeys(("_overload_method", "_script_if_tracing", "script_method"), unchanged),
@@ -120,24 +144,38 @@ SOURCES: dict[str, list[Any]] = {
         inert.Only("lazulite", ["manual_seed"]),
     ],
     "torch.mtia": [{"is_available": always(False)}],
-    "torch.multiprocessing": [{"set_sharing_strategy": ignored}, "multiprocessing"],
-    "torch.nn": [inert.Only(_NN, ["DataParallel"]), "lazulite.nn", f"{_OLDER}:Layers"],
+    "torch.multiprocessing": [{"set_sharing_strategy": ignored}, "multiprocessing", _PROCESSES],
+    "torch.nn": [
+        inert.Only(_NN, ["DataParallel", "SyncBatchNorm", "UninitializedParameter"]),
+        "lazulite.nn",
+        f"{_OLDER}:Layers",
+    ],
     "torch.nn.attention": [{"sdpa_kernel": inert.block}],
-    "torch.nn.functional": ["lazulite.nn.functional", _NN, f"{_OLDER}:Functional"],
+    "torch.nn.functional": [
+        "lazulite.nn.functional",
+        _NN,
+        f"{_OLDER}:Functional",
+        _TYPES,
+        _NO_OVERRIDES,
+    ],
     "torch.nn.init": ["lazulite.nn.init", _NN, f"{_OLDER}:Init"],
-    "torch.nn.modules": ["lazulite.nn"],
-    "torch.nn.modules.*": ["lazulite.nn", _NN],
-    "torch.nn.parallel": [inert.Only(_NN, ["DataParallel"])],
-    "torch.nn.parameter": ["lazulite.nn"],
+    "torch.nn.modules": ["lazulite.nn", _NN],
+    "torch.nn.modules.*": ["lazulite.nn", _NN, _TYPES],
+    "torch.nn.parallel": [_NN],
+    "torch.nn.parallel.*": [_NN],
+    "torch.nn.parameter": ["lazulite.nn", _NN, _TYPES],
     "torch.nn.utils": ["lazulite.nn.utils", f"{_OLDER}:Utils"],
     "torch.nn.utils.*": ["lazulite.nn.utils:{}", "lazulite.nn.utils"],
     "torch.onnx": [{"is_in_onnx_export": always(False)}],
     "torch.optim": ["lazulite.optim"],
-    "torch.optim.lr_scheduler": ["lazulite.optim.lr_scheduler", "lazulite.compat.optimizers"],
-    "torch.optim.*": ["lazulite.compat.optimizers", "lazulite.optim:{}", "lazulite.optim"],
-    "torch.overrides": [
-        {f"has_torch_function{kind}": always(False) for kind in ("", "_unary", "_variadic")}
+    "torch.optim.lr_scheduler": [
+        "lazulite.optim.lr_scheduler",
+        "lazulite.compat.optimizers",
+        inert.Only("lazulite.optim", ["Optimizer"]),
+        _TYPES,
     ],
+    "torch.optim.*": ["lazulite.compat.optimizers", "lazulite.optim:{}", "lazulite.optim"],
+    "torch.overrides": [_NO_OVERRIDES],
     "torch.profiler": [{"record_function": inert.block}],
     "torch.random": [_TENSORS, "lazulite"],
     "torch.serialization": ["lazulite.compat.saving"],
@@ -147,6 +185,7 @@ SOURCES: dict[str, list[Any]] = {
     "torch.utils.checkpoint": ["lazulite.autograd:checkpoint", "lazulite.autograd"],
     "torch.utils.data": [_DATA],
     "torch.utils.data.*": [_DATA],
+    "torch.utils.model_zoo": [_DOWNLOADS],
     "torch.utils.tensorboard": [inert.Only("lazulite.report", ["SummaryWriter"])],
     "torch.utils.tensorboard.writer": ["torch.utils.tensorboard"],
     "torch.version": [{"__version__": inert.VERSION, "cuda": None, "hip": None}],
@@ -156,11 +195,16 @@ SOURCES: dict[str, list[Any]] = {
         {"disable_beta_transforms_warning": ignored},
     ],
     "torchvision.datasets": [_DATA],
-    "torchvision.datasets.folder": ["lazulite.compat.images", "lazulite.data.folders"],
-    "torchvision.io": ["lazulite.compat.images"],
+    "torchvision.datasets.folder": [f"{_VISION}.images", "lazulite.data.folders"],
+    "torchvision.datasets.utils": [_DOWNLOADS],
     "torchvision.datasets.*": [_DATA],
-    "torchvision.models": ["lazulite.compat.resnet"],
-    "torchvision.models.resnet": ["lazulite.compat.resnet"],
+    "torchvision.io": [f"{_VISION}.images"],
+    "torchvision.models": [f"{_VISION}.models"],
+    "torchvision.models.resnet": [f"{_VISION}.models"],
+    "torchvision.models.vgg": [f"{_VISION}.models"],
+    "torchvision.ops": [f"{_VISION}.ops"],
+    "torchvision.ops.boxes": [f"{_VISION}.ops"],
+    "torchvision.ops.focal_loss": [f"{_VISION}.ops"],
     "torchvision.transforms": [_TRANSFORMS],
     "torchvision.transforms.functional": [f"{_TRANSFORMS}:functional", inert.INTERPOLATION],
     "torchvision.transforms.transforms": [_TRANSFORMS],

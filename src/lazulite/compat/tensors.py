@@ -59,6 +59,6 @@ def fork_rng(devices: Any = None, enabled: bool = True, **options: Any) -> Itera
             lz.set_rng_state(state)
 
 
-def array_wrap(x: lz.Tensor, array: Any, context: Any = None, scalar: bool = False) -> lz.Tensor:
-    """What NumPy's elementwise functions make of their result, if they were given a tensor."""
-    return lz.from_numpy(array.astype("uint8") if array.dtype == bool else array)
+def set_anomaly_enabled(mode: bool) -> None:
+    """`autograd.set_detect_anomaly`."""
+    lz.autograd.set_detect_anomaly(mode)

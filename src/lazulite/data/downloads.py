@@ -13,26 +13,30 @@ MAX_BYTES = 256 << 20
 _TIMEOUT = 60  # seconds without an answer
 
 
-def download(url: str, path: Path, md5: str) -> None:
+def download(
+    url: str, path: Path, checksum: str, algorithm: str = "md5", limit: int | None = None
+) -> None:
     """Save a URL as `path`, with a progress bar. If anything goes wrong, no file is left."""
     from http.client import HTTPException
     from urllib.request import urlopen
 
     from tqdm import tqdm
 
+    limit = limit or MAX_BYTES
     with whole_or_absent(path) as file:
         try:
             with urlopen(url, timeout=_TIMEOUT) as response:
-                bar = tqdm(
-                    desc=path.name, total=response.length, unit="B", unit_scale=True, disable=None
-                )
+                size = getattr(response, "length", None)
+                bar = tqdm(desc=path.name, total=size, unit="B", unit_scale=True, disable=None)
                 with bar:
                     while chunk := response.read(1 << 16):
                         bar.update(file.write(chunk))
-                        if file.tell() > MAX_BYTES:
-                            raise OSError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+                        if file.tell() > limit:
+                            raise OSError(f"it is larger than the limit of {limit:,} bytes")
+                if file.tell() < (size or 0):
+                    raise OSError("it was cut short")
             file.seek(0)
-            if not has_checksum(file, md5):
+            if not has_checksum(file, checksum, algorithm):
                 raise OSError("its checksum is wrong, so it was cut short or altered")
         except (OSError, HTTPException) as error:
             raise OSError(
@@ -40,10 +44,13 @@ def download(url: str, path: Path, md5: str) -> None:
             ) from None
 
 
-def has_checksum(file: BufferedIOBase, md5: str) -> bool:
-    """MD5 is what these data sets' makers publish. No known attack matches a given digest."""
-    digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
-    return digest.hexdigest() == md5
+def has_checksum(file: BufferedIOBase, checksum: str, algorithm: str = "md5") -> bool:
+    """Whether a file's digest starts so.
+
+    MD5 is what the data sets' makers publish. No known attack matches a given digest.
+    """
+    digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    return digest.hexdigest().startswith(checksum)
 
 
 @contextmanager

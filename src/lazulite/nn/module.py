@@ -55,9 +55,6 @@ class _HasForward(Protocol[_Output]):
 _Calling: TypeAlias = Annotated[_HasForward[_Output], "a module"]
 
 
-_BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
-
-
 class Module(Holder):
     """A function with parameters. Make its layers in `__init__`, and call them in `forward`.
 
@@ -555,6 +552,10 @@ class Module(Holder):
     def type(self, dst_type: Any) -> Self:
         """`to(dtype=dst_type)`."""
         return self.to(dtype=dst_type)
+
+    def share_memory(self) -> Self:
+        """Move the parameters and buffers into memory that child processes share."""
+        return self._apply(Tensor.share_memory_)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Does nothing, since every model is compiled."""

@@ -18,10 +18,13 @@ from lazulite.ops.moves import is_dense
 from lazulite.ops.promotion import cast
 from lazulite.ops.sharing import expose_data
 
-__all__ = ["channels_last", "clone", "contiguous_format", "detach", "preserve_format"]
+__all__ = [
+    "channels_last", "channels_last_3d", "clone", "contiguous_format", "detach", "preserve_format",
+]  # fmt: skip
 
 # What `memory_format=` takes. It is a hint that changes no result: the compiler picks each layout.
 channels_last = "channels_last"
+channels_last_3d = "channels_last_3d"
 contiguous_format = "contiguous_format"
 preserve_format = "preserve_format"
 
@@ -40,7 +43,8 @@ def clone(x: Tensor, *, memory_format: Any = None) -> Tensor:
 @method()
 def is_contiguous(x: Tensor, memory_format: Any = contiguous_format) -> bool:
     """Whether `x` is not a view that reorders, skips or repeats elements."""
-    return is_dense(x.movedim(1, -1) if memory_format == channels_last and x.ndim > 1 else x)
+    last = memory_format in (channels_last, channels_last_3d) and x.ndim > 1
+    return is_dense(x.movedim(1, -1) if last else x)
 
 
 @method()

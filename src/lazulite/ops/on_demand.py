@@ -11,8 +11,8 @@ from lazulite.ops import complex_tensor  # noqa: F401 (any operand may be a comp
 from lazulite.ops.keywords import add_common_keywords
 
 MODULES = """
-    blocks calculus combinatorics complex_numbers draws fourier matrices numbers special statistics
-    window_functions
+    blocks calculus combinatorics complex_numbers draws fourier matrices numbers shared_memory
+    special statistics window_functions
 """.split()  # noqa: SIM905
 
 # What those modules attach to `Tensor`. A test keeps this list complete.
@@ -20,11 +20,11 @@ METHODS = """
     H adjoint angle cdouble cfloat cholesky_inverse cholesky_solve conj conj_physical copysign
     copysign_ corrcoef cov det diagonal_scatter digamma digamma_ dsplit erfc erfc_ erfinv erfinv_
     fliplr flipud float_power gcd gcd_ heaviside heaviside_ histc histogram hsplit i0 i0_ igamma
-    igamma_ igammac igammac_ imag inverse is_complex isreal istft lcm lcm_ ldexp ldexp_ lgamma
-    lgamma_ logaddexp2 logaddexp2_ logdet lu mH matrix_exp matrix_power mode msort mvlgamma
+    igamma_ igammac igammac_ imag inverse is_complex is_shared isreal istft lcm lcm_ ldexp ldexp_
+    lgamma lgamma_ logaddexp2 logaddexp2_ logdet lu mH matrix_exp matrix_power mode msort mvlgamma
     mvlgamma_ nanmedian nanquantile pinverse polygamma polygamma_ positive real resolve_conj
-    resolve_neg select_scatter sgn signbit signbit_ sinc sinc_ slice_scatter slogdet stft svd
-    triangular_solve vdot vsplit
+    resolve_neg select_scatter sgn share_memory_ signbit signbit_ sinc sinc_ slice_scatter slogdet
+    stft svd triangular_solve vdot vsplit
 """.split()  # noqa: SIM905
 
 

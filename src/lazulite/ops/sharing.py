@@ -21,6 +21,21 @@ from lazulite.ops.strided import placement_of
 _LARGE = 1 << 16
 
 
+class SharedBlock:
+    """Memory that processes share, as the base of the arrays that lie in it."""
+
+    def __init__(self, arena: Any) -> None:
+        self.arena = arena
+        self.__array_interface__ = np.frombuffer(arena.buffer, np.uint8).__array_interface__
+
+
+def block_of(array: Any) -> SharedBlock | None:
+    """The memory of several processes that an array lies in, if it does."""
+    while array is not None and not isinstance(array, SharedBlock):
+        array = getattr(array, "base", None)
+    return array
+
+
 def can_share(array: Any, dtype: dtypes.DType | None, device: devices.Device) -> bool:
     """Whether PyTorch would make a tensor of this type, on this device, in the array's memory."""
     if Difference.UNSHARED_ARRAYS.holds() or not isinstance(array, np.ndarray):
@@ -38,7 +53,7 @@ def shared(array: Array, partial: bool = False) -> Tensor:
     return x
 
 
-def _window(x: Tensor, mirror: Mirror) -> Array | None:
+def window_of(x: Tensor, mirror: Mirror) -> Array | None:
     """The part of a mirror that a tensor is a view of, if strides can describe it."""
     whole = mirror.array
     if not views.moves_of(x)[1] or not x._spec.size:
@@ -53,9 +68,11 @@ def _window(x: Tensor, mirror: Mirror) -> Array | None:
 def large_array(x: Tensor) -> Array | None:
     """The memory of a tensor that is better indexed through NumPy; or None."""
     mirror = views.mirror_of(x)
-    if mirror is None or mirror.array.nbytes < _LARGE or x.requires_grad:
+    if mirror is None or x.requires_grad:
         return None
-    return _window(x, mirror)
+    # A write to all of the base would also undo what other processes have just written elsewhere.
+    by_parts = mirror.array.nbytes >= _LARGE or block_of(mirror.array)
+    return window_of(x, mirror) if by_parts else None
 
 
 @method()
@@ -69,7 +86,7 @@ def numpy(x: Tensor, *, force: bool = False) -> Array:
     if storage.mirror is None:
         storage.attach(Mirror(contents(Tensor(storage.value))))
     assert storage.mirror is not None
-    window = _window(x, storage.mirror)
+    window = window_of(x, storage.mirror)
     if window is None:
         window = contents(x)
         window.flags.writeable = False

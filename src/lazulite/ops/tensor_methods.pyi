@@ -627,6 +627,8 @@ class TensorMethods:
     @property
     def is_quantized(self) -> builtins.bool:
         """False: lazulite has no such tensors."""
+    def is_shared(self) -> builtins.bool:
+        """Whether `share_memory_` has moved this tensor, or the one that it is a view of."""
     def is_signed(self) -> builtins.bool:
         """Whether the elements can be negative."""
     @property
@@ -1043,6 +1045,12 @@ class TensorMethods:
         """Let `x` have the shape of `source`, and share its elements."""
     def sgn(self) -> Tensor:
         """x / |x|, or 0 at zero."""
+    def share_memory_(self) -> Tensor:
+        """Move `x` into memory that child processes share, if it is on the CPU.
+
+        A child gets it by forking, or through `multiprocessing`. Each read then compares the tensor
+        with that memory, and each write runs at once. Indexing touches only the part that it selects.
+        """
     def short(self, memory_format: Any = None) -> Tensor:
         """`x.to(lz.int16)`."""
     def sigmoid(self) -> Tensor:

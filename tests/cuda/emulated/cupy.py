@@ -120,6 +120,13 @@ def get_elapsed_time(start_event, end_event):
 
 runtime = SimpleNamespace(
     getDeviceCount=lambda: 2,
+    getDeviceProperties=lambda index: {
+        "name": b"Emulated GPU",
+        "major": 9,
+        "minor": 0,
+        "totalGlobalMem": machine.capacity,
+        "multiProcessorCount": 132,
+    },
     CUDARuntimeError=Fault,
     memGetInfo=lambda: (machine.capacity - machine.used, machine.capacity),
     memcpyAsync=memcpy_async,

@@ -42,6 +42,9 @@ class Backend(cpu.StridedBackend):
     def wait(self) -> None:
         self.gpu.wait()
 
+    def properties(self) -> Any:
+        return self.gpu.driver.properties()
+
     def store(self, array: Any, spec: Spec) -> Any:
         array = array.__array__() if isinstance(array, Quantized) else array
         return self.gpu.uploader.stored(array, descriptor_for(array, spec))

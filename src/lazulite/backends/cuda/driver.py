@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from lazulite.core.errors import DeviceError
@@ -56,6 +57,17 @@ class Driver:
             self.stream = cupy.cuda.Stream(non_blocking=True)
             self.uploads = cupy.cuda.Stream(non_blocking=True)
             self._pool = cupy.cuda.MemoryPool()  # CuPy's default one serves other streams
+
+    def properties(self) -> SimpleNamespace:
+        """The GPU's name and sizes, under PyTorch's names for them."""
+        found = self._runtime.getDeviceProperties(self.index)
+        return SimpleNamespace(
+            name=found["name"].decode(),
+            major=found["major"],
+            minor=found["minor"],
+            total_memory=found["totalGlobalMem"],
+            multi_processor_count=found["multiProcessorCount"],
+        )
 
     def allocate(self, size: int) -> Any:
         """Memory at `.ptr`, for as long as the result is held. It may raise `MemoryError`."""

@@ -174,6 +174,17 @@ class Keyed(Container):
         delattr(self, key)
         return item
 
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """The item with this key, which is first set to `default` if there is none."""
+        if key not in self._names:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        """Remove the last item, and return it with its key."""
+        key = self._items().popitem()[0]
+        return key, self.pop(key)
+
     def clear(self) -> None:
         """Remove every item."""
         for key in self._names:
@@ -192,6 +203,9 @@ class Keyed(Container):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._names)
 
 
 class Sequential(Listed):

@@ -1,0 +1,1 @@
+"""The parts of `torchvision` that the library itself has no use for."""
