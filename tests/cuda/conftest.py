@@ -3,7 +3,7 @@
 import pytest
 
 import lazulite as lz
-from lazulite.compiler.gpu import builder
+from lazulite.compiler.gpu import builder, grids
 from lazulite.core import devices, programs
 from tests.cuda import emulated
 
@@ -36,16 +36,27 @@ def machine(pytestconfig):
 
 
 @pytest.fixture
-def libraries(gpu, monkeypatch):
-    """Send even tiny products to the libraries."""
+def replanned(gpu):
+    """For tests that lower a threshold, and so can share no plan with the others."""
 
     def forget():
         programs.plans.compiled.clear()
         programs.forget_sightings()
         gpu.routines.clear()
 
-    monkeypatch.setattr(builder, "_LARGE", 2)
-    monkeypatch.setattr(builder, "_REUSE", 0.5)
     forget()
     yield
     forget()
+
+
+@pytest.fixture
+def libraries(replanned, monkeypatch):
+    """Send even tiny products to the libraries."""
+    monkeypatch.setattr(builder, "_LARGE", 2)
+    monkeypatch.setattr(builder, "_REUSE", 0.5)
+
+
+@pytest.fixture
+def tiles(replanned, monkeypatch):
+    """Give threads tiles even where that leaves few of them."""
+    monkeypatch.setattr(grids, "_FEWEST", 1)

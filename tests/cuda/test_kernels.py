@@ -127,7 +127,53 @@ def test_float64_functions_in_ulps(name, reference, operands, most):
 def test_sums(shape, dims, assembled):
     x = RNG.uniform(1, 2, shape).astype(np.float32)
     assert_allclose(lz.tensor(x).sum(dims).numpy(), x.sum(dims, float), rtol=3e-7)
-    assert all(("bar.sync" in text) == (shape != (5000, 3)) for text in assembled())
+    assert all(("shfl.sync" in text) == (shape != (5000, 3)) for text in assembled())
+
+
+def accesses(text):
+    """The kinds of a kernel's loads and stores, but for those of the table's 64-bit words."""
+    return set(re.findall(r"\b(ld|st)\.global(?:\.nc)?\.(?!b64)(\S+)", text))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "vectors"),
+    [
+        (lambda x, b: (x + b).tanh(), [(260, 256), (256,)], True),
+        (lambda x, y: x.T - y, [(512, 520), (520, 512)], True),
+        (lambda x: x[:, 1:257] * x[:, 2:258], [(260, 260)], False),  # no row is aligned
+        (lambda x: x.exp(), [(65_539,)], False),
+    ],
+)
+def test_large_aligned_arrays_move_in_vectors(function, shapes, vectors, assembled):
+    arrays = [RNG.normal(size=shape).astype(np.float32) for shape in shapes]
+    [(found, expected)] = on_both(lambda *xs: [function(*xs)], *arrays)
+    assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
+    (text,) = assembled()
+    loads = {kind for verb, kind in accesses(text) if verb == "ld"}
+    assert loads == {"v4.b32" if vectors else "b32"}
+    assert ("st", "v4.b32") in accesses(text) or not vectors
+
+
+@pytest.mark.parametrize("equation", ["ik,jk->ij", "ik,kj->ij", "ki,kj->ij"])
+def test_a_small_product_keeps_a_tile_in_registers(equation, gpu, tiles, assembled):
+    sizes = {"i": 8, "j": 12, "k": 264}
+    shapes = [[sizes[axis] for axis in names] for names in equation[:5].split(",")]
+    a, b = (RNG.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+    found = lz.einsum(equation, lz.tensor(a), lz.tensor(b)).numpy()
+    assert_array_equal(found, np.einsum(equation, a, b))
+    ((_, grid, _),), (text,) = gpu.functions, assembled()
+    assert grid.tile[:2] == (4, 4)
+    assert {kind for verb, kind in accesses(text) if verb == "ld"} == {"v4.b32"}
+
+
+@pytest.mark.parametrize("dtype", [lz.bool, lz.int8, lz.int64, lz.float16, lz.float64], ids=str)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_every_width_goes_through_vectors_shuffles_and_shared_memory(dtype, dim, tiles, assembled):
+    x = RNG.normal(size=(2048, 8) if dim == 0 else (8, 2048)) * 20
+    x = x > 65 if dtype is lz.bool else x.astype(np.int64) << 33 if dtype is lz.int64 else x
+    [(found, expected)] = on_both(lambda x: [x.amax(dim)], x, dtype=dtype)
+    assert_array_equal(found, expected, strict=True)
+    assert all("shfl.sync" in text and "bar.sync" in text for text in assembled())
 
 
 def test_other_reductions():

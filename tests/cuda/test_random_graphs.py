@@ -19,6 +19,8 @@ SEEDS = range(*map(int, os.environ.get("LAZULITE_GRAPHS", "0:50").split(":")))
 def test_compiled_graph_equals_interpreted(seed, request):
     if seed % 2:
         request.getfixturevalue("libraries")
+    if seed % 3:
+        request.getfixturevalue("tiles")
     found = Generator(seed).run()
     lz.set_default_device("cpu")
     with programs.engine("interpreter"):

@@ -1,8 +1,8 @@
 """How a nest is spread over threads.
 
-Threads take the slot of the outer loops, and neighbours differ in the innermost, so they touch
-neighbouring memory. A *team* within one block shares each reduction. Every choice follows from
-shapes, so timing never changes the order of a sum.
+Threads take the place of the outer loops, a tile of points each, and neighbours differ in the
+innermost, so they touch neighbouring memory. A *team* within one block shares each reduction.
+Every choice follows from shapes, so timing never changes the order of a sum.
 """
 
 from __future__ import annotations
@@ -12,18 +12,27 @@ from collections import Counter
 from typing import NamedTuple
 
 from lazulite.compiler.codegen.kernel import Instance, Kernel, Numbering
+from lazulite.compiler.gpu.tiles import Tile, choose_tile, vector_axis
 from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.nest import Nest
+from lazulite.core.ir.symbolic import hint, is_symbolic
 
-BLOCK = 256  # threads
+BLOCK, WARP = 256, 32  # threads
 _BUSY = 1 << 16  # threads that hide the latency of memory on a large card
-_WARP, _SECTOR = 32, 8  # neighbours that read as one: at best, and at least
+_FEWEST = _BUSY // 4  # that a tile has to leave; each of them then has several loads under way
+_SECTOR = 8  # the fewest neighbours that read as one
 _SHORTEST, _LONG, _LONGEST = 4, 64, 1024  # additions into one thread's accumulator
+_GROWTH = 4  # how much larger symbolic sizes may become and still have a thread for each tile
 
 
 class Grid(NamedTuple):
-    members: tuple[int, ...] = ()  # for each summed axis, how many of a team share it
-    along: bool = False  # whether a team's threads are neighbours; or else the results' are
+    tile: Tile
+    vectors: tuple[int | None, ...]  # for each load and then each store, its vector's axis
+    members: tuple[int, ...]  # for each summed axis, how many of a team share it
+    along: bool  # whether a team's threads are neighbours; or else the results' are
+    # The numbers that are symbolic, and so are read from the table. If there are any, each block
+    # loops until all points are done, so that one launch serves every size.
+    tabled: tuple[int, ...]
 
     @property
     def team(self) -> int:
@@ -49,12 +58,25 @@ def launch_of(nest: Nest) -> GridLaunch:
     numbering = Numbering()
     sizes = tuple(map(numbering.number, nest.sizes))
     kernel = Kernel(sizes, *numbering.body(nest), serial=tuple(sorted(nest.serial)))
-    points = math.prod(nest.sizes[axis] for axis in range(nest.outer) if axis not in nest.serial)
-    grid = Grid((1,) * (len(sizes) - nest.outer))
-    if grid.members and not nest.serial:
-        grid = _teams(nest, points)
-    blocks = -(-points * grid.team // BLOCK)
-    return GridLaunch(nest.title, numbering.instance(kernel), grid, blocks, _moved(nest))
+    instance = numbering.instance(kernel)
+    shared = len(sizes) > nest.outer and not nest.serial
+    along = shared and nest.summary().vector_axis == len(sizes) - 1
+
+    def spread(tile: Tile) -> tuple[int, tuple[int, ...]]:
+        """The number of threads, and the members of a team."""
+        outer = (axis for axis in range(nest.outer) if axis not in nest.serial)
+        tiles = math.prod(max(hint(nest.sizes[axis]) // tile[axis], 1) for axis in outer)
+        members = _members(nest, tile, tiles, along) if shared else (1,) * len(tile[nest.outer :])
+        return tiles * math.prod(members), members
+
+    enough = min(spread((1,) * len(sizes))[0], _FEWEST)
+    tile = choose_tile(nest, lambda tile: spread(tile)[0] >= enough)
+    threads, members = spread(tile)
+    tabled = tuple(slot for slot, number in enumerate(instance.numbers) if is_symbolic(number))
+    if tabled and threads < _GROWTH * _BUSY:
+        threads *= _GROWTH
+    grid = Grid(tile, tuple(vector_axis(at, tile) for at in nest.accesses), members, along, tabled)
+    return GridLaunch(nest.title, instance, grid, -(-threads // BLOCK), _moved(nest))
 
 
 def _moved(nest: Nest) -> int:
@@ -62,25 +84,26 @@ def _moved(nest: Nest) -> int:
     for accesses in (nest.loads, nest.stores):
         touched: Counter[MemRef] = Counter()
         for at in accesses:
-            loops = zip(nest.sizes, at.strides, strict=True)
+            loops = zip(map(hint, nest.sizes), map(hint, at.strides), strict=True)
             touched[at.array] += math.prod(size for size, stride in loops if stride or at.lookups)
-        total += sum(min(n, array.span) * array.dtype.itemsize for array, n in touched.items())
+        total += sum(min(n, hint(x.span)) * x.dtype.itemsize for x, n in touched.items())
     return total
 
 
-def _teams(nest: Nest, results: int) -> Grid:
-    summed = nest.sizes[nest.outer :]
-    depth, along = math.prod(summed), nest.summary().vector_axis == len(nest.sizes) - 1
-    wanted = max(_BUSY // results, 2 * depth // _LONGEST, _WARP if along else 1)
-    left = _power_of_two(min(wanted, depth // _SHORTEST, _largest_team(results, along)))
+def _members(nest: Nest, tile: Tile, tiles: int, along: bool) -> tuple[int, ...]:
+    summed, extents = [max(hint(n), 1) for n in nest.sizes[nest.outer :]], tile[nest.outer :]
+    depth, shortest = math.prod(summed), max(_SHORTEST, math.prod(extents))
+    wanted = max(_BUSY // tiles, 2 * depth // _LONGEST, WARP if along else 1)
+    left = _power_of_two(min(wanted, depth // shortest, _largest_team(tiles, along)))
     members = []
-    for size in reversed(summed):
-        share = min(left, _power_of_two(2 * size - 1))
-        while 3 * -(-size // share) * share > 4 * size:  # over a quarter of them would idle
+    for size, extent in zip(reversed(summed), reversed(extents), strict=True):
+        steps = -(-size // extent)
+        share = min(left, _power_of_two(2 * steps - 1))
+        while 3 * -(-steps // share) * share > 4 * steps:  # over a quarter of them would idle
             share //= 2
         members.append(share)
         left //= share
-    return Grid(tuple(members[::-1]), along)
+    return tuple(members[::-1])
 
 
 def _largest_team(results: int, along: bool) -> int:
