@@ -75,6 +75,8 @@ class Counts:
 
 
 class Planner(cuda.Backend):
+    symbolic = False  # so that the counts are exact
+
     def __init__(self, libraries: Libraries) -> None:
         self.libraries, self.counts = cache(libraries), Counts()
 
@@ -89,8 +91,9 @@ class Planner(cuda.Backend):
         return SimpleNamespace(descriptor=descriptor, device=devices.Device("cuda"), read=read)
 
     def store(self, array: Any, spec: Any) -> Any:
-        self.counts.uploaded += spec.nbytes
-        return self.buffer(descriptor_for(array, spec))
+        descriptor = descriptor_for(array, spec)
+        self.counts.uploaded += descriptor.stored.nbytes
+        return self.buffer(descriptor)
 
     def convert(self, buffer: Any, descriptor: Any) -> Any:
         return self.buffer(descriptor)
@@ -110,7 +113,19 @@ class Planner(cuda.Backend):
             self.counts.add(planned)
             completion.status = [FINISHED]
 
-        return SimpleNamespace(descriptors=descriptors, run=run)
+        return SimpleNamespace(descriptors=descriptors, run=run, planned=planned)
+
+    def looped(self, job: Job, step: Any, made: Any) -> Any:
+        ((call, _),), specs = job.graph.equations, job.graph.specs()
+
+        def run(buffers: list[Any], scalars: Any, completion: Any) -> None:
+            for slot, output in zip(job.results, job.graph.outputs, strict=True):
+                buffers[slot] = self.buffer(Descriptor(specs[output]))
+            for _ in range(call.static["body"].length(call.operands)):
+                self.counts.add(step.planned)
+            completion.status = [FINISHED]
+
+        return SimpleNamespace(descriptors=job.descriptors, run=run)
 
     def restart(self) -> Counts:
         """Finish the pending work, and count from here."""

@@ -13,6 +13,7 @@ import lazulite as lz
 from lazulite import nn, optim
 from lazulite.backends import cuda
 from lazulite.backends.cuda.program import Compiled
+from lazulite.backends.cuda.steps import Stretch
 from lazulite.nn import functional as F
 from tests.promises.test_errors import Training, ctrl_c, interrupted
 
@@ -106,7 +107,7 @@ def test_a_smaller_batch_works_after_running_out_of_memory(machine, monkeypatch)
 
 
 def test_ctrl_c_while_launching_leaves_a_step_whole_or_absent(monkeypatch):
-    monkeypatch.setattr(Compiled, "_as_graph", Compiled._one_by_one)
+    monkeypatch.setattr(Stretch, "queued", lambda x, table, run: [s.queued(table) for s in x.steps])
     run, training, fired = Compiled.run, Training(), []
 
     def run_interrupted(*arguments):

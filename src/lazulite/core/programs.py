@@ -67,8 +67,8 @@ def interpret(call: Call, buffers: Sequence[Any], device: Device) -> list[Any]:
 
 
 def _in_segments(job: Job, run: Any, device: Device | None = None) -> Any:
-    """The program for a job with opaque primitives. A loop is one only if `device` links."""
-    native = device is not None and hasattr(device.backend, "linker")
+    """The program for a job with opaque primitives. A loop is one only if `device` can."""
+    native = device is not None and hasattr(device.backend, "looped")
     leaves = (HostCall, Loop) if native else (HostCall,)
     if job.graph.primitives().isdisjoint(leaves):
         return None

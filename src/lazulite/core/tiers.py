@@ -88,7 +88,9 @@ class Tiers:
         structure.sighted(self.sightings)
         second_best, reason = None, None
         for plan, values in structure.plans.matches(sizes) if engine != "linked" else ():
-            program = plan.at(values)
+            if (program := plan.at(values)) is None:
+                reason = "a library declines its sizes"
+                continue
             copies = _copies(work, plan, program)
             if copies is not None and plan.suits(sizes) and not _is_costly(plan, copies):
                 return _with_sources(work, plan, program, copies)
@@ -153,7 +155,7 @@ class Tiers:
         outline = (calls, *work.operands, *work.replaced, held, work.device.name, work.plain)
         known = self.structures.get(outline, weight) or self.structures.put(outline, {}, weight)
         # Models that differ in width are planned apart, as are all sizes if none can be symbolic.
-        if not hasattr(work.device.backend, "linker"):
+        if not getattr(work.device.backend, "symbolic", False):
             fixed = sizes
         else:
             if None not in known:

@@ -35,7 +35,7 @@ class _Alone(Recording):
     ) -> None:
         count = len(call.inputs)
         self.calls, self.operands, self.device = [*roles, call], list(range(count)), device
-        self.buffers = [_Unstored(device.backend.linker.plain(spec)) for spec in call.inputs]
+        self.buffers = [_Unstored(device.backend.plain(spec)) for spec in call.inputs]
         self.buffers += [PENDING] * len(call.outputs)
         self.counts, self.plain = tuple(UNHELD + each for each in kept), range(len(self.buffers))
         self.replaced = [x for i in range(count) if not kept[i] for x in (count + i, i)]
@@ -46,8 +46,10 @@ class Units:
 
     def __init__(self, device: Device, journal: Journal) -> None:
         self.journal = journal
-        self.device, self.linker = device, device.backend.linker  # type: ignore[attr-defined]
-        self.linker.reset()
+        self.device = device
+        self.linker: Any = getattr(device.backend, "linker", None)  # without one, it only loops
+        if self.linker:
+            self.linker.reset()
         self.known: Cache[Any, Any] = Cache(10_000)  # by call
         self.plans: Cache[Any, Plans] = Cache(5_000)  # by signature
 
@@ -79,8 +81,9 @@ class Units:
     def _found(self, call: Call, signature: Any) -> Any:
         sizes = call.split[1]
         for plan, values in self._plans(signature).matches(sizes):
-            if plan.suits(sizes) or max(x.size for x in call.inputs + call.outputs) < _LARGE:
-                return plan.at(values)
+            fits = plan.suits(sizes) or max(x.size for x in call.inputs + call.outputs) < _LARGE
+            if fits and (program := plan.at(values)):
+                return program
         return None
 
     def _planned(self, call: Call, signature: Any, roles: list[Role], kept: list[bool]) -> Any:

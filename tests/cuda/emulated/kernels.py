@@ -17,7 +17,9 @@ from lazulite.compiler.target import host_target
 
 _FRAME = 4096  # bytes, for what a thread keeps across a barrier
 _BARRIER = re.compile(r'  call void @"llvm\.nvvm\.barrier.*\n')
-_SHUFFLE = r'  (%\S+) = call i32 @"llvm\.nvvm\.shfl\.sync\.bfly\.i32"\(i32 -1, (.*), (.*), i32 31\)\n'
+_SHUFFLE = (
+    r'  (%\S+) = call i32 @"llvm\.nvvm\.shfl\.sync\.bfly\.i32"\(i32 -1, (.*), (.*), i32 31\)\n'
+)
 _VECTOR = re.compile(r"(?m)^  (?:%\S+ = load|store) <.*, (ptr \S+), align (\d+)$")
 _HEAD = re.compile(r'define ptx_kernel void @"kernel"\((.*)\).*\n{\n(.*:\n)')
 _TAKEN = "i32 %thread, i32 %block, i32 %blocks, ptr %frame"

@@ -28,6 +28,8 @@ class StridedBackend:
     """What the CPU and CUDA share: buffers whose layouts a `Descriptor` gives."""
 
     lacks: frozenset[dtypes.DType] = frozenset()
+    symbolic = True  # its programs can be planned for symbolic sizes
+    plain = Descriptor  # from a spec to its row-major descriptor
 
     def repacked(self, buffer: Any, descriptor: Any) -> Any:
         """A copy of a buffer in another layout or encoding."""
@@ -59,7 +61,7 @@ class StridedBackend:
 
 
 class Backend(StridedBackend):
-    linker = linker  # only a back end that has one is given symbolic sizes. See core/units.py
+    linker = linker  # for the linked tier. See core/units.py
     described: Machine | None = None  # a machine to compile for, in place of the host
 
     def __init__(self, index: int = 0) -> None:

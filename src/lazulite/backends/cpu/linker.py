@@ -23,8 +23,6 @@ from lazulite.core.ir.graph import Call
 from lazulite.core.job import FINISHED, PENDING, Recording, Role
 from lazulite.core.profile import LINKED
 
-plain = Descriptor
-
 _MOST_DECODED = 16 << 20  # bytes; units would need a float copy of an encoded weight
 _UNPACKINGS = 8  # of weights that linked steps update, after which they stay in row-major order
 _SCALAR_FORMATS = {float: "d", int: "q", bool: "?7x"}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lazulite.backends.cpu import linker, linking, running
-from lazulite.backends.cpu.memory import Buffer, Descriptor, arena, stored
+from lazulite.backends.cpu.memory import Buffer, Descriptor, arena
 from lazulite.core.errors import CheckFailed
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.loop import Body
@@ -35,48 +35,54 @@ class Looped:
         self.outputs = [(i, Descriptor(call.outputs[i])) for i in made]
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
-        running.wait()
-        job, body, length = self.job, self.body, self.length
-        given = [*(buffers[slot] for slot in job.sources), *scalars]
-        inputs = [
-            _as(given[slot], each) for slot, each in zip(self.inputs, self.wanted, strict=True)
-        ]
+        job, body, length, backend = self.job, self.body, self.length, completion.device.backend
+        given = [buffers[slot] for slot in job.sources]
+        given += map(backend.store, map(np.array, scalars), job.graph.inputs[len(given) :])
+        pairs = zip(self.inputs, self.wanted, strict=True)
+        inputs = [_as(given[slot], wanted, backend) for slot, wanted in pairs]
         trips = np.arange(length)
         positions = trips[::-1] if body.reverse else trips
 
         def along(buffer: Buffer, spec: Spec) -> Any:
             return buffer.address + positions * (spec.nbytes // length)
 
-        frames = np.zeros((length, linking.FRAME + len(inputs) + len(self.outputs)), np.int64)
-        block, frames[:, 2] = arena.fit(self.step.arena_bytes)
-        columns = frames[:, linking.FRAME :].T
+        columns = np.empty((len(inputs) + len(self.outputs), length), np.int64)
         for i, buffer in enumerate(inputs):
             columns[i] = (
                 along(buffer, self.plain[i].spec) if i in self.sequences else buffer.address
             )
         results, spares = {}, []
         for column, (i, descriptor) in zip(columns[len(inputs) :], self.outputs, strict=True):
-            results[i] = result = Buffer(descriptor)
+            results[i] = result = self._new(descriptor)
             if body.stacked[i]:
                 column[:] = along(result, descriptor.spec)
             else:  # two buffers take turns, and the last trip writes the result
-                spares.append(Buffer(descriptor))
+                spares.append(self._new(descriptor))
                 column[:] = spares[-1].address
                 column[::-2] = result.address
             if i < body.carried:
                 columns[i, 1:] = column[:-1]
-        linker.repeat(self.step.table.address, frames.ctypes.data, length, frames.strides[0])
+        for slot, output in zip(job.results, job.graph.outputs, strict=True):
+            buffers[slot] = results[output - len(job.graph.inputs)]
+        self._repeat(columns.T, completion)
+
+    def _new(self, descriptor: Descriptor) -> Any:
+        return Buffer(descriptor)
+
+    def _repeat(self, addresses: np.ndarray[Any, Any], completion: Recording) -> None:
+        """Run the step on each row of addresses: those of its inputs, and then of its results."""
+        running.wait()
+        frames = np.zeros((len(addresses), linking.FRAME + addresses.shape[1]), np.int64)
+        frames[:, linking.FRAME :] = addresses
+        block, frames[:, 2] = arena.fit(self.step.arena_bytes)
+        linker.repeat(self.step.table.address, frames.ctypes.data, len(frames), frames.strides[0])
         del block
         if frames[-1, 0] != FINISHED:
             raise CheckFailed
-        for slot, output in zip(job.results, job.graph.outputs, strict=True):
-            buffers[slot] = results[output - len(job.graph.inputs)]
         completion.status = [FINISHED]
 
 
-def _as(given: Any, wanted: Descriptor) -> Buffer:
-    """A buffer or a number, in the layout that the step wants."""
-    if not isinstance(given, Buffer):
-        return stored(np.array(given), wanted)
+def _as(given: Any, wanted: Descriptor, backend: Any) -> Any:
+    """A buffer in the layout that the step wants."""
     same = (given.descriptor.layout, given.descriptor.encoding) == (wanted.layout, None)
-    return given if same else stored(given.read(), wanted)
+    return given if same else backend.repacked(given, wanted)

@@ -259,11 +259,23 @@ class Buffer:
     def read(self) -> Any:
         """The value as an array, or as a `Quantized` if it is stored so."""
         running.wait()
-        spec, encoding = self.descriptor.spec, self.descriptor.encoding
-        array = self.in_pieces().reshape(self.descriptor.stored.shape)
-        if isinstance(encoding, BlockScaled):
-            return Quantized(array[: spec.shape[encoding.transposed]], spec.shape, *encoding)
-        return array
+        return value_in(self.in_pieces(), self.descriptor)
+
+
+def value_in(pieces: np.ndarray[Any, Any], descriptor: Descriptor) -> Any:
+    """The value that some memory holds, given with an axis for each piece of its layout."""
+    shape, encoding = descriptor.spec.shape, descriptor.encoding
+    array = pieces.reshape(descriptor.stored.shape)
+    if isinstance(encoding, BlockScaled):
+        return Quantized(array[: shape[encoding.transposed]], shape, *encoding)
+    return array
+
+
+def as_stored(array: Any, descriptor: Descriptor) -> Any:
+    """An array itself; or a `Quantized`'s words, in whole panels."""
+    if isinstance(array, Quantized):
+        return np.pad(array.words, [(0, descriptor.stored.shape[0] - len(array.words)), (0, 0)])
+    return array
 
 
 def descriptor_for(array: Any, spec: Spec) -> Descriptor:
@@ -279,9 +291,7 @@ def descriptor_for(array: Any, spec: Spec) -> Descriptor:
 
 def stored(array: Any, descriptor: Descriptor) -> Buffer:
     """A copy of an array, in the given descriptor."""
-    if isinstance(array, Quantized):
-        array = np.pad(array.words, [(0, descriptor.stored.shape[0] - len(array.words)), (0, 0)])
-    buffer = Buffer(descriptor)
+    array, buffer = as_stored(array, descriptor), Buffer(descriptor)
     same = array.shape == descriptor.pieces
     buffer.in_pieces()[...] = array if same else np.reshape(array, descriptor.pieces)
     return buffer

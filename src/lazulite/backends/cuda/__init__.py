@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lazulite.backends import cpu
@@ -12,7 +13,6 @@ from lazulite.core.devices import Program
 from lazulite.core.errors import DeviceError
 from lazulite.core.ir.graph import Spec
 from lazulite.core.job import Job
-from lazulite.ops.quantized import Quantized
 
 
 def device_count() -> int:
@@ -23,7 +23,7 @@ def device_count() -> int:
 
 
 class Backend(cpu.StridedBackend):
-    """Its programs are planned for exact sizes. Only small new work is interpreted on the host."""
+    """It has no linked tier. Only small new work is interpreted on the host."""
 
     # The most that is copied to the host to save planning.
     host_bytes = 64 << 10
@@ -46,23 +46,25 @@ class Backend(cpu.StridedBackend):
         return self.gpu.driver.properties()
 
     def store(self, array: Any, spec: Spec) -> Any:
-        array = array.__array__() if isinstance(array, Quantized) else array
         return self.gpu.uploader.stored(array, descriptor_for(array, spec))
 
-    def convert(self, buffer: Any, descriptor: Any) -> Any:
+    def repacked(self, buffer: Any, descriptor: Any) -> Any:
+        from lazulite.backends.cuda.steps import repacked
+
         with self.gpu.driver.lock, self.gpu.driver.selected:
             self.gpu.refuse_if_failed()
-            return super().convert(buffer, descriptor)
-
-    def repacked(self, buffer: Any, descriptor: Any) -> Any:
-        from lazulite.backends.cuda.program import repacked
-
-        return repacked(buffer, descriptor) or self.gpu.uploader.stored(buffer.read(), descriptor)
+            copy = repacked(buffer, descriptor)
+        return copy or self.gpu.uploader.stored(buffer.read(), descriptor)
 
     def interpret(self, job: Job) -> Program:
         with self.gpu.driver.lock, self.gpu.driver.selected:
             self.gpu.refuse_if_failed()
         return Interpreted(job, self.store)
+
+    def looped(self, job: Job, step: Any, made: Sequence[int]) -> Program:
+        from lazulite.backends.cuda.loops import GpuLooped
+
+        return GpuLooped(job, step, made)
 
     def compile(self, job: Job) -> Program:
         from lazulite.backends.cuda.program import Compiled

@@ -100,7 +100,10 @@ class Gpu:
         return self.functions[kernel]
 
     def routine(self, request: Request) -> Routine | None:
+        """None declines. A symbolic size may come to 0, which no library takes."""
         found = self.routines.get(request)
+        if found is None and any(0 in x.shape for x in request.inputs + request.outputs):
+            return None
         if found is None:
             name = "cublas" if request.name == "matmul" else "cudnn"
             if name not in self.libraries:

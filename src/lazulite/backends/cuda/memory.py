@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lazulite.backends.cpu.memory import Descriptor
+from lazulite.backends.cpu.memory import Descriptor, as_stored, value_in
+from lazulite.compiler.encodings import BlockScaled
 
 if TYPE_CHECKING:
     from lazulite.backends.cuda.gpu import Gpu
@@ -27,19 +28,21 @@ class Buffer:
         self.memory = gpu.allocate(descriptor.size)
         self.address: int = self.memory.ptr
 
-    def read(self) -> np.ndarray[Any, Any]:
+    def read(self) -> Any:
         descriptor, driver = self.descriptor, self.gpu.driver
         flat = np.empty(descriptor.layout.span, descriptor.stored.dtype.numpy)
         with driver.lock, driver.selected:
             self.gpu.raise_failure()
             driver.copy(flat.ctypes.data, self.address, flat.nbytes)
             driver.stream.synchronize()
-        return np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides).reshape(
-            descriptor.spec.shape
-        )
+        pieces = np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides)
+        return value_in(pieces, descriptor)
 
     def cupy(self) -> Any:
         descriptor, driver = self.descriptor, self.gpu.driver
+        if isinstance(descriptor.encoding, BlockScaled):
+            decoded = np.asarray(self.read())
+            return self.gpu.uploader.stored(decoded, Descriptor(descriptor.spec)).cupy()
         with driver.lock, driver.selected:
             self.gpu.wait()
             types = descriptor.stored.dtype.numpy, descriptor.spec.dtype.numpy
@@ -77,7 +80,7 @@ class Uploader:
                 gpu.driver.stream.synchronize()
                 return buffer
             buffer = Buffer(gpu, descriptor)
-            flat = _laid_out(array, descriptor)
+            flat = _laid_out(as_stored(array, descriptor), descriptor)
             source, size = flat.ctypes.data, flat.nbytes
             if size <= _SMALL:
                 gpu.driver.copy(buffer.address, source, size)
@@ -105,7 +108,7 @@ class Uploader:
 
 def _laid_out(array: Any, descriptor: Descriptor) -> np.ndarray[Any, Any]:
     """The bytes of a buffer. A dense array of the right type is not copied."""
-    if descriptor.layout == Descriptor(descriptor.spec).layout:
+    if descriptor.layout == Descriptor(descriptor.stored).layout:
         return np.ascontiguousarray(array, descriptor.stored.dtype.numpy)
     flat = np.zeros(descriptor.layout.span, descriptor.stored.dtype.numpy)
     np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides)[...] = array.reshape(

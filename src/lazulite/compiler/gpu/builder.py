@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-
-import numpy as np
 
 from lazulite.compiler.encodings import Widen
 from lazulite.compiler.gpu.requests import Libraries, Request
@@ -16,6 +15,7 @@ from lazulite.core.ir.expand import Builder, Node
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Broadcast, Cast, Permute, Reshape, StopGradient
 from lazulite.core.ir.primitives.movement import Movement
+from lazulite.core.ir.symbolic import hint
 
 # A library's work needs a second launch for whatever follows it, so it has to be large, and to be
 # bound by arithmetic rather than by memory. Both numbers are estimates that no GPU has tuned.
@@ -25,8 +25,8 @@ HALVES = (dtypes.float16, dtypes.bfloat16)
 
 
 def is_large(products: int, *specs: Spec) -> bool:
-    enough = max(_LARGE, _REUSE * sum(spec.size for spec in specs))
-    return products >= enough and specs[0].dtype.is_floating_point
+    enough = max(_LARGE, _REUSE * sum(hint(spec.size) for spec in specs))
+    return hint(products) >= enough and specs[0].dtype.is_floating_point
 
 
 def unmoved(x: Node) -> Node:
@@ -70,7 +70,9 @@ class GpuBuilder(Simplifier):
     def combine(self, function: str, *operands: Node | float) -> Node:
         """An elementwise function of nodes, which are broadcast, and numbers of the last's type."""
         nodes = [x for x in operands if isinstance(x, Node)]
-        spec = Spec(np.broadcast_shapes(*(x.spec.shape for x in nodes)), nodes[-1].spec.dtype)
+        axes = itertools.zip_longest(*(x.spec.shape[::-1] for x in nodes), fillvalue=1)
+        shape = [next((n for n in sizes if n != 1), 1) for sizes in axes]
+        spec = Spec(tuple(shape[::-1]), nodes[-1].spec.dtype)
         whole = (
             self.spread(x, spec.shape) if isinstance(x, Node) else self.filled(spec, x)
             for x in operands

@@ -19,7 +19,14 @@ from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.codegen.llvm import arithmetic
 from lazulite.compiler.codegen.llvm.builder import POINTER, VOID, CodeBuilder, Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Scope, identity_of
-from lazulite.compiler.codegen.llvm.polynomials import I32, I64, Register, intrinsic, lanes_of, width_of
+from lazulite.compiler.codegen.llvm.polynomials import (
+    I32,
+    I64,
+    Register,
+    intrinsic,
+    lanes_of,
+    width_of,
+)
 from lazulite.compiler.gpu import doubles
 from lazulite.compiler.gpu.grids import BLOCK, WARP, Grid
 from lazulite.compiler.gpu.plan import FAILED, REPORT
@@ -180,7 +187,9 @@ class Thread(Emitter):
             body(scope)
             return
         axis, grid = axes[0], self.grid
-        step = grid.tile[axis] * grid.members[axis - self.kernel.outer] if axis in self.firsts else 1
+        step = (
+            grid.tile[axis] * grid.members[axis - self.kernel.outer] if axis in self.firsts else 1
+        )
         first, stop = self.firsts.get(axis, 0), self.range_of(axis, scope)[1]
         with self.code.loop(first, stop, step, runs=False) as position:
             self.loops(axes[1:], scope.inside(axis, position), body)

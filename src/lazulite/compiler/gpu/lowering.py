@@ -26,16 +26,19 @@ from lazulite.compiler.target import Target
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.primitives import ArgSort, Contract, Reduce, Scatter
+from lazulite.core.ir.symbolic import hint
 
 # The oldest cards that CUDA 13 supports. The driver compiles this PTX for any later one.
 PTX = Target("ptx", "nvptx64-nvidia-cuda", "sm_75", "+ptx70", vector_bytes=16, registers=255)
+_MACHINE = Machine(PTX, cache_line=32)  # a sector, to which rows are padded
 
+_VECTOR = _MACHINE.lanes()
 _SHORT_SCATTER = 16  # indices, which a thread walks in less time than sorting them would take
 
 
 class GridLowering(Lowering):
     def __init__(self, libraries: Libraries, *arguments: Any) -> None:
-        super().__init__(Machine(PTX), *arguments)
+        super().__init__(_MACHINE, *arguments)
         self.libraries = libraries
         self.answers: dict[Node, list[MemRef]] = {}
 
@@ -103,7 +106,9 @@ class GridLowering(Lowering):
         axes, index = fresh((*shape[:dim], runs.size, *shape[dim + 1 :]))
         row = flattened([index[d] for d in dims], tuple(shape[d] for d in dims))
         key, start, length = (load(x, row * runs.size + index[dim]) for x in runs[:3])
-        member = Axis(max(ordered.size // runs.size, 2))  # the mean length chooses the team
+        member = Axis(
+            max(hint(ordered.size) // hint(runs.size), 2)
+        )  # the mean length chooses the team
         if node.primitive.adds:
             slot = looked_up(start, ordered.size) + Affine.of(member)
         else:
@@ -153,7 +158,8 @@ class GridLowering(Lowering):
         for factor in factors:
             factor.access.resolve()
         if isinstance(op, LargeProduct):
-            whole = multiplied(loads, axes, summed, guide, op.tf32, self.libraries, self.nests)
+            context = self.machine, self.libraries, self.nests
+            whole = multiplied(loads, axes, summed, guide, op.tf32, *context)
             if whole is not None:
                 return whole
         dtype = dtypes.accumulator(reducer.spec.dtype)
@@ -164,6 +170,8 @@ class GridLowering(Lowering):
     ) -> Reduction:
         """One kernel, or two if there are too few results to keep the device busy."""
         whole, across = in_memory_order(function, body, outer, summed)
-        parts = grids.parts_for(count(whole.order), count(summed), along=not across)
+        parts = grids.parts_for(hint(count(whole.order)), hint(count(summed)), along=not across)
         split = choose_split(hinted_sizes(whole.summed), parts)
+        if split.run > _VECTOR**2:  # so that each part starts on a vector
+            split = split._replace(run=-(-split.run // _VECTOR) * _VECTOR)
         return in_parts(whole, split, "partial_" + function, self.nests) if parts > 1 else whole

@@ -7,14 +7,20 @@ from collections.abc import Sequence
 
 from lazulite.compiler.gpu.requests import ALIGNMENT, Libraries, LibraryCall, Operand, Request
 from lazulite.compiler.loops.expressions import Access, Expr, MemRef, load
-from lazulite.compiler.loops.index import Axis, Lookup, leaves
+from lazulite.compiler.loops.index import Affine, Axis, Lookup, leaves
 from lazulite.compiler.loops.nest import Nest, Store
-from lazulite.compiler.lower.loop_order import count, largest, ordered, packed
+from lazulite.compiler.lower.loop_order import aligned_row, count, largest, ordered, packed
 from lazulite.compiler.lower.reductions import Reduction
+from lazulite.compiler.machine import Machine
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.symbolic import divides, hint
 
 Groups = Sequence[list[Axis]]  # the axes that make up the batch, the rows and the columns
+
+# Tensor cores read 16 bytes at a time, so their fast kernels need rows that are aligned to that.
+# A misaligned matrix is copied if it meets so many rows or columns. No GPU has tuned this.
+_PACKING_REUSE = 64
 
 
 def multiplied(
@@ -23,6 +29,7 @@ def multiplied(
     summed: list[Axis],
     guide: Access | None,
     tf32: bool,
+    machine: Machine,
     libraries: Libraries,
     nests: list[Nest],
 ) -> Reduction | None:
@@ -38,35 +45,58 @@ def multiplied(
 
     dtype = dtypes.promote_types(a.dtype, b.dtype)
     copies: list[Nest] = []
-    left, left_at = _matrices(a, (batch, rows, depth), dtype, copies)
-    right, right_at = _matrices(b, (batch, depth, columns), dtype, copies)
-    out = Operand.dense(
-        tuple(map(count, (batch, rows, columns))), range(3), dtypes.accumulator(dtype)
-    )
+    cores = machine if tf32 or dtype.itemsize == 2 else None
+    left, left_at = _matrices(a, (batch, rows, depth), columns, dtype, cores, copies)
+    right, right_at = _matrices(b, (batch, depth, columns), rows, dtype, cores, copies)
+    wide, order = dtypes.accumulator(dtype), [*batch, *rows, *columns]
+    at, span, row = _packed((batch, rows, columns), wide, cores)
+    out = Operand.dense(tuple(map(count, (batch, rows, columns))), range(3), wide, row)
     request = Request("matmul", (left, right), (out,), tf32)
     routine = libraries(request)
     if routine is None:
         return None
-    order, result = [*batch, *rows, *columns], MemRef(out.dtype, out.span)
+    result = MemRef(wide, span)
     nests += [*copies, LibraryCall(request, routine, [left_at, right_at], [result])]
-    return Reduction(load(result, packed(order)[0]), [], order)
+    return Reduction(load(result, at), [], order, row=row if len(columns) == 1 else 0)
+
+
+def _packed(groups: Groups, dtype: DType, cores: Machine | None) -> tuple[Affine, int, int]:
+    """The address and span of dense matrices, and their padded row's size, or 0 for no padding."""
+    at, size = packed(groups[2])
+    padded = groups[1] and groups[2] and not divides(ALIGNMENT, size * dtype.itemsize)
+    row = aligned_row(size, dtype.itemsize, cores) if cores and padded else 0
+    lines, count = packed([*groups[0], *groups[1]])
+    return lines * (row or size) + at, count * (row or size), row
 
 
 def _matrices(
-    factor: Expr, groups: Groups, dtype: DType, copies: list[Nest]
+    factor: Expr,
+    groups: Groups,
+    meets: list[Axis],
+    dtype: DType,
+    cores: Machine | None,
+    copies: list[Nest],
 ) -> tuple[Operand, tuple[MemRef, int]]:
-    """A load as matrices, and where they start."""
+    """A load as matrices, and where they start. `cores` is given if tensor cores may be used."""
     access = factor.detail
     operand = _in_place(access, groups) if factor.dtype is dtype else None
+    if operand and cores and hint(count(meets)) >= _PACKING_REUSE and not _is_aligned(operand):
+        operand = None
     if operand is None:
         # The copy keeps the shortest step of the original, so that both sides are coalesced.
         finest = ordered([*groups[1], *groups[2]], access)[-1:]
         order = (0, 2, 1) if finest and finest[0] in groups[1] else (0, 1, 2)
-        operand = Operand.dense(tuple(map(count, groups)), order, dtype)
+        at, span, row = _packed([groups[slot] for slot in order], dtype, cores)
+        operand = Operand.dense(tuple(map(count, groups)), order, dtype, row)
         axes = [axis for slot in order for axis in groups[slot]]
-        access = Access(MemRef(dtype, operand.span), packed(axes)[0])
+        access = Access(MemRef(dtype, span), at)
         copies.append(Nest("pack", axes, [Store(access, factor.to(dtype))]))
     return operand, (access.array, access.at.constant)
+
+
+def _is_aligned(x: Operand) -> bool:
+    apart = [step for size, step in zip(x.shape, x.strides, strict=True) if size != 1 and step != 1]
+    return all(divides(ALIGNMENT, step * x.dtype.itemsize) for step in apart)
 
 
 def _in_place(access: Access, groups: Groups) -> Operand | None:
@@ -74,7 +104,7 @@ def _in_place(access: Access, groups: Groups) -> Operand | None:
     if any(isinstance(atom, Lookup) or step < 0 for atom, step in at.terms.items()):
         return None
     pairs = (pair for group in groups for pair in itertools.pairwise(leaves(group)))
-    if at.constant * dtype.itemsize % ALIGNMENT or any(
+    if not divides(ALIGNMENT, at.constant * dtype.itemsize) or any(
         at.stride(outer) != at.stride(inner) * inner.size for outer, inner in pairs
     ):
         return None

@@ -79,9 +79,10 @@ def gradient(builder: GpuBuilder, call: Call, inputs: Sequence[Node]) -> list[No
     values = _taps(builder, call, x, out.spec.shape, 0)
     largest = builder.combine("eq", values, per_window(out))
     won = builder.combine("or", largest, builder.combine("ne", values, values))
-    places = _taps(builder, call, positions, out.spec.shape, area)  # padding never wins
+    none = np.iinfo(numbers.spec.dtype.numpy).max
+    places = _taps(builder, call, positions, out.spec.shape, none)  # padding never wins
     winners = _reduced(
-        builder, "minimum", builder.combine("where", won, places, area), out.spec.shape
+        builder, "minimum", builder.combine("where", won, places, none), out.spec.shape
     )
 
     axes = list(zip(windows.sizes, windows.strides, windows.dilations, strict=True))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from lazulite.compiler.loops.expressions import MemRef
 from lazulite.compiler.loops.layout import Layout, Piece
 from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
-from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.symbolic import hint
 
 ALIGNMENT = 16  # bytes, of every operand's first element
 
@@ -21,11 +21,12 @@ class Operand(NamedTuple):
     dtype: DType
 
     @staticmethod
-    def dense(shape: Shape, order: Sequence[int], dtype: DType) -> Operand:
-        """With its axes in this order, outermost first."""
+    def dense(shape: Shape, order: Sequence[int], dtype: DType, row: int = 0) -> Operand:
+        """With its axes in this order, outermost first, and the last padded to `row` elements."""
         strides, span = [0] * len(shape), 1
         for dim in reversed(order):
-            strides[dim], span = span, span * shape[dim]
+            strides[dim], span = span, row or span * shape[dim]
+            row = 0
         return Operand(shape, tuple(strides), dtype)
 
     @property
@@ -57,6 +58,26 @@ class Request(NamedTuple):
     bias: bool = False
     dropout: bool = False
 
+    def sizes(self) -> tuple[Any, ...]:
+        """All that may be symbolic, in nested tuples."""
+        operands = tuple(x[:2] for x in self.inputs + self.outputs)
+        return operands, self.stride, self.padding, self.dilation
+
+    def resized(self, sizes: tuple[Any, ...]) -> Request:
+        shapes, stride, padding, dilation = sizes
+        pairs = zip(shapes, self.inputs + self.outputs, strict=True)
+        operands = tuple(Operand(shape, strides, x.dtype) for (shape, strides), x in pairs)
+        inputs, outputs = operands[: len(self.inputs)], operands[len(self.inputs) :]
+        return Request(self.name, inputs, outputs, self.tf32, stride, padding, dilation, *self[7:])
+
+    def hinted(self) -> Request:
+        """The request at the present values of its sizes."""
+
+        def hints(sizes: Any) -> Any:
+            return tuple(map(hints, sizes)) if isinstance(sizes, tuple) else hint(sizes)
+
+        return self.resized(hints(self.sizes()))
+
 
 class Routine(Protocol):
     """A library's answer to a request."""
@@ -84,7 +105,7 @@ class LibraryCall(Nest):
         super().__init__(request.name, [], [])
         self.request, self.routine = request, routine
         self.operands = [*inputs, *((array, 0) for array in outputs)]
-        self.operands.append((MemRef(dtypes.uint8, routine.workspace_bytes), 0))
+        self.moves = False  # whether an operand may lie elsewhere at the next run
         addresses = [Address(array, offset, (), ()) for array, offset in self.operands]
         self.code = [Instruction("load", "", (), at) for at in addresses[: len(inputs)]]
         self.effects = [Effect(at, 0, "library") for at in addresses[len(inputs) :]]
@@ -92,7 +113,7 @@ class LibraryCall(Nest):
 
     @property
     def offsets(self) -> list[tuple[MemRef, int]]:
-        """The operands and the workspace, with offsets in bytes."""
+        """The operands, with offsets in bytes."""
         return [(array, offset * array.dtype.itemsize) for array, offset in self.operands]
 
     @property

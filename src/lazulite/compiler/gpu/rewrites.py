@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from lazulite.compiler.encodings import Widen
-from lazulite.compiler.gpu import pooling
+from lazulite.compiler.gpu import pooling, quantized
 from lazulite.compiler.gpu.attention import attention
 from lazulite.compiler.gpu.builder import HALVES, GpuBuilder, is_large, stored_type, unmoved
 from lazulite.compiler.gpu.requests import Operand, Request
@@ -26,6 +26,7 @@ from lazulite.core.ir.primitives import (
     Slice,
     Write,
 )
+from lazulite.core.ir.symbolic import hint
 
 _SCAN_BLOCK = 256
 _LARGE_MATRIX, _FEW_ROWS = 1 << 18, 4  # estimates that no GPU has tuned
@@ -43,6 +44,8 @@ class LargeProduct(Contract):
 class GpuRewriter(GpuBuilder):
     def make(self, primitive: Primitive, *inputs: Node, spec: Spec | None = None) -> Node:
         if type(primitive) is Contract:
+            if (decoded := quantized.product(self, primitive, *inputs)) is not None:
+                return decoded
             a, b = (x.spec for x in inputs)
             out = spec or primitive.infer(a, b)
             products = math.prod(primitive.sizes(a, b).values())
@@ -115,10 +118,10 @@ def _is_thin(products: int, dtype: DType, out: Spec, *factors: Node) -> bool:
 
     Our kernel would read the matrix once for each row, and a library reads it once.
     """
-    matrix = max(factors, key=lambda x: x.spec.size)
-    source, size = unmoved(matrix), matrix.spec.size
+    matrix = max(factors, key=lambda x: hint(x.spec.size))
+    source, size = unmoved(matrix), hint(matrix.spec.size)
     stored = source.primitive is None or isinstance(source.primitive, Widen)
-    worthwhile = size >= max(_LARGE_MATRIX, out.size) and products >= _FEW_ROWS * size
+    worthwhile = size >= max(_LARGE_MATRIX, hint(out.size)) and hint(products) >= _FEW_ROWS * size
     return stored and worthwhile and stored_type(matrix) is dtype and dtype.is_floating_point
 
 

@@ -14,6 +14,7 @@ from lazulite.compiler.loops.expressions import Access, Expr, MemRef, load, reso
 from lazulite.compiler.loops.index import Affine, Axis, Lookup, flattened
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.core.ir import dtypes
+from lazulite.core.ir.symbolic import minimum
 
 _FIRST_RUN, _WAYS = 64, 8  # single elements that the first pass merges; runs that the others do
 
@@ -66,7 +67,7 @@ def sort(key: Expr, axes: Sequence[Axis], nests: list[Nest]) -> Sorted:
 def _merged(
     keys: MemRef, positions: MemRef | None, size: int, width: int, ways: int, nests: list[Nest]
 ) -> tuple[MemRef, MemRef]:
-    rows, slots, runs = Axis(keys.span // size), Axis(size), Axis(min(ways, -(-size // width)))
+    rows, slots, runs = Axis(keys.span // size), Axis(size), Axis(minimum(ways, -(-size // width)))
     row, slot = Affine.of(rows) * size, Affine.of(slots)
     own, key = index_of(slot), load(keys, row + slot)
 
@@ -102,13 +103,16 @@ def segments(ordered: Sorted, limit: int, nests: list[Nest]) -> Segments:
     rows, runs = Axis(ordered.keys.span // size), Axis(count)
     row, run = Affine.of(rows) * size, index_of(Affine.of(runs))
     key = run if count == limit else load(ordered.keys, row + Affine.of(runs)).to(dtypes.int64)
+    width = _FIRST_RUN
+    while width < size:  # in as few ranges of sizes as the sort has
+        width *= _WAYS
 
     def bound(relation: str) -> Expr:
         def precedes(at: Expr) -> Expr:
             return apply(relation, load(ordered.keys, row + looked_up(at, size)).to(key.dtype), key)
 
         zero = Expr("constant", dtypes.int64, detail=0)
-        return _search(precedes, zero, 1 << (size - 1).bit_length(), size)
+        return _search(precedes, zero, width, size)
 
     start = bound("lt")
     length = apply("sub", bound("le"), start)

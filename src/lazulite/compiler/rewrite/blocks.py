@@ -10,6 +10,7 @@ The last term does not depend on the weights, and is computed along with the inp
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 from lazulite.compiler.encodings import BlockContract, Dequantize, Typed
 from lazulite.compiler.rewrite.simplify import Simplifier
@@ -32,27 +33,42 @@ from lazulite.ops.quantized import BLOCK, GROUP
 _SMALLEST = 1e-30  # of a block's largest magnitude, so that its reciprocal is finite
 
 
-def in_blocks(builder: Simplifier, op: Contract, a: Node, b: Node, target: Target) -> Node | None:
-    """The contraction in integers, if it sums along the blocks of a quantised matrix."""
+class QuantizedFactor(NamedTuple):
+    """A contraction, as `x` times the transpose of a quantised matrix."""
+
+    x: Node  # with the summed axis last
+    words: Node
+    bits: int
+    height: int  # of the matrix, whose words may have more rows
+    order: Shape  # the permutation that turns this product into the contraction's result
+
+
+def quantized_factor(builder: Simplifier, op: Contract, a: Node, b: Node) -> QuantizedFactor | None:
+    """The parts of a contraction that sums along the blocks of a quantised matrix, if it does."""
     for x, rows, weight, columns in ((a, op.left, b, op.right), (b, op.right, a, op.left)):
         if isinstance(weight.primitive, Permute):
             weight, columns = weight.inputs[0], columns[::-1]
         found = _words(builder, weight)
         if found is None or columns[0] in rows or columns[1] in op.out:
             continue
-        (words, bits), (count, length) = found, weight.spec.shape
-        instruction = target.dot_product(f"int{bits}")
-        if instruction is None or length <= GROUP or count == 1:  # a kernel needs both loops
-            continue
         others = rows.replace(columns[1], "")
         x = builder.make(Permute(tuple(map(rows.index, others + columns[1]))), x)
-        operands = _quantized(builder, x, instruction.input_bits, offset=1 << bits - 1)
-        y = builder.make(
-            BlockContract(op.left, op.right, op.out, instruction, bits), *operands, words
-        )
-        y = _part(builder, y, 0, count)
-        return builder.make(Permute(tuple(map((others + columns[0]).index, op.out))), y)
+        order = tuple(map((others + columns[0]).index, op.out))
+        return QuantizedFactor(x, *found, weight.spec.shape[0], order)
     return None
+
+
+def in_blocks(builder: Simplifier, op: Contract, a: Node, b: Node, target: Target) -> Node | None:
+    """The contraction in integers, if it sums along the blocks of a quantised matrix."""
+    if (found := quantized_factor(builder, op, a, b)) is None:
+        return None
+    x, words, bits, count, order = found
+    instruction = target.dot_product(f"int{bits}")
+    if instruction is None or x.spec.shape[-1] <= GROUP or count == 1:  # a kernel needs both loops
+        return None
+    operands = _quantized(builder, x, instruction.input_bits, offset=1 << bits - 1)
+    y = builder.make(BlockContract(op.left, op.right, op.out, instruction, bits), *operands, words)
+    return builder.make(Permute(order), _part(builder, y, 0, count))
 
 
 def _words(builder: Simplifier, weight: Node) -> tuple[Node, int] | None:
