@@ -30,7 +30,7 @@ test-gpu: .venvs/test-gpu/installed
 	$(<D)/bin/pytest --device cuda $(ARGS)
 
 bench-gpu: .venvs/bench-gpu/installed
-	$(<D)/bin/python -m benchmarks gpu gpu_models $(ARGS)
+	$(<D)/bin/python -m benchmarks gpu gpu_models gpu_changing $(ARGS)
 
 bench: .venvs/peers/installed
 	$(<D)/bin/python -m benchmarks $(ARGS)

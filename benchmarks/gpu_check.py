@@ -34,15 +34,18 @@ def _times(suite: str, *frameworks: str) -> list[str]:
 
 
 _SANITIZER = ["compute-sanitizer", "--error-exitcode=1"]
+_WORKERS = ["-n4", "--dist=loadgroup"]  # most of a test's time goes into compiling
+_JOBS = ["--jobs", "ragged_transformer", "ragged_lstm", "graphs", "sampling"]
 STEPS = [
-    Step("training", 50, _tests("programs", "transfers", "errors")),
-    Step("libraries", 70, _tests("libraries")),
-    Step("kernels", 50, _tests("kernels", "random_graphs")),
-    Step("beside-pytorch", 80, _times("gpu", "lazulite", "pytorch")),
-    Step("larger-models", 100, _times("gpu_models", "lazulite", "pytorch")),
+    Step("training", 40, [*_tests("programs", "transfers", "errors"), *_WORKERS]),
+    Step("libraries", 50, [*_tests("libraries"), *_WORKERS]),
+    Step("kernels", 50, [*_tests("kernels", "random_graphs", "sizes", "quantized"), *_WORKERS]),
+    Step("beside-pytorch", 90, _times("gpu", "lazulite", "pytorch")),
+    Step("larger-models", 90, _times("gpu_models", "lazulite", "pytorch")),
     Step("sanitizer", 50, [*_SANITIZER, *_tests("random_graphs")]),
-    Step("beside-compilers", 100, _times("gpu", "torch.compile", "jax.jit")),
-    Step("whole-suite", 80, [*_tests(), "-n8", "--dist=loadgroup"]),
+    Step("changing-sizes", 60, [*_times("gpu_changing", "lazulite", "pytorch"), *_JOBS]),
+    Step("beside-compilers", 90, _times("gpu", "torch.compile", "jax.jit")),
+    Step("whole-suite", 55, [*_tests(), "-n8", "--dist=loadgroup"]),
 ]
 
 

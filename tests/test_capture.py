@@ -366,6 +366,7 @@ def test_what_would_go_stale_is_refused_and_changes_nothing(body, message):
     assert state.weight.tolist() == [1, 1]
 
 
+@pytest.mark.cpu  # a GPU raises a step later
 @pytest.mark.parametrize("at", [0, 2])
 def test_a_compiled_step_with_a_bad_label_changes_nothing(at):
     def scenario(wrap):

@@ -1,4 +1,4 @@
-"""The framework that `JOB_PACKAGE` names, and the few lines that the jobs share."""
+"""The framework in `JOB_PACKAGE`, on the device in `JOB_DEVICE`, and what the jobs share."""
 
 import importlib
 import os
@@ -8,6 +8,9 @@ import numpy as np
 lib = importlib.import_module(os.environ.get("JOB_PACKAGE", "lazulite"))
 nn, optim = lib.nn, lib.optim
 F = nn.functional
+if device := os.environ.get("JOB_DEVICE"):
+    lib.set_default_device(device)
+from_numpy = lib.tensor if device else lib.from_numpy  # PyTorch's ignores the default device
 
 
 def seeded(model, rng):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.jobs.framework import between, lib, nn, optim, seeded, update
+from benchmarks.jobs.framework import between, from_numpy, lib, nn, optim, seeded, update
 
 
 def job(rng):
@@ -11,7 +11,7 @@ def job(rng):
     while True:
         state, chosen, rewards = rng.standard_normal(4, dtype=np.float32), [], []
         for _ in range(between(rng, 10, 200)):
-            scores = policy(lib.from_numpy(state)).log_softmax(-1)
+            scores = policy(from_numpy(state)).log_softmax(-1)
             action = int(rng.random() < scores[1].exp().item())
             chosen.append(scores[action])
             state = 0.9 * np.roll(state, 1) + np.float32(0.2 * action - 0.1)

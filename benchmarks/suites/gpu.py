@@ -16,12 +16,14 @@ from benchmarks.report import print_comparison
 
 DEVICE = "cuda"
 CAPTURED = "torch.compile"  # and then captured as a CUDA graph, with its optimizer
+OURS_CAPTURED = "lz.capture"
 
 
 def run(options: Options) -> None:
     if not (card := first_card()):
         return
-    steps = table(options, reference_step, options.networks, "pytorch", CAPTURED, "jax.jit")
+    columns = "lazulite", OURS_CAPTURED, "pytorch", CAPTURED, "jax.jit"
+    steps = table(options, reference_step, options.networks, *columns)
     steps["geometric mean"] = {
         framework: statistics.geometric_mean(row[framework] for row in steps.values())
         for framework in steps[options.networks[0]]
@@ -42,11 +44,12 @@ def first_card() -> str | None:
 
 
 def table(
-    options: Options, measure: Callable[..., float], rows: list[str], *peers: str
+    options: Options, measure: Callable[..., float], rows: list[str], *columns: str
 ) -> dict[str, Any]:
     """Each figure is also printed as it comes, in case the run is cut short."""
     found: dict[str, Any] = {row: {} for row in rows}
-    for row, framework in itertools.product(rows, options.among("lazulite", *peers)):
+    chosen = [x for x in columns if options.among("lazulite" if x == OURS_CAPTURED else x)]
+    for row, framework in itertools.product(rows, chosen):
         found[row][framework] = figure = isolated(measure, framework, row, options.quick)
         print(f"{row} with {framework}: {figure:,.2f}", file=sys.stderr)
     return found
@@ -89,6 +92,7 @@ def reference_step(framework: str, name: str, quick: bool) -> float:
             / RESIDENT_BATCHES
             * 1e6
         )
+    captures, framework = framework == OURS_CAPTURED, framework.replace(OURS_CAPTURED, "lazulite")
     lib = loaded(framework)
     model = placed(network.layers(lib.nn), lib, network.convolutional)
     batches = [
@@ -105,6 +109,7 @@ def reference_step(framework: str, name: str, quick: bool) -> float:
 
     if framework == "lazulite":
         step = step_of(lib.autocast("tf32")(forward), opt)
+        step = lib.capture(step) if captures else step
     elif framework == CAPTURED:
         compiled = lib.compile(forward, fullgraph=True, dynamic=False)
         step = _captured(lib, step_of(compiled, opt), batches[0])

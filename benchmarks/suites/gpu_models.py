@@ -17,16 +17,18 @@ from benchmarks.suites.gpu import (
     table,
 )
 
+FRAMEWORKS = "lazulite", "pytorch"
+
 
 def run(options: Options) -> None:
     if not (card := first_card()):
         return
     names = [name for name in ("resnet18", "gpt") if name in options.models]
     rows = [f"{name} {precision}" for precision in ("bfloat16", "float32") for name in names]
-    found = table(options, model_step, rows, "pytorch")
-    found |= table(options, classifying, ["EfficientNetV2-S"], "pytorch")
+    found = table(options, model_step, rows, *FRAMEWORKS)
+    found |= table(options, classifying, ["EfficientNetV2-S"], *FRAMEWORKS)
     if not options.quick:  # it downloads a model
-        found |= table(options, decoding, ["decoding a token"], "pytorch")
+        found |= table(options, decoding, ["decoding a token"], *FRAMEWORKS)
     note = f"Milliseconds for a training step, and for inference at batch 1 ({card})."
     print_comparison("Larger models on the GPU", note, found)
 

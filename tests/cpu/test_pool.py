@@ -326,4 +326,6 @@ def test_the_driver_compiles_for_every_target(name):
 
 def test_the_driver_compiles_for_apple_silicon():
     target = dataclasses.replace(target_named("neon"), triple="arm64-apple-darwin", cpu="apple-m1")
-    assert b"_kernel" in jit.object_code(driver.source(target), target)
+    # On Windows, llvmlite makes every JIT's objects ELF, whose names have no leading underscore.
+    name = b"kernel" if sys.platform == "win32" else b"_kernel"
+    assert name in jit.object_code(driver.source(target), target)

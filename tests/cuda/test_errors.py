@@ -27,7 +27,7 @@ def plain(model, opt):
 
 def step(model, opt, labels):
     opt.zero_grad()
-    loss = F.cross_entropy(model(X), lz.tensor(labels))
+    loss = F.cross_entropy(model(X), lz.as_tensor(labels))
     loss.backward()
     opt.step()
     return loss
@@ -36,17 +36,20 @@ def step(model, opt, labels):
 LINE = inspect.getsourcelines(step)[1] + 2
 
 
-@pytest.mark.parametrize("before", [0, 3])
+@pytest.mark.parametrize(("before", "captured"), [(0, False), (3, False), (3, True)])
 @pytest.mark.parametrize("found_by", ["step", "read", "sync"])
-def test_a_bad_label_skips_its_step_and_the_next(before, found_by):
+def test_a_bad_label_skips_its_step_and_the_next(before, captured, found_by):
     model = nn.Linear(2, 3)
     opt = optim.Adam(model, lr=0.1)
+    own = (lz.capture if captured else lambda f: f)(lambda labels: step(model, opt, labels))
+    good, bad = lz.tensor([0, 1]), lz.tensor([0, 7])
     for _ in range(before):
-        step(model, opt, [0, 1])
+        own(good)
     twin = copy.deepcopy((model, opt))
-    loss = step(model, opt, [0, 7])
-    finders = {"step": lambda: step(model, opt, [0, 1]), "read": model.bias.numpy, "sync": lz.sync}
-    with pytest.raises(IndexError, match=f"(?s)label 7 .*test_errors.py., line {LINE}"):
+    loss = own(bad)
+    finders = {"step": lambda: own(good), "read": model.bias.numpy, "sync": lz.sync}
+    line = "" if captured else LINE  # a captured step has the line of its call
+    with pytest.raises(IndexError, match=f"(?s)label 7 .*test_errors.py., line {line}"):
         finders[found_by]()
     assert plain(model, opt) == plain(*twin)
     with pytest.raises(IndexError, match="earlier error"):
@@ -82,12 +85,13 @@ def test_pending_work_on_a_value_that_then_fails():
     assert good.tolist() == [2, 4]
 
 
-def test_fit_counts_no_step_that_was_skipped():
+@pytest.mark.parametrize("capture", [False, True])
+def test_fit_counts_no_step_that_was_skipped(capture):
     labels = np.array([0] * 12 + [7] + [0] * 7)
     model = nn.Linear(2, 3)
     opt, batches = optim.Adam(model), lz.data.DataLoader((X.repeat(10, 0), labels), batch_size=2)
     with pytest.raises(IndexError, match="label 7"):
-        lz.fit(model, batches, F.cross_entropy, opt, progress=False)
+        lz.fit(model, batches, F.cross_entropy, opt, progress=False, capture=capture)
     assert {state["step"] for state in opt.state.values()} == {6}
 
 

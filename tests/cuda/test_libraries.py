@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import lazulite as lz
 from lazulite.backends.cuda import cudnn
+from lazulite.compiler.gpu import matrices, plan
 from lazulite.core import programs
 from lazulite.nn import functional as F
 from tests.cuda.emulated.cudnn import Graph, NotSupported
@@ -52,6 +53,29 @@ def test_products_are_copied_only_if_no_strides_describe_them(equation, shapes, 
     names = compare(lambda a, b: lz.einsum(equation, a, b), *shapes)
     assert "matmul" in called(names)
     assert any(name.startswith("pack") for name in names) == packs
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+@pytest.mark.parametrize("equation", ["ik,jk->ij", "bki,bkj->bji"])
+def test_misaligned_rows_are_padded_for_tensor_cores(equation, precision, gpu, monkeypatch):
+    monkeypatch.setattr(matrices, "_PACKING_REUSE", 1)
+    sizes = {"b": 2, "i": 19, "j": 21, "k": 17}
+    shapes = [[sizes[c] for c in names] for names in equation.partition("-")[0].split(",")]
+    compare(lambda a, b: lz.einsum(equation, a, b), *shapes, precision=precision, tolerance=0.02)
+    operands = [x for request in gpu.routines.recent for x in request.inputs + request.outputs]
+    assert [max(x.strides[1:]) * x.dtype.itemsize % 16 for x in operands] == [0] * 9
+
+
+def test_large_operands_that_move_are_used_in_place_between_graphs(machine, monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_COPIED", 0)
+    weight, held = lz.randn(8, 8), []
+    for _ in range(4):
+        held.append(x := lz.randn(8, 8))
+        expected = (x.numpy() @ weight.numpy()).cumsum(0).cumsum(1)
+        machine.counts.clear()
+        assert_allclose((x @ weight).cumsum(0).cumsum(1).numpy(), expected, atol=1e-4)
+    launched = [machine.counts[key] for key in (("matmul", "float32"), "replay", "launch")]
+    assert launched == [1, 1, 0]
 
 
 def test_operands_that_are_misaligned_reversed_or_at_a_run_time_offset():

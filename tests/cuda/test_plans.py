@@ -90,3 +90,21 @@ def test_a_training_step_sends_its_batch_and_reads_nothing(name, launches):
     assert counts.uploaded == sum(x.nbytes for x in network.batches()[0])
     assert not counts.downloaded
     assert len(counts.kernels) + len(counts.calls) <= launches
+
+
+def test_a_librarys_large_operands_are_not_copied():
+    counts = planned(lambda a, b: a @ b, (4096, 1024), (1024, 2048), gradient=True)
+    assert len(counts.calls) == 3
+    assert not [name for name in counts.kernels if name.startswith(("copy", "pack"))]
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_tensor_cores_get_aligned_rows_for_an_odd_vocabulary(precision):
+    def loss(x, weight):
+        logits = lz.autocast(precision)(F.linear)(x, weight)
+        return F.cross_entropy(logits, lz.zeros(4096, dtype=lz.int64))
+
+    counts = planned(loss, (4096, 768), (50_257, 768), gradient=True)
+    operands = [x for call in counts.calls for x in call.request.inputs + call.request.outputs]
+    assert [max(x.strides[1:]) * x.dtype.itemsize % 16 for x in operands] == [0] * 9
+    assert not [name for name in counts.kernels if name.startswith("pack")]

@@ -57,14 +57,16 @@ def step(model, opt, x, y):
     opt.step()
 
 
-def test_a_hot_step_is_one_copy_and_one_replay(gpu, machine, monkeypatch):
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_hot_step_is_one_copy_and_one_replay(captured, gpu, machine, monkeypatch):
     monkeypatch.setattr(program, "_HOT", 4)
     model = nn.Linear(3, 5)
     opt, batch = optim.SGD(model, lr=0.1), (lz.tensor(np.eye(3, dtype="f")), lz.tensor([0, 1, 2]))
-    for _ in range(6):
-        step(model, opt, *batch)
+    own = (lz.capture if captured else lambda f: f)(lambda x, y: step(model, opt, x, y))
+    for _ in range(7):
+        own(*batch)
     machine.counts.clear()
-    step(model, opt, *batch)
+    own(*batch)
     assert machine.counts == {("copy", gpu.driver.stream.ptr): 1, "replay": 1}
     assert gpu.driver.stream.queue  # the host has gone on
 

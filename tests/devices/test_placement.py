@@ -185,6 +185,16 @@ def test_a_model_moves_at_any_time_and_its_optimizer_follows(after, other):
     assert_same_state(model, expected)
 
 
+def test_a_complex_parameter_moves_with_its_gradient(other):
+    model = nn.ParameterList([lz.tensor([3 + 4j])])
+    weight = model[0]
+    weight.abs().sum().backward()
+    model.to(other)
+    assert (model[0] is weight, weight.device, weight.grad.device) == (True, other, other)
+    weight.abs().sum().backward()
+    assert_allclose(weight.grad.numpy(), [1.2 + 1.6j], rtol=1e-6)
+
+
 def test_one_optimizer_serves_a_model_on_two_devices(other):
     def trained(device):
         lz.manual_seed(0)

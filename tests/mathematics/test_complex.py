@@ -159,7 +159,7 @@ class SpectralLayer(nn.Module):
 
 
 def test_a_complex_parameter_is_trained_and_saved(tmp_path):
-    teacher, student, x = SpectralLayer(), SpectralLayer().to("cpu"), lz.randn(16, 8)
+    teacher, student, x = SpectralLayer(), SpectralLayer().to(lz.device()), lz.randn(16, 8)
     optimizer, target = lz.optim.SGD(student.parameters(), lr=1), teacher(x).detach()
     for _ in range(30):
         optimizer.zero_grad()

@@ -102,6 +102,7 @@ def test_an_undone_write_gives_no_gradient(interpreter):
     assert w.grad is None
 
 
+@pytest.mark.cpu  # a GPU raises in whichever thread reads first
 def test_an_error_in_one_thread_spares_the_reader_in_another(engine):
     with ThreadPoolExecutor(1) as pool:
         good, bad = pool.submit(lambda: (lz.ones(1) + 1, lz.ones(1)[lz.tensor([7])])).result()

@@ -95,6 +95,7 @@ def test_loaded_buffers_outlast_a_failed_first_step(interpreter):
     assert state_of(model) == state_of(trained)
 
 
+@pytest.mark.cpu  # a GPU refuses a read while a step is being sent to it
 def test_a_signal_handler_sees_a_whole_step_at_any_moment():
     """Each step takes the same amount from every weight, and counts itself in Adam's state."""
     model = nn.ParameterList([lz.zeros(2), lz.zeros(1)])

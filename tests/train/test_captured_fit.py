@@ -38,11 +38,13 @@ def trips(monkeypatch):
     return found
 
 
+@pytest.mark.cpu
 def test_many_steps_in_one_call_give_the_plain_results(trips):
     np.testing.assert_allclose(trained(True), trained(False), atol=2e-5)
     assert max(trips) == 30
 
 
+@pytest.mark.cpu
 def test_a_bad_label_stops_at_its_own_step(trips):
     for bad in (16, 17):
         captured = trained(True, bad)
@@ -51,6 +53,7 @@ def test_a_bad_label_stops_at_its_own_step(trips):
     assert max(trips) > 20
 
 
+@pytest.mark.cpu
 def test_ctrl_c_ends_after_whole_steps(monkeypatch):
     seen, repeat = [], linker.repeat
 

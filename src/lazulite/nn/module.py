@@ -38,6 +38,7 @@ from lazulite.nn.structure import (
 )
 from lazulite.nn.training_flag import TrainingFlag
 from lazulite.ops.capture.actions import current
+from lazulite.ops.complex_tensor import as_real
 
 _BUFFERS = (Role.BUFFER, Role.UNSAVED_BUFFER)
 _Output = TypeVar("_Output", covariant=True)
@@ -517,7 +518,7 @@ class Module(Holder):
         with no_grad():
             for _, x in tensors_of(self, Role.PARAMETER, *_BUFFERS):
                 if not isinstance(x, Unshaped) and (new := fn(x)) is not x:
-                    views.rebind(x, new)
+                    views.rebind(as_real(x), as_real(new))
                     x.grad = None if x.grad is None else fn(x.grad)
         return self
 

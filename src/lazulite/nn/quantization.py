@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from typing import Literal, TypeVar
 
-from lazulite.core.devices import CPU
 from lazulite.core.errors import DeviceError, DTypeError
 from lazulite.core.ir import dtypes
 from lazulite.core.recording.grad_mode import no_grad
@@ -65,8 +64,8 @@ def _weights(model: Module, bits: int) -> Iterator[tuple[str, Tensor, int, bool]
 
 def _quantized(name: str, weight: Tensor, bits: int, transposed: bool) -> Tensor | None:
     """A weight's new value, or None if it would not get smaller."""
-    if weight.device is not CPU:
-        raise DeviceError(f"quantize: {name} is on {weight.device}, but this needs the CPU.")
+    if weight.device.type == "mps":
+        raise DeviceError(f"quantize: {name} is on mps, but this needs the CPU or CUDA.")
     if weight.dtype is not dtypes.float32:
         raise DTypeError(
             f"quantize: {name} is {weight.dtype.name}, not float32.\n  fix: call model.float()."
@@ -79,4 +78,4 @@ def _quantized(name: str, weight: Tensor, bits: int, transposed: bool) -> Tensor
         matrix = Quantized.of(current_value(weight).stored().read(), bits, transposed)
     except ValueError as error:
         raise ValueError(f"quantize: cannot quantise {name}, because {error}.") from None
-    return from_array(matrix, dtypes.float32, CPU)
+    return from_array(matrix, dtypes.float32, weight.device)

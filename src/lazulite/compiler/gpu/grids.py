@@ -20,7 +20,7 @@ from lazulite.core.ir.symbolic import hint, is_symbolic
 BLOCK, WARP = 256, 32  # threads
 _BUSY = 1 << 16  # threads that hide the latency of memory on a large card
 _FEWEST = _BUSY // 4  # that a tile has to leave; each of them then has several loads under way
-_SECTOR = 8  # the fewest neighbours that read as one
+_SECTOR = 8  # the fewest neighbouring elements that are read as one
 _SHORTEST, _LONG, _LONGEST = 4, 64, 1024  # additions into one thread's accumulator
 _GROWTH = 4  # how much larger symbolic sizes may become and still have a thread for each tile
 
@@ -94,7 +94,8 @@ def _members(nest: Nest, tile: Tile, tiles: int, along: bool) -> tuple[int, ...]
     summed, extents = [max(hint(n), 1) for n in nest.sizes[nest.outer :]], tile[nest.outer :]
     depth, shortest = math.prod(summed), max(_SHORTEST, math.prod(extents))
     wanted = max(_BUSY // tiles, 2 * depth // _LONGEST, WARP if along else 1)
-    left = _power_of_two(min(wanted, depth // shortest, _largest_team(tiles, along)))
+    largest = _largest_team(tiles, along, tile[nest.outer - 1] if nest.outer else 1)
+    left = _power_of_two(min(wanted, depth // shortest, largest))
     members = []
     for size, extent in zip(reversed(summed), reversed(extents), strict=True):
         steps = -(-size // extent)
@@ -106,8 +107,9 @@ def _members(nest: Nest, tile: Tile, tiles: int, along: bool) -> tuple[int, ...]
     return tuple(members[::-1])
 
 
-def _largest_team(results: int, along: bool) -> int:
-    return BLOCK if along else BLOCK // _power_of_two(min(results, _SECTOR))
+def _largest_team(tiles: int, along: bool, width: int = 1) -> int:
+    """Across rows, a block keeps enough neighbouring tiles of this width to fill a sector."""
+    return BLOCK if along else BLOCK // _power_of_two(min(tiles, _SECTOR // width))
 
 
 def _power_of_two(most: int) -> int:

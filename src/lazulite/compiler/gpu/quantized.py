@@ -37,10 +37,12 @@ def product(builder: GpuBuilder, op: Contract, a: Node, b: Node) -> Node | None:
         """Along a new axis, each word shifted right to one field after another."""
         shifts = builder.combine("mul", builder.make(Iota(fields)), step)
         shifts = view(builder.cast(dtypes.uint32, shifts), fields, *ones)
-        return builder.combine("shift_right", words, shifts)
+        # Spread first, as a value that is spread later would be stored. A tile still shares it.
+        return builder.combine("shift_right", builder.spread(words, whole), shifts)
 
     # The axes are x's row, the matrix's row, group, block, field and word. See `ops.quantized`.
     height, fields = words.spec.shape[0], BLOCK // bits
+    whole = (rows, height, groups, 2, fields, bits)
     words = view(words, height, groups, 2 * bits + 1)
     codes = view(part(words, 0, (height, groups, 2 * bits)), height, groups, 2, 1, bits)
     codes = builder.combine("and", shifted(codes, bits, fields, 1), (1 << bits) - 1)

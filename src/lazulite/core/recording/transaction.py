@@ -200,6 +200,8 @@ def undoer(flush: Flush) -> Callable[[], Exception]:
         flush.values = values
         errors = _salvage(flush, values, held)
         undo.originals = {new: old for ref, old in originals if (new := ref()) is not None}
+        if (stopped := tape.started) is not None and stopped.transaction.restores:
+            stopped.transaction.restores[:0] = undo.restores  # or it would undo only its own step
         undo.roll_back(values)
         flush.values = []
         return errors[0] if errors else CheckFailed()
