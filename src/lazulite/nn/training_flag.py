@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 
@@ -12,6 +14,13 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
+
+
+def any_training(modules: Sequence[Any]) -> bool:
+    """Whether one of them is in train mode. Usually, that takes no Python loop."""
+    if this_thread.modes:
+        return any(module.training for module in modules)
+    return any(map(dict.get, map(vars, modules), repeat("training"), repeat(True)))
 
 
 class TrainingFlag:

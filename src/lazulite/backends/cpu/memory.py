@@ -28,6 +28,7 @@ KEPT_ARENA = 64 << 20  # a larger one is given back when programs stop needing i
 POOL_BYTES = 256 << 20
 # Whenever this much has been newly allocated, the free blocks are dropped, unless they are few.
 TRIM_BYTES, SPARE_BYTES = 4 << 20, 24 << 20
+_HUGE_PAGE, _SLAB_BYTES = 2 << 20, 16 << 20
 _BORROWS = 1 << 16  # from this size on, a block of up to twice the size beats fresh pages
 
 Block = tuple[np.ndarray[Any, Any], int]  # aligned bytes, and their address
@@ -223,6 +224,35 @@ class _Pool:
 _pool = _Pool()
 
 
+class _Slabs:
+    """Blocks for encoded weights, cut from large ones that are each freed with their last block.
+
+    Weights stream faster from huge pages, which NumPy asks Linux for only from 4 MB on. Encoded
+    weights are never written, and a model's are made and dropped together.
+    """
+
+    SIZES = range(1 << 15, 4 << 20)
+
+    def __init__(self) -> None:
+        self.spare: list[tuple[Any, int, int]] = []  # a slab, and the range that is left of it
+        self.dropped: deque[_Lease] = deque(maxlen=0)  # a block is never used again
+
+    def fresh(self, size: int) -> tuple[Block, deque[_Lease]]:
+        memory, start, stop = None, 0, 0
+        with suppress(IndexError):  # taken off the list, so that no other thread cuts it meanwhile
+            slab, start, stop = self.spare.pop()
+            memory = slab()
+        if memory is None or start + size > stop:
+            memory = np.empty(_SLAB_BYTES + _HUGE_PAGE + SLACK, np.uint8)
+            start = -memory.ctypes.data % _HUGE_PAGE
+            stop = start + _SLAB_BYTES
+        self.spare.append((weakref.ref(memory), start + size, stop))
+        return (memory[start : start + size], memory.ctypes.data + start), self.dropped
+
+
+_slabs = _Slabs()
+
+
 class _Lease(weakref.ref["Buffer"]):
     """A buffer's hold on a block. When the buffer dies, this is appended to a free list.
 
@@ -244,7 +274,8 @@ class Buffer:
         try:
             block = free.pop().block
         except IndexError:
-            block, free = _pool.fresh(descriptor.size)
+            lasting = descriptor.pinned and descriptor.encoding and descriptor.size in _Slabs.SIZES
+            block, free = (_slabs if lasting else _pool).fresh(descriptor.size)
         self.lease = lease = _Lease(self, free.append)
         self.block = lease.block = block
         self.address = block[1]

@@ -7,7 +7,7 @@ from typing import Any
 import lazulite as lz
 from lazulite import nn
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.models.encoders.layers import ACTIVATIONS, Group, attend, new_dense
+from lazulite.models.encoders.layers import ACTIVATIONS, Group, Stack, attend, new_dense
 from lazulite.models.encoders.model import Dense, TextEncoder
 from lazulite.models.text.config import MOST_LAYERS, Config
 from lazulite.models.text.layers import embedding, layer_norm, linear
@@ -25,9 +25,9 @@ class Bert(TextEncoder):
         embeddings = Embeddings(config, width, counts_from_padding=self.prefix == "roberta")
         self.context_length, self.padding_token = embeddings.length, embeddings.padding
         depth = config.size("num_hidden_layers", 12, most=MOST_LAYERS)
-        layers = nn.ModuleList(Block(config, width) for _ in range(depth))
+        layers = Stack(Block(config, width) for _ in range(depth))
         pooler = Group(dense=linear(width, width, bias=True))
-        return {"embeddings": embeddings, "encoder": Group(layer=layers), "pooler": pooler}
+        return {"embeddings": embeddings, "encoder": layers, "pooler": pooler}
 
     def _build_head(self, config: Config, dense: Dense, classes: int) -> dict[str, nn.Module]:
         return {"dropout": _head_dropout(config), "classifier": dense(self.width, classes)}
@@ -43,10 +43,7 @@ class Bert(TextEncoder):
                 raise self._misfit("bert.pooler.dense.weight: missing")
 
     def _encode(self, ids: Tensor, mask: Tensor | None, token_types: Tensor | None) -> Tensor:
-        x = self._body.embeddings(ids, token_types)
-        for layer in self._body.encoder.layer:
-            x = layer(x, mask)
-        return x
+        return self._body.encoder(self._body.embeddings(ids, token_types), mask)
 
     def _head(self, first: Tensor) -> Tensor:
         return self.classifier(self.dropout(self._body.pooler.dense(first).tanh()))

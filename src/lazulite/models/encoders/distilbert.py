@@ -5,7 +5,7 @@ from __future__ import annotations
 import lazulite as lz
 from lazulite import nn
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.models.encoders.layers import ACTIVATIONS, Group, attend
+from lazulite.models.encoders.layers import ACTIVATIONS, Group, Stack, attend
 from lazulite.models.encoders.model import Dense, TextEncoder
 from lazulite.models.text.config import MOST_LAYERS, Config
 from lazulite.models.text.layers import embedding, layer_norm, linear
@@ -27,8 +27,8 @@ class DistilBert(TextEncoder):
             dropout=nn.Dropout(config.probability("dropout", 0.1)),
         )
         depth = config.size("n_layers", 6, most=MOST_LAYERS)
-        layers = nn.ModuleList(Block(config, self.width) for _ in range(depth))
-        return {"embeddings": embeddings, "transformer": Group(layer=layers)}
+        layers = Stack(Block(config, self.width) for _ in range(depth))
+        return {"embeddings": embeddings, "transformer": layers}
 
     def _build_head(self, config: Config, dense: Dense, classes: int) -> dict[str, nn.Module]:
         return {
@@ -40,10 +40,7 @@ class DistilBert(TextEncoder):
     def _encode(self, ids: Tensor, mask: Tensor | None, token_types: Tensor | None) -> Tensor:
         tables, positions = self._body.embeddings, lz.arange(ids.shape[1], device=ids.device)
         x = tables.word_embeddings(ids) + tables.position_embeddings(positions)
-        x = tables.dropout(tables.LayerNorm(x))
-        for layer in self._body.transformer.layer:
-            x = layer(x, mask)
-        return x
+        return self._body.transformer(tables.dropout(tables.LayerNorm(x)), mask)
 
     def _head(self, first: Tensor) -> Tensor:
         return self.classifier(self.dropout(self.pre_classifier(first).relu()))

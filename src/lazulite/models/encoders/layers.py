@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import lazulite as lz
 from lazulite import nn
+from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.models.text.config import Config
 from lazulite.models.text.layers import merge_heads, split_heads
@@ -30,10 +31,34 @@ class Group(nn.Module):
         def __getattr__(self, name: str) -> Any: ...
 
 
+class Stack(nn.Module):
+    """Blocks that each read the result of the last."""
+
+    def __init__(self, blocks: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.layer = nn.ModuleList(blocks)
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        for block in self.layer:
+            x = block(x, mask)
+        return x
+
+
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, size: int, p: float) -> Tensor:
     """Attention on (batch, length, heads * size) to the tokens in `mask`, with dropout `p`."""
-    q, k, v = (split_heads(x, size) for x in (q, k, v))
-    return merge_heads(F.scaled_dot_product_attention(q, k, v, mask, p))
+    # A composite is recorded as one call, but it cannot draw random numbers.
+    return (_attention if p else _attention_at_once)(q, k, v, mask, head_size=size, p=p)
+
+
+def _attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, head_size: int, p: float
+) -> Tensor:
+    q, k, v = (split_heads(x, head_size) for x in (q, k, v))
+    visible = None if mask is None else mask[..., None, None, :]
+    return merge_heads(F.scaled_dot_product_attention(q, k, v, visible, p))
+
+
+_attention_at_once = composite(_attention)
 
 
 def new_dense(config: Config, inputs: int, outputs: int) -> nn.Linear:

@@ -140,10 +140,9 @@ class TextEncoder(PublishedModel):
                 f" which is {self.context_length:,}."
             )
         types = None if token_types is None else lz.as_tensor(token_types, device=device)
-        visible = None if mask is None else mask[..., None, None, :]
         if ids.ndim == 1:
-            return self._encode(ids[None], visible, types)[0]
-        return self._encode(ids, visible, types)
+            return self._encode(ids[None], mask, types)[0]
+        return self._encode(ids, mask, types)
 
     def logits(self, ids: Any, mask: Any = None, token_types: Any = None) -> Tensor:
         """The head's output (batch, classes), for the arguments of `hidden_states`."""

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import lazulite as lz
+from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.files.saving import arrays_in
 from lazulite.models.hub import Repository
@@ -59,11 +60,10 @@ class Recipe:
     def __call__(self, hidden: Tensor, mask: Tensor) -> Tensor:
         for name in self._unknown:  # transformers caches a model without these files
             self._repository.file(name)
-        weights = mask[..., None].to(hidden.dtype)
-        x = lz.cat([_POOLINGS[mode](hidden, weights) for mode in self.modes], 1)
+        x = _pooled(hidden, mask, modes=tuple(self.modes))
         for step in self.steps:
             x = step(x)
-        return x[:, : self.size]
+        return x[:, : self.size] if self.size else x
 
     def _config(self, name: str, required: bool = True) -> Config:
         values = self._repository.settings(name, required)
@@ -115,6 +115,12 @@ class Recipe:
         if arrays.keys() != set(names):
             raise ValueError(f"{folder} of {self._repository.name} does not hold just {names}.")
         return partial(_dense, _ACTIVATIONS[name], [lz.tensor(arrays[name]) for name in names])
+
+
+@composite
+def _pooled(hidden: Tensor, mask: Tensor, *, modes: tuple[str, ...]) -> Tensor:
+    weights = mask[..., None].to(hidden.dtype)
+    return lz.cat([_POOLINGS[mode](hidden, weights) for mode in modes], 1)
 
 
 def _dense(activation: Callable[[Tensor], Tensor], weights: list[Tensor], x: Tensor) -> Tensor:

@@ -11,6 +11,10 @@ from lazulite.models.language.cache import Cache
 from lazulite.models.text.layers import merge_heads, split_heads
 from lazulite.nn import functional as F
 
+Rotation = tuple[Tensor | None, Tensor | None]  # the cosine and sine of each position's angles
+
+_KEYS_AT_ONCE = 16  # a cache is read in whole vectors, so most steps have the sizes of the last
+
 
 class Window:
     """The tokens that a forward pass reads: their positions, and the cache of earlier ones.
@@ -32,24 +36,34 @@ class Window:
             self.positions = lz.tensor(starts, device=ids.device) + order
         self._in_order = mask is None and cache is None
         self._masks: dict[int | None, Tensor] = {}
+        if cache:
+            self._visible(None)  # here, so that the first layer records the same as the others
 
     def attend(
-        self, layer: int, q: Tensor, k: Tensor, v: Tensor, size: int, p: float, reach: int | None
+        self,
+        layer: int,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        size: int,
+        p: float,
+        reach: int | None = None,
+        rotation: Rotation = (None, None),
     ) -> Tensor:
         """Attention on (batch, length, heads * size), with dropout `p`.
 
-        With a `reach`, a token sees only that many, itself included.
+        With a `reach`, a token sees only that many, itself included. A `rotation` turns `q` and `k`.
         """
         reach = None if reach is None or reach >= self.end else reach
         if cache := self.cache:
             stored = cache.keys[layer], cache.values[layer]
             out, cache.keys[layer], cache.values[layer] = _attend_to_cache(
-                q, k, v, *stored, self.positions, self._visible(reach)
+                q, k, v, *stored, self.positions, self._visible(reach), *rotation
             )
             return out
         causal = self._in_order and reach is None
         mask = None if causal else self._visible(reach)
-        q, k, v = (split_heads(x, size) for x in (q, k, v))
+        q, k, v = _heads(q, k, v, *rotation, head_size=size)
         return merge_heads(
             F.scaled_dot_product_attention(q, k, v, mask, p, causal, enable_gqa=True)
         )
@@ -59,7 +73,8 @@ class Window:
         if reach not in self._masks:
             queries, keys = self.positions[:, None, :, None], self.positions[:, None, None]
             if self.cache:
-                keys = lz.arange(self.end, device=queries.device)
+                span = min(self.end + -self.end % _KEYS_AT_ONCE, self.cache.capacity)
+                keys = lz.arange(span, device=queries.device)
             visible = keys <= queries
             self._masks[reach] = visible if reach is None else visible & (keys > queries - reach)
         return self._masks[reach]
@@ -67,13 +82,37 @@ class Window:
 
 @composite
 def _attend_to_cache(
-    q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, places: Tensor, visible: Tensor
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    places: Tensor,
+    visible: Tensor,
+    cos: Tensor | None,
+    sin: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result of attention, and the cache with `k` and `v` in their places."""
-    q, k, v = (split_heads(x, keys.shape[-1]) for x in (q, k, v))
+    q, k, v = _heads(q, k, v, cos, sin, head_size=keys.shape[-1])
     index, span = places[:, None, :, None].expand(k.shape), visible.shape[-1]
     keys, values = keys.scatter(2, index, k), values.scatter(2, index, v)
     out = F.scaled_dot_product_attention(
         q, keys[:, :, :span], values[:, :, :span], visible, enable_gqa=True
     )
     return merge_heads(out), keys, values
+
+
+@composite
+def _heads(
+    q: Tensor, k: Tensor, v: Tensor, cos: Tensor | None, sin: Tensor | None, *, head_size: int
+) -> tuple[Tensor, ...]:
+    """Each as (batch, heads, length, size)."""
+    if cos is not None and sin is not None:
+        q, k = _rotated(q, cos, sin), _rotated(k, cos, sin)
+    return tuple(split_heads(x, head_size) for x in (q, k, v))
+
+
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary embedding. Feature i of a head's first half is paired with that of its second."""
+    halves = x.unflatten(-1, (-1, *cos.shape[-2:]))
+    return (halves * cos + halves.flip(-2) * sin).flatten(-3)

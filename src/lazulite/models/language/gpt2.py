@@ -84,7 +84,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, window: Window) -> Tensor:
         q, k, v = self.c_attn(x).chunk(3, dim=-1)
         dropout = self.dropout if self.training else 0
-        return self.c_proj(window.attend(self.index, q, k, v, self.head_size, dropout, None))
+        return self.c_proj(window.attend(self.index, q, k, v, self.head_size, dropout))
 
 
 class FeedForward(nn.Module):

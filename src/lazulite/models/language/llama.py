@@ -11,14 +11,11 @@ from lazulite import nn
 from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.models.hub import Repository
-from lazulite.models.language.attention import Window
+from lazulite.models.language.attention import Rotation, Window
 from lazulite.models.language.model import LanguageModel
 from lazulite.models.text.config import MOST_LAYERS, Config
 from lazulite.models.text.layers import awaiting, embedding, linear
 from lazulite.nn import functional as F
-
-Rotation = tuple[Tensor, Tensor]  # the cosine and sine of each position's angles
-
 
 # What each family means when its config.json leaves a setting out.
 _QWEN = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096}
@@ -115,9 +112,8 @@ class Attention(nn.Module):
         if self.q_norm and self.k_norm:
             q = self.q_norm(q.unflatten(-1, (-1, size))).flatten(-2)
             k = self.k_norm(k.unflatten(-1, (-1, size))).flatten(-2)
-        q, k = _rotary(q, k, *rotation)
         dropout = self.dropout if self.training else 0
-        return self.o_proj(window.attend(self.index, q, k, v, size, dropout, self.reach))
+        return self.o_proj(window.attend(self.index, q, k, v, size, dropout, self.reach, rotation))
 
 
 def _sliding_window(config: Config, layer: int) -> int | None:
@@ -186,14 +182,3 @@ def _rotation(positions: Tensor, frequencies: Tensor) -> Rotation:
     """As (batch, length, 1, 2, size / 2), to fit the two halves of each head."""
     angles = positions[..., None, None, None] * lz.stack([-frequencies, frequencies])
     return angles.cos(), angles.sin()
-
-
-@composite
-def _rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-    return _rotated(q, cos, sin), _rotated(k, cos, sin)
-
-
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotary embedding. Feature i of a head's first half is paired with that of its second."""
-    halves = x.unflatten(-1, (-1, *cos.shape[-2:]))
-    return (halves * cos + halves.flip(-2) * sin).flatten(-3)

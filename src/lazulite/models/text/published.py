@@ -23,6 +23,7 @@ from lazulite.models.text.tokenizer import Tokenizer
 from lazulite.nn.adapters import adapted, merged_parameters
 from lazulite.nn.modes import evaluating
 from lazulite.nn.parameter import UnshapedParameter, describe, fits
+from lazulite.nn.training_flag import any_training
 from lazulite.nn.structure import Watch
 from lazulite.ops.quantized import quantized_form
 
@@ -73,7 +74,7 @@ class PublishedModel(nn.Module):
         """A block in eval mode, after which each module has its own mode back."""
         if self._descendants is None or self._descendants.watch.changed():
             self._descendants = _Descendants(Watch(self), list(self.modules())[1:])
-        needed = self.training or any(module.training for module in self._descendants.modules)
+        needed = self.training or any_training(self._descendants.modules)
         return evaluating(self) if needed else nullcontext()
 
     def save(self, folder: FilePath, *, dequantize: bool = False) -> None:
