@@ -49,7 +49,7 @@ def test_greedy_decoding_matches_numpy_and_seldom_compiles(load, family):
     tokens = load(family).generate(IDS[:5], 30, stop=[], stream=True)
     found, counts = zip(*((token, jit.statistics.compiled) for token in tokens), strict=True)
     assert list(found) == tiny.greedy(family, IDS[:5], 30)
-    assert len(set(counts[2:])) <= 2  # once more, when the length has outgrown the first schedule
+    assert len(set(counts[2:])) <= 3  # when the length first changes, and at the context's end
 
 
 @pytest.mark.cpu
