@@ -106,8 +106,8 @@ def transformers(folder: Path, dtype: str) -> Generate:
     def generate(ids: list[int], count: int) -> Iterator[int]:
         cache = None
         for _ in range(count):
-            out = model(torch.tensor([ids]), cache=cache, logits_to_keep=1)
-            ids, cache = [int(out.logits[0, -1].argmax())], out.cache
+            out = model(torch.tensor([ids]), past_key_values=cache, logits_to_keep=1)
+            ids, cache = [int(out.logits[0, -1].argmax())], out.past_key_values
             yield ids[0]
 
     return generate
@@ -133,12 +133,14 @@ def llama_bench(path: str | Path, tokens: int, repeats: int) -> list[float]:
     """Those times for a GGUF file."""
     from lazulite import get_num_threads
 
-    sizes = {"-p": len(LONG), "-n": tokens, "-r": repeats, "-t": get_num_threads()}
-    command = ["llama-bench", "-m", str(path), "-o", "json", "-ngl", "0"]
-    command += [str(word) for pair in sizes.items() for word in pair]
-    done = subprocess.run(command, capture_output=True, check=True)
-    reading, decoding = (statistics.median(x["samples_ns"]) / 1e9 for x in json.loads(done.stdout))
-    return [decoding / tokens, reading]
+    def seconds(prompt: int, generated: int, earlier: int) -> float:
+        sizes = {"-p": prompt, "-n": generated, "-d": earlier, "-r": repeats}
+        command = ["llama-bench", "-m", str(path), "-o", "json", "-ngl", "0"]
+        command += [str(x) for pair in (sizes | {"-t": get_num_threads()}).items() for x in pair]
+        (result,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        return statistics.median(result["samples_ns"]) / 1e9
+
+    return [seconds(0, tokens, len(SHORT) + WARM_UP) / tokens, seconds(len(LONG), 0, 0)]
 
 
 def write_gguf(folder: Path, path: str) -> None:

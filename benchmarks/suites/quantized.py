@@ -13,9 +13,8 @@ import numpy as np
 
 from benchmarks.harness import Options, isolated, median_seconds
 from benchmarks.report import print_comparison, print_table
-from benchmarks.suites.language import LONG, MODEL, Generate, llama_bench, measure, write_gguf
+from benchmarks.suites.language import LONG, MODELS, lazulite, llama_bench, measure, write_gguf
 
-MODELS = (MODEL, "HuggingFaceTB/SmolLM2-360M-Instruct")
 KINDS = {"int8": "Q8_0", "int4": "Q4_0"}
 PASSAGES = ("objects", "execmodel", "import", "exceptions", "naming", "specialnames")
 
@@ -35,7 +34,7 @@ def run(options: Options) -> None:
 
 
 def compare(name: str, folder: Path, scratch: Path, bandwidth: float, quick: bool) -> None:
-    tokens, repeats = (16, 1) if quick else (96, 3)
+    tokens, repeats = (64, 2) if quick else (96, 3)
     files = {}
     if shutil.which("llama-quantize") and shutil.which("llama-bench"):
         isolated(write_gguf, folder, str(scratch / "float.gguf"))
@@ -47,7 +46,8 @@ def compare(name: str, folder: Path, scratch: Path, bandwidth: float, quick: boo
     times: dict[str, dict[str, float]] = {}
     seconds = {}
     for kind in KINDS:
-        found = {"lazulite": isolated(measure, lazulite, (folder, kind), tokens, repeats)}
+        isolated(write_quantized, folder, kind, scratch / kind)
+        found = {"lazulite": isolated(measure, lazulite, (scratch / kind,), tokens, repeats)}
         if files:
             found["llama.cpp"] = llama_bench(files[kind], tokens, repeats)
         seconds[kind] = found["lazulite"][0]
@@ -64,8 +64,8 @@ def compare(name: str, folder: Path, scratch: Path, bandwidth: float, quick: boo
     note = (
         "The file's megabytes; the mean KL divergence from the float32 model's predictions, on"
         " Python's language reference; and the rate at which decoding reads the weights, over the"
-        f" {bandwidth / 1e9:.1f} GB/s of a plain sum. llama.cpp's divergence is that of its weights"
-        " alone, without its rounding of the layers' inputs."
+        f" {bandwidth / 1e9:.1f} GB/s of a plain sum. llama.cpp's divergence is computed by"
+        " lazulite, from its weights and with its rounding of the dense layers' inputs."
     )
     print_table("Size and quality", note, ["", "MB", "divergence", "bandwidth"], rows)
 
@@ -78,15 +78,10 @@ def bytes_a_second(quick: bool) -> float:
     return 4 * x.numel() / median_seconds(lambda: x.sum().item(), quick)
 
 
-def quantized(folder: Path, kind: Any) -> Any:
+def write_quantized(folder: Path, kind: Any, target: Path) -> None:
     import lazulite as lz
 
-    return lz.models.language_model(folder, quantize=kind)
-
-
-def lazulite(folder: Path, kind: str) -> Generate:
-    model = quantized(folder, kind)
-    return lambda ids, count: model.generate(ids, count, temperature=0, stop=[], stream=True)
+    lz.models.language_model(folder, quantize=kind).save(target)
 
 
 def quality(
@@ -111,14 +106,23 @@ def quality(
         return statistics.fmean((np.exp(p) * (p - q)).sum(-1).mean() for p, q in pairs)
 
     exact, found = list(predictions(model)), {}
+    for layer in model.modules():
+        if isinstance(layer, lz.nn.Linear):
+            layer.register_forward_pre_hook(lambda _, inputs: in_q8_0(*inputs))
     for kind in KINDS:
-        ours = quantized(folder, kind)
-        lz.save(dict(ours.named_parameters()), path := scratch / "ours.safetensors")
-        found[kind, "lazulite"] = path.stat().st_size, divergence(ours)
+        size = (scratch / kind / "model.safetensors").stat().st_size
+        found[kind, "lazulite"] = size, divergence(lz.models.language_model(scratch / kind))
         if kind in files:
             load_gguf(model, files[kind])
             found[kind, "llama.cpp"] = files[kind].stat().st_size, divergence(model)
     return found
+
+
+def in_q8_0(x: Any) -> Any:
+    """An input as llama.cpp rounds it, for weights of either kind."""
+    blocks = x.unflatten(-1, (-1, 32))
+    scales = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+    return ((blocks / scales).round() * scales).flatten(-2)
 
 
 def load_gguf(model: Any, path: Path) -> None:
