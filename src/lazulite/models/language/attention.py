@@ -52,7 +52,7 @@ class Window:
     ) -> Tensor:
         """Attention on (batch, length, heads * size), with dropout `p`.
 
-        With a `reach`, a token sees only that many, itself included. A `rotation` turns `q` and `k`.
+        With a `reach`, a token sees only that many, itself included. `rotation` turns `q` and `k`.
         """
         reach = None if reach is None or reach >= self.end else reach
         if cache := self.cache:

@@ -23,8 +23,8 @@ from lazulite.models.text.tokenizer import Tokenizer
 from lazulite.nn.adapters import adapted, merged_parameters
 from lazulite.nn.modes import evaluating
 from lazulite.nn.parameter import UnshapedParameter, describe, fits
-from lazulite.nn.training_flag import any_training
 from lazulite.nn.structure import Watch
+from lazulite.nn.training_flag import any_training
 from lazulite.ops.quantized import quantized_form
 
 Quantization = Literal["int8", "int4"] | None
