@@ -14,7 +14,7 @@ _warned: set[tuple[Any, ...]] = set()
 
 def users_line() -> tuple[CodeType, int]:
     """The innermost instruction that is running outside this package."""
-    frame = sys._getframe(1)
+    frame = sys._getframe(2)
     while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti

@@ -5,16 +5,15 @@ The first plan has constant sizes. Those that are then seen to change become sym
 
 from __future__ import annotations
 
-import gc
-import sys
 import zlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from operator import index
 from typing import Any, NamedTuple
 
-from lazulite.core import debugging, forking
+from lazulite.core import debugging
 from lazulite.core.cache import Cache
+from lazulite.core.compiling import compiling
 from lazulite.core.devices import Device
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.generic import CHANGED, Family, Sizes
@@ -58,7 +57,7 @@ class Plans(Family[Plan]):
         super().__init__()
         self.made: list[Sizes] = []
 
-    def add(self, work: Recording, signature: Hashable, sizes: Sizes) -> Any:
+    def add(self, work: Recording, signature: Hashable, sizes: Sizes) -> tuple[Plan, Any]:
         """Plan a recording of this structure, at these sizes. Returns the plan and its values."""
         self.observe(sizes)
         job = work.job()
@@ -146,26 +145,6 @@ def _resized(work: Recording, job: Job, sizes: Iterator[int]) -> Job:
 
 
 def _compile(job: Job, device: Device) -> Any:
-    dropped: list[BaseException] = []
-
-    def unraisable(event: Any) -> None:
-        """LLVM's objects have finalizers, and Python drops a Ctrl-C that arrives in one."""
-        if isinstance(event.exc_value, KeyboardInterrupt | SystemExit):
-            dropped.append(event.exc_value)
-        else:
-            hook(event)
-
     debugging.show(2, lambda: {"graph": str(job.graph)})
-    with forking.compiling:
-        collects, hook = gc.isenabled(), sys.unraisablehook
-        try:
-            gc.disable()  # it would walk a plan's objects over and over, for a fifth of the time
-            sys.unraisablehook = unraisable
-            program = device.backend.compile(job)
-        finally:
-            sys.unraisablehook = hook
-            if collects:
-                gc.enable()
-    if dropped:
-        raise dropped.pop()
-    return program
+    with compiling():
+        return device.backend.compile(job)

@@ -58,7 +58,7 @@ def record(op: Op, operands: Sequence[Any], static: Static = NO_STATIC) -> Any:
     needs = 0
     for x in operands:
         if isinstance(x, Tensor):
-            value = x._value or (x._alias.recorded(slots) if x._alias else None)
+            value = x._value or (x._alias.recorded(x, tape) if x._alias else None)
             if value is None:
                 return _record_with_views(op, operands, static)
             try:

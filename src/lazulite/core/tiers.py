@@ -119,6 +119,7 @@ class Tiers:
             return self._link(work, structure, sizes, None)
         missing = units.missing(work.calls) if units else []
         if units and (not missing or engine == "linked"):
+            units.prepare(missing)
             return self._link(work, structure, sizes, units)
         job = work.job()
         cost = primitives * _INTERPRETING_A_PRIMITIVE
@@ -132,6 +133,7 @@ class Tiers:
         self.interpreted += cost
         if units and self.interpreted > self._price(units, missing):
             self.interpreted = structure.lost = 0.0
+            units.prepare(missing)
             return self._link(work, structure, sizes, units)
         structure.lost += cost
         return Choice(work.device.backend.interpret(job), job.results)

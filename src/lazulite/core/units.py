@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from lazulite.core.devices import Device
 from lazulite.core.ir.graph import Call
 from lazulite.core.ir.primitives import Scatter, Write
 from lazulite.core.job import INPUT, PENDING, WEIGHT, Job, Recording, Role
-from lazulite.core.plans import Journal, Plans
+from lazulite.core.plans import Journal, Plan, Plans
 from lazulite.core.refcounts import UNHELD
 
 _LARGE = 1 << 16  # elements of a call, from which a schedule for other sizes costs more than a plan
@@ -78,18 +78,32 @@ class Units:
         program = self._found(call, call.split[0])
         return program and self.known.put(call, self.linker.Unit(call, program))
 
-    def _found(self, call: Call, signature: Any) -> Any:
+    def _matches(self, call: Call, signature: Any) -> Iterator[tuple[Plan, Any]]:
         sizes = call.split[1]
         for plan, values in self._plans(signature).matches(sizes):
-            fits = plan.suits(sizes) or max(x.size for x in call.inputs + call.outputs) < _LARGE
-            if fits and (program := plan.at(values)):
-                return program
-        return None
+            if plan.suits(sizes) or max(x.size for x in call.inputs + call.outputs) < _LARGE:
+                yield plan, values
 
-    def _planned(self, call: Call, signature: Any, roles: list[Role], kept: list[bool]) -> Any:
-        work = _Alone(call, self.device, roles, kept)
-        plan, values = self._plans(signature).add(work, signature, call.split[1])
-        return plan.at(values)
+    def _found(self, call: Call, signature: Any) -> Any:
+        return next(filter(None, starmap(Plan.at, self._matches(call, signature))), None)
+
+    def _plan(self, call: Call) -> tuple[Plan, Any]:
+        """Plan one call. If it only changes its first operands, it works in place."""
+        writes = not call.primitives.isdisjoint((Write, Scatter))
+        kept = [True] * (len(call.inputs) + len(call.outputs))
+        for i, (old, new) in enumerate(zip(call.inputs, call.outputs, strict=False)):
+            kept[i] = not (
+                old is new and old.size > 1 and (call.op.provisional or (writes and not i))
+            )
+        signature, sizes = call.split
+        work = _Alone(call, self.device, [INPUT] * len(call.inputs), kept)
+        return self._plans(signature).add(work, signature, sizes)
+
+    def prepare(self, calls: Iterable[Call]) -> None:
+        """Plan missing calls. The kernels of each compile on other cores during the next."""
+        for call in calls:
+            if not any(self._matches(call, call.split[0])):
+                self._plan(call)
 
     def of(self, calls: Sequence[Any]) -> list[Any]:
         """The unit of each call. It plans those that are missing."""
@@ -111,17 +125,7 @@ class Units:
                 self.of(calls), operands, len(graph.inputs), len(graph.outputs)
             )
             return unit if call.op.transient else self.known.put(call, unit, len(calls) + 1)
-        if unit := self._from_plan(call):
-            return unit
-        # A call that only changes its first operands works in place.
-        writes = not call.primitives.isdisjoint((Write, Scatter))
-        kept = [True] * (len(call.inputs) + len(call.outputs))
-        for i, (old, new) in enumerate(zip(call.inputs, call.outputs, strict=False)):
-            kept[i] = not (
-                old is new and old.size > 1 and (call.op.provisional or (writes and not i))
-            )
-        signature = call.split[0]
-        program = self._planned(call, signature, [INPUT] * len(call.inputs), kept)
+        program = self._found(call, call.split[0]) or Plan.at(*self._plan(call))
         return self.known.put(call, self.linker.Unit(call, program))
 
     def looped(self, job: Job) -> Any:
@@ -139,6 +143,6 @@ class Units:
         if not plans.made:
             self.journal.repeat(work, signature, plans)
         if (program := self._found(step, signature)) is None:
-            program = self._planned(step, signature, roles, kept)
+            program = Plan.at(*plans.add(work, signature, step.split[1]))
             self.journal.note(work, plans)
         return self.device.backend.looped(job, program, made)  # type: ignore[attr-defined]

@@ -6,7 +6,8 @@ Integers, slices, None and `...` select a view. Tensors, arrays and lists then p
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import lt
@@ -14,6 +15,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from lazulite.core.cache import missing
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
@@ -43,6 +45,8 @@ _BASIC = frozenset({int, slice, type(None), type(...)})
 _INTEGER, _ENDS = frozenset({int}), frozenset({int, type(None)})
 _PICKS = frozenset({dtypes.int64, dtypes.bool_})
 _WHOLE = slice(None)
+_REMEMBERED_POSITIONS = 1 << 16
+_last_mask: tuple[Callable[[], object], Any] = missing, None
 
 
 def checked(name: str, index: Tensor, size: int, wraps: bool = False) -> Tensor:
@@ -219,7 +223,7 @@ def _parse(x: Tensor, index: Any) -> tuple[Sliced, dict[int, Tensor]]:
             dim, position = dim + 1, position + 1
         else:
             _check_mask(item, shape, dim)
-            found = nonzero(item, as_tuple=True)
+            found = (_positions(item),) if item.ndim == 1 else nonzero(item, as_tuple=True)
             picks.update(enumerate(found, position))
             dim, position = dim + item.ndim, position + len(found)
             basic += [_WHOLE] * item.ndim or [None]
@@ -274,6 +278,38 @@ def _index(x: Tensor, *operands: Tensor, region: Region, dims: tuple[int, ...]) 
 
 
 @Composite
+def _rows(x: Tensor, index: Tensor) -> Tensor:
+    """`x[index]`, whose call holds no region and so is quicker to find."""
+    return _taken(x, checked("index", index, x.shape[0], wraps=True))
+
+
+@Composite
+def _masked(x: Tensor, positions: Tensor, *, axes: int) -> Tensor:
+    """`x[mask]`, from the positions in the flattened mask, which need no check."""
+    return _taken(shaped(x, (math.prod(x.shape[:axes]), *x.shape[axes:])), positions)
+
+
+def _taken(x: Tensor, index: Tensor) -> Tensor:
+    count, rest = math.prod(index.shape), x.shape[1:]
+    everywhere = spread(shaped(index, (count,) + (1,) * len(rest)), (count, *rest))
+    return shaped(Gather(0)(x, everywhere), index.shape + rest)
+
+
+def _positions(mask: Tensor) -> Tensor:
+    """Where a flattened mask is true. A mask often selects from several tensors in a row."""
+    global _last_mask
+    value, (known, positions) = mask._current(), _last_mask
+    if known() is not value:
+        if mask._spec.size > getattr(value.device.backend, "host_bytes", math.inf):
+            return _nonzero_on_device(mask.flatten(), True)[0]  # type: ignore[no-any-return]
+        places = value.stored().read().ravel().nonzero()[0]
+        positions = from_array(places, dtypes.int64, value.device)
+        if len(places) <= _REMEMBERED_POSITIONS:
+            _last_mask = weakref.ref(value), positions
+    return positions
+
+
+@Composite
 def _index_put(
     x: Tensor, value: Tensor, *operands: Tensor, region: Region, dims: Shape, adds: bool
 ) -> Tensor:
@@ -312,11 +348,16 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
             if type(index[0]) is np.ndarray
             else shared(array[index], True)
         )
-    if index.__class__ in _BASIC:
-        return views.view(x, _select(x._spec.shape, (index,)))
-    if _is_mask(index) and index.ndim > 1:  # one list of positions is quicker than one an axis
-        _check_mask(index, x.shape, 0)
-        x, index = x.flatten(0, index.ndim - 1), index.flatten()
+    shape, kind = x._spec.shape, index.__class__
+    if kind is int or (kind is tuple and _INTEGER.issuperset(map(type, index))):
+        return views.unrecorded(x, _select(shape, (index,) if kind is int else index))
+    if kind in _BASIC:
+        return views.view(x, _select(shape, (index,)))
+    if kind is Tensor and index._spec.shape and index._spec.dtype in _PICKS and shape:
+        if index._spec.dtype is dtypes.int64:
+            return record(_rows, (x, moved(index, x.device)))
+        _check_mask(index, shape, 0)
+        return record(_masked, (x, _positions(moved(index, x.device))), {"axes": index.ndim})
     move, picks = _parse(x, index)
     if not picks:
         return views.view(x, move)

@@ -165,6 +165,15 @@ class Sliced:
     def read(self, base: Tensor) -> Tensor:
         return record(_slice, (base, *self.offsets), self.static)
 
+    def select(self, array: Any) -> Any:
+        (starts, steps, sizes, shape), offsets = self.region, iter(self.offsets)
+        index = []
+        for start, step, size in zip(starts, steps, sizes):  # noqa: B905 (a slow keyword)
+            start = next(offsets) if start is None else start
+            stop = start + size * step
+            index.append(slice(start, stop if stop >= 0 else None, step))
+        return array[(*index, ...)].reshape(shape)
+
     def write(self, base: Tensor, part: Any) -> Tensor:
         return record(_write, (base, part, *self.offsets), self.static)
 

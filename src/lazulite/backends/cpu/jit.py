@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import sys
 import threading
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +15,7 @@ from lazulite.backends.cpu import disk_cache
 from lazulite.backends.cpu.cores import usable_cores
 from lazulite.compiler.target import Target, runnable_levels
 from lazulite.core import forking
+from lazulite.core.compiling import compiling
 
 Build = Callable[[], str]
 
@@ -36,12 +37,14 @@ _JIT_LINK = sys.platform != "win32"
 _MAX_THREADS = 8
 
 _addresses: dict[tuple[str, Target], int] = {}
+_started: dict[tuple[str, Target], "_Generation"] = {}  # oldest first
+_idle_machines: defaultdict[Target, list[llvm.TargetMachine]] = defaultdict(list)
 _library_numbers = itertools.count()
 
 
 def object_code(ir_text: str, target: Target) -> bytes:
     """Compile a module to an object file, for this machine or another."""
-    with forking.compiling:
+    with compiling():
         return _generate(*_optimize(ir_text, target))
 
 
@@ -56,71 +59,79 @@ def load(key: str, build: Build, target: Target) -> int:
 
 def load_many(kernels: Sequence[tuple[str, Build]], target: Target) -> list[int]:
     """`load` for several kernels, generating their machine code in parallel."""
-    with forking.compiling:
-        missing = {}
-        for key, build in dict(kernels).items():
-            if (key, target) in _addresses:
+    with compiling():
+        start(kernels, target)
+        for key, _ in kernels:
+            if (key, target) in _started:
+                _install(key, target)
+        return [_addresses[key, target] for key, _ in kernels]
+
+
+def start(kernels: Sequence[tuple[str, Build]], target: Target) -> None:
+    """Let other threads generate the code for a later `load`, while the caller goes on."""
+    threads = 0
+    with compiling():
+        for key, build in kernels:
+            if (key, target) in _addresses or (key, target) in _started:
                 continue
             if target.name not in runnable_levels():
                 raise ValueError(f"this processor cannot execute {target.name} kernels")
             code = disk_cache.read(disk_cache.entry_name(key, target))
-            if code is None:
-                missing[key] = build
-            else:
+            if code is not None:
                 _addresses[key, target] = _link(code)
                 statistics.loaded += 1
-        if missing:
-            _compile(missing, target)
-        return [_addresses[key, target] for key, _ in kernels]
+                continue
+            threads = threads or min(usable_cores(), _MAX_THREADS)
+            _started[key, target] = _Generation(*_optimize(build(), target), threads > 1)
+            if len(_started) > 2 * threads:
+                _install(*next(iter(_started)))
 
 
-def _compile(builds: dict[str, Build], target: Target) -> None:
-    def install(key: str, code: bytes) -> None:
-        _addresses[key, target] = _link(code)
-        statistics.compiled += 1
-        disk_cache.write(disk_cache.entry_name(key, target), code)
+def _install(key: str, target: Target) -> None:
+    _started[key, target].over.wait()
+    generation = _started.pop((key, target))
+    if isinstance(code := generation.outcome, Exception):
+        raise code
+    _idle_machines[target].append(generation.machine)
+    _addresses[key, target] = _link(code)
+    statistics.compiled += 1
+    disk_cache.write(disk_cache.entry_name(key, target), code)
 
-    threads = min(len(builds), usable_cores(), _MAX_THREADS)
-    # Once the interpreter is shutting down, as in an atexit hook, no thread can start.
-    if threads == 1 or not threading.main_thread().is_alive():
-        for key, build in builds.items():
-            install(key, object_code(build(), target))
-        return
 
-    running: deque[tuple[str, _Generation]] = deque()
-    for key, build in builds.items():
-        running.append((key, _Generation(*_optimize(build(), target))))
-        if len(running) > 2 * threads:
-            oldest, generation = running.popleft()
-            install(oldest, generation.result())
-    for key, generation in running:
-        install(key, generation.result())
+def _wait() -> None:
+    for generation in _started.values():
+        generation.over.wait()
+
+
+with forking.compiling:
+    forking.pauses.append((_wait, lambda: None))  # a child would lack the threads
 
 
 class _Generation(threading.Thread):
     """An executor would need a lock of its own, which a fork takes before it waits for ours."""
 
-    def __init__(self, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    def __init__(self, module: llvm.ModuleRef, machine: llvm.TargetMachine, apart: bool) -> None:
         super().__init__(name="lazulite-compile")
         self.module, self.machine = module, machine
-        self.start()
+        self.over = threading.Event()  # Ctrl-C in `join` may leave a live thread marked as stopped
+        # Once the interpreter is shutting down, as in an atexit hook, no thread can start.
+        if apart and threading.main_thread().is_alive():
+            self.start()
+        else:
+            self.run()
 
     def run(self) -> None:
         try:
             self.outcome: bytes | Exception = _generate(self.module, self.machine)
         except Exception as error:
             self.outcome = error
-
-    def result(self) -> bytes:
-        self.join()
-        if isinstance(self.outcome, Exception):
-            raise self.outcome
-        return self.outcome
+        self.over.set()
 
 
 def _optimize(ir_text: str, target: Target) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
     """Parse and tidy a module. It shares no LLVM state with others, so any thread may finish it."""
-    machine = _machine(target)
+    idle = _idle_machines[target]  # one that has been used compiles a small kernel a tenth sooner
+    machine = idle.pop() if idle else _machine(target)
     # The emitter has tiled and vectorised already, and the code generator hoists invariants.
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
@@ -146,7 +157,7 @@ def _generate(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
     Nearly all of a compile is spent here, and LLVM is thread-safe across separate contexts.
     """
     library = llvm.ffi.lib
-    with module, machine, llvm.ffi.OutputString() as error:
+    with module, llvm.ffi.OutputString() as error:
         buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
         if not buffer:
             raise RuntimeError(str(error))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lazulite.backends.cpu import jit
 from lazulite.compiler.codegen.kernel import Kernel
@@ -48,18 +48,18 @@ def pattern_for(kernel: Kernel, numbers: Pattern, exact: bool = False) -> Patter
     return best
 
 
-def load(kernels: Sequence[tuple[Kernel, Pattern]], target: Target) -> list[int]:
-    """The address of each kernel's machine code."""
-    distinct = list(dict.fromkeys(kernels))
-    requests = [
-        (
+def start(kernels: Sequence[tuple[Kernel, Pattern]], target: Target) -> Callable[[], list[int]]:
+    """Begin to compile kernels. Returns a function that waits for the address of each."""
+    distinct = {
+        each: (
             hashlib.blake2b(repr(each).encode(), digest_size=20).hexdigest(),
             functools.partial(_emit, *each),
         )
-        for each in distinct
-    ]
-    addresses = dict(zip(distinct, jit.load_many(requests, target), strict=True))
-    return [addresses[each] for each in kernels]
+        for each in dict.fromkeys(kernels)
+    }
+    requests = [distinct[each] for each in kernels]
+    jit.start(requests, target)
+    return functools.partial(jit.load_many, requests, target)
 
 
 def _emit(kernel: Kernel, pattern: Pattern) -> str:

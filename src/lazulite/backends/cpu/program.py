@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazulite.backends.cpu import kernels, pool, running, timing
@@ -86,7 +86,8 @@ class Compiled:
         table = Table(stages[: planned.checked], machine.threads, stages[planned.checked :])
         pairs = zip(self.kernels, calls, strict=True)
         patterns = [kernels.pattern_for(kernel, x.instance.constants) for kernel, x in pairs]
-        self.table = self._loaded(table, dict(enumerate(patterns)))
+        self._table: Any = None
+        self._finish: Any = self._started(table, dict(enumerate(patterns)))
         self.runs = [0]  # of this plan, at any sizes
         general = (i for i, pattern in enumerate(patterns) if None in pattern)
         self.general = sorted(general, key=lambda i: -calls[i].part.cycles)
@@ -104,12 +105,20 @@ class Compiled:
         self.arena_bytes = hint(planned.arena_bytes)
         self.large = sum(hint(x.layout.span) for x in self.fresh) * 4 > _SPARE_BYTES
 
+    @property
+    def table(self) -> Table:
+        """What the driver reads. Its kernels compile on other threads until it is first needed."""
+        if (finish := self._finish) is not None:
+            self._table, self._finish = finish(), None
+        table: Table = self._table
+        return table
+
     def at(self, values: Any) -> Compiled:
-        program = object.__new__(Compiled)
+        table, program = self.table, object.__new__(Compiled)
         program.__dict__ = vars(self).copy()
         words, program.arena_bytes, sizes = values
         program.runs_before = self.runs[0]
-        program.table = self.table.filled(self.positions, words)
+        program._table = table.filled(self.positions, words)
         every = [*self.descriptors, *self.fresh]
         for (position, symbolic), each in zip(self.changing, sizes):  # noqa: B905 (a slow keyword)
             every[position] = symbolic.at(each)
@@ -117,11 +126,11 @@ class Compiled:
         program.fresh = every[len(self.descriptors) :]
         return program
 
-    def _loaded(self, table: Table, patterns: dict[int, kernels.Pattern]) -> Table:
-        """A table with the address of the machine code for some of its kernels."""
-        wanted = [(self.kernels[i], pattern) for i, pattern in patterns.items()]
+    def _started(self, table: Table, patterns: dict[int, kernels.Pattern]) -> Callable[[], Table]:
+        """A function that gives a table with the address of new code for some of its kernels."""
+        addresses = kernels.start([(self.kernels[i], x) for i, x in patterns.items()], self.target)
         launches = [table.launches[i] for i in patterns]
-        return table.filled(launches, kernels.load(wanted, self.target))
+        return lambda: table.filled(launches, addresses())
 
     def _specialise(self) -> None:
         """Bake the sizes into the costliest of the kernels that still read them at run time."""
@@ -132,7 +141,7 @@ class Compiled:
         table, chosen = self.table, self.general[: self.hot_kernels]
         numbers = {i: table.launch(table.launches[i]).numbers for i in chosen}
         exact = {i: kernels.pattern_for(self.kernels[i], x, exact=True) for i, x in numbers.items()}
-        self.table, self.general = self._loaded(table, exact), self.general[len(chosen) :]
+        self._table, self.general = self._started(table, exact)(), self.general[len(chosen) :]
         self.hot_runs, self.hot_kernels = 4 * self.hot_runs, 2 * self.hot_kernels
         self.runs_until_hot = self.hot_runs
 
@@ -153,7 +162,7 @@ class Compiled:
         addresses = [buffers[slot].address for slot in self.slots]
         self.pack(frame, 0, 0, frame_at, arena_at, *addresses, *scalars)
 
-        table = self.table  # held, in case another thread replaces it meanwhile
+        table = self._table or self.table  # held, in case another thread replaces it meanwhile
         detaches = self.detaches and not completion.awaited
         earlier = running.held.copy()
         completion.status = frame  # so that it is right at the moment when the native call returns

@@ -17,7 +17,7 @@ from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir.dtypes import DType
 from lazulite.core.ir.graph import Call, Spec
 from lazulite.core.job import INPUT
-from lazulite.core.recording.tape import HARD_BYTES, local, wait
+from lazulite.core.recording.tape import HARD_BYTES, Tape, local, wait
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import GradNode, Leaf
 from lazulite.core.tensors.size import Size
@@ -41,8 +41,12 @@ class Alias:
     def current(self, x: Tensor) -> Value:
         raise NotImplementedError
 
-    def recorded(self, slots: dict[Value, int]) -> Value | None:
-        """The value, if it is up to date and on the tape already."""
+    def recorded(self, x: Tensor, tape: Tape) -> Value | None:
+        """The value, if that can be had without a flush or an error."""
+        return None
+
+    def read(self, x: Tensor) -> np.ndarray[Any, Any] | None:
+        """A copy of the elements, if that can be had without recording anything."""
         return None
 
     def peek(self, x: Tensor) -> Value:
@@ -155,8 +159,8 @@ class Tensor(TensorMethods):
         """The only element, as a Python number."""
         if self._spec.size != 1:
             raise ShapeError(f"item: needs one element, but the tensor has shape {self.shape}.")
-        value = self._current()
-        return value.stored().read().item()
+        value = self._value
+        return (contents(self) if value is None else value.stored().read()).item()
 
 
 def method(*names: str) -> Callable[[Function], Function]:
@@ -203,6 +207,8 @@ def producer(x: Tensor) -> Call | None:
 
 def contents(x: Tensor) -> np.ndarray[Any, Any]:
     """A tensor's elements, as a new array that the caller owns."""
+    if x._value is None and x._alias is not None and (array := x._alias.read(x)) is not None:
+        return array
     value = x._current()  # held while reading, so that no flush reuses its buffer
     return np.array(value.stored().read(), x._spec.dtype.numpy, order="C")
 

@@ -9,24 +9,31 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+
 from lazulite.core import refcounts
-from lazulite.core.devices import Device
+from lazulite.core.devices import CPU, Device
 from lazulite.core.errors import Diverted
-from lazulite.core.ir.graph import Shape
+from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import StopGradient
 from lazulite.core.job import WEIGHT
 from lazulite.core.recording.grad_mode import in_grad_mode
-from lazulite.core.recording.tape import local
+from lazulite.core.recording.tape import HARD_VALUES, Tape, local
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.history import GradNode, Leaf
 from lazulite.core.tensors.mirrors import Mirror
 from lazulite.core.tensors.tensor import Alias, Tensor
 
 _MOST_MOVES = 8  # a longer chain, as from `x = x[1:]` in a loop, is merged into one move
+_FEW = 4096  # elements
+_new = object.__new__
 
 
 class Move(Protocol):
-    """An index map."""
+    """An index map. One that has a method `select` can be applied to a NumPy array too."""
+
+    @property
+    def shape(self) -> Shape: ...
 
     def read(self, base: Tensor) -> Tensor:
         """Record the part of `base` that the map selects."""
@@ -98,7 +105,12 @@ class View(Alias):
     merge_moves: ClassVar[Callable[[Shape, Sequence[Move], int], tuple[Move, ...]]]
 
     def __init__(
-        self, storage: Storage, moves: tuple[Move, ...], root: Tensor | None, skip: int
+        self,
+        storage: Storage,
+        moves: tuple[Move, ...],
+        root: Tensor | None,
+        skip: int,
+        value: Value | None = None,
     ) -> None:
         self.storage = storage
         self.moves = moves
@@ -107,16 +119,32 @@ class View(Alias):
         self.merged = False  # whether its moves have been merged, as its own views' will then be
         self.version = storage.version
         # Weak, so that holding a view does not make a flush store a copy of its elements.
-        self.cached: Callable[[], Value | None] = _nothing
+        self.cached: Callable[[], Value | None] = weakref.ref(value) if value else _nothing
 
     @property
     def device(self) -> Device:
         return self.storage.value.device
 
-    def recorded(self, slots: dict[Value, int]) -> Value | None:
+    def recorded(self, view: Tensor, tape: Tape) -> Value | None:
         value, storage = self.cached(), self.storage
-        fresh = self.version == storage.version and storage.mirror is None
-        return value if fresh and value in slots and self.root is not None else None
+        if self.version != storage.version or storage.mirror is not None or view._role is WEIGHT:
+            return None
+        if value in tape.slots:
+            return value
+        room = len(tape.slots) < HARD_VALUES // 2 and tape.watcher is None and not tape.tracing
+        return self.current(view) if room and storage.value.buffer.device is tape.device else None
+
+    def read(self, view: Tensor) -> np.ndarray[Any, Any] | None:
+        """NumPy picks a few elements out of a stored tensor sooner than a flush could."""
+        value = self.storage.value  # held while reading, so that no flush reuses its buffer
+        if view._spec.size > _FEW or not _is_at_hand(self.storage, value):
+            return None
+        array = value.buffer.read()
+        for move in self.moves:
+            if not hasattr(move, "select"):
+                return None
+            array = move.select(array)
+        return np.array(array, order="C")
 
     def current(self, view: Tensor) -> Value:
         if (mirror := self.storage.mirror) is not None:
@@ -189,7 +217,18 @@ def read_through(base: Tensor, moves: Sequence[Move]) -> list[Tensor]:
 
 
 def _read(moves: Sequence[Move], whole: Value) -> Value:
-    return read_through(Tensor(whole), moves)[-1]._current()
+    part = Tensor(whole)
+    for move in moves:
+        part = move.read(part)
+    return part._current()
+
+
+def _is_at_hand(storage: Storage | None, value: Value) -> bool:
+    """Whether a value lies in main memory in row-major order, and nothing watches its use."""
+    buffer, tape = value.buffer, local.tape
+    if buffer.device is not CPU or tape.tracing or tape.watcher is not None:
+        return False
+    return buffer.descriptor.is_plain and (storage is None or storage.mirror is None)
 
 
 def storage_of(x: Tensor) -> Storage:
@@ -221,17 +260,15 @@ def as_view(result: Tensor, x: Tensor, moves: tuple[Move, ...], follows: bool = 
         return result  # a composite is pure, so there is no write to share
     if x._origin is not None and not tape.grad_enabled:
         follows = False
-    alias = x._alias
-    if isinstance(alias, View):
+    alias, value = x._alias, result._value
+    if type(alias) is View:
         root, skip = (x, len(alias.moves)) if alias.root is None else (alias.root, alias.skip)
-        shared = View(alias.storage, alias.moves + moves, root if follows else None, skip)
-        shared.cached = weakref.ref(result._current())
+        shared = View(alias.storage, alias.moves + moves, root if follows else None, skip, value)
         if alias.merged or len(shared.moves) > _MOST_MOVES:
             shared.merge()
     else:
-        x._alias = alias = alias if isinstance(alias, Storage) else Storage(x)
-        shared = View(alias, moves, x if follows else None, 0)
-        shared.cached = weakref.ref(result._current())
+        x._alias = alias = alias if type(alias) is Storage else Storage(x)
+        shared = View(alias, moves, x if follows else None, 0, value)
     result._alias = shared
     result._value = None
     return result
@@ -243,6 +280,21 @@ def view(x: Tensor, move: Move) -> Tensor:
         return as_view(move.read(x), x, (move,))
     except Diverted as diverted:
         return diverted.handler.view(x, move)
+
+
+def unrecorded(x: Tensor, move: Move) -> Tensor:
+    """`view`, for an element or a row, which may only be read or written.
+
+    If `x` is stored and has no history, nothing is recorded until the view is an operand.
+    """
+    storage = x._alias.storage if type(x._alias) in (Storage, View) else None  # type: ignore[union-attr]
+    value = x._value or (storage and storage.value)
+    if not value or not _is_at_hand(storage, value) or x._history() is not None:
+        return view(x, move)
+    result = _new(Tensor)
+    result._spec = Spec(move.shape, value.spec.dtype)
+    result._value = result._origin = result.grad = None
+    return as_view(result, x, (move,))
 
 
 def detached(x: Tensor) -> Tensor:
