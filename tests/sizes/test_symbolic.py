@@ -60,6 +60,13 @@ def test_equal_expressions_are_one_object():
     assert not a.env.guards
 
 
+def test_a_size_divides_itself_even_if_its_bounds_allow_zero():
+    (n,) = ShapeEnv([9], [0]).given
+    size = n * (n - 3)
+    assert [type(x) for x in (size // size, 2 * size % size)] == [int, int]
+    assert (size // size, 2 * size % size) == (1, 0)
+
+
 def test_sizes_that_must_agree_become_one_expression():
     def related(sizes):
         batch, length, rows, wide = sizes

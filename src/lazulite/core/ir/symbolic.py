@@ -75,7 +75,7 @@ def _quotient(env: ShapeEnv, a: Any, b: Any) -> int:
         part = env.polynomial(dict(found[-1:]))
         whole, rest = whole + part, rest - part * b
     (low, high), least = bounds(rest), bounds(b)[0]
-    if low >= 0 and high < least:
+    if low == high == 0 or (low >= 0 and high < least):
         return whole
     if type(b) is int and type(rest) is int:
         return whole + rest // b
