@@ -7,7 +7,9 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +53,7 @@ done:
 WORDS = ctypes.POINTER(ctypes.c_int64)
 Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, WORDS, WORDS, ctypes.c_int64, ctypes.c_int64)
 KEPT = []
+ROOT = Path(__file__).parents[2]
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
@@ -146,6 +149,43 @@ def test_workers_run_at_once_and_wake_from_sleep():
     for _ in range(3):
         check_threads_meet(4)
         time.sleep(0.01)
+
+
+def check_waking(count):
+    """Count each thread's calls to wake another, when a stage finds all the workers asleep."""
+    pool.set_thread_count(count)
+    pool.runner()
+    shared, wakers = pool._shared, Counter()
+    Acquire = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int)
+    Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    acquire, release, sleepers = Acquire(shared.acquire_lock), Release(shared.release_lock), set()
+
+    def blocking(lock, timeout, interruptible):
+        if timeout < 0 and threading.get_ident() != threading.main_thread().ident:
+            sleepers.add(lock)
+        return acquire(lock, timeout, interruptible)
+
+    def waking(lock):
+        if lock in sleepers:
+            sleepers.remove(lock)
+            wakers[threading.get_ident()] += 1
+        release(lock)
+
+    KEPT.extend([Acquire(blocking), Release(waking)])
+    shared.acquire_lock, shared.release_lock = map(pool._address, KEPT[-2:])
+    check_threads_meet(count)
+    while len(sleepers) < count - 1:
+        time.sleep(0.01)
+    wakers.clear()
+    check_threads_meet(count)
+    assert wakers.total() > count // 2 and max(wakers.values()) <= driver.CHILDREN
+    for seed in range(6):
+        check_random_program(seed)
+
+
+def test_no_thread_wakes_more_than_a_few_of_64_workers():
+    script = "import os, tests.cpu.test_pool as t; t.check_waking(64); os._exit(0)"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120, cwd=ROOT)
 
 
 @pytest.mark.parametrize(("threads", "tasks"), [(4, 1), (4, 2), (2, 30), (1, 30)])

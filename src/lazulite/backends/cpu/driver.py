@@ -26,23 +26,27 @@ The LLVM IR below implements this algorithm, with the same function names:
     advance(stage):
         while stage has one task: run it, and go on to the next stage
         if no stage is left, or a check has failed:
-            workers[0].over = True; wake(0)
+            over = True; wake(0)
         else:
             unfinished = stage.tasks
-            for worker in reversed(workers):  # a contiguous range each, so that a worker meets
-                assign it tasks               # the same rows at every step
-            wake every worker that has tasks
+            post(stage)                       # on one cache line, which every worker polls
+            wake_children(0)
 
     serve(me):                                # a pool thread's main loop
-        while not workers[me].over:
+        while not (me == 0 and over):
             if not await(me): sleep(me)       # spin for about 0.5 ms, then block
-            done = drain(me)
-            if done:
-                done += steal(me)             # drain(other) for every other worker
-                if atomically(unfinished -= done) == 0: advance(next stage)
+            stage = the posted one
+            if me > 0: wake_children(me)
+            for owner in me, and then the other workers:
+                done = drain(owner)
+                if done and atomically(unfinished -= done) == 0: advance(next stage)
 
-    drain(owner):
-        while atomically(workers[owner].unclaimed--) > 0: task(the claimed one)
+    wake_children(me):                        # a tree, so that no thread wakes more than four
+        for child in 4 * me .. 4 * me + 3: wake it, if it sleeps and the stage has a task for it
+
+    drain(owner):                             # each owns a contiguous range of the tasks, so
+        while its range has a task left:      # that a worker meets the same rows at every step
+            atomically(workers[owner].next = that task's ticket + 1); task(it)
 
     task(stage, number):
         for each of the task's slices, for each launch: compute its pointers, and call its kernel
@@ -51,8 +55,10 @@ The LLVM IR below implements this algorithm, with the same function names:
         if transition(DETACHED, JOINED): serve(0); pool = FREE
         else: nap while another caller is doing so
 
-A worker reads a stage only between claiming its first task and subtracting from `unfinished`. The
-stage cannot end in that time, so a worker never reads a table or a frame that has been freed.
+Starting a stage therefore takes the same time for any number of workers. Every task has a *ticket*,
+a number that grows from stage to stage, so a claim on a stage that has ended always fails. A worker
+reads a stage only between a claim and subtracting from `unfinished`. The stage cannot end in that
+time, so a worker never reads a table or a frame that has been freed.
 """
 
 import ctypes
@@ -63,6 +69,7 @@ from lazulite.compiler.target import Target
 
 FINISHED = 1
 FAILED = 2
+CHILDREN = 4  # the workers that one thread wakes
 
 
 class Shared(ctypes.Structure):
@@ -93,10 +100,12 @@ def source(target: Target) -> str:
         hint="@llvm.aarch64.isb(i32 15)" if arm else "@llvm.x86.sse2.pause()",
         hint_signature="@llvm.aarch64.isb(i32)" if arm else "@llvm.x86.sse2.pause()",
         max_workers=MAX_WORKERS,
+        children=CHILDREN,
         max_pointers=MAX_POINTERS,
         finished=FINISHED,
         failed=FAILED,
         **{name: number for number, name in enumerate(("free", "taken", "detached", "joined"))},
+        **{f"posted_{name}": number for number, name in enumerate(_POSTED)},
         eager_rounds=_EAGER_ROUNDS,
         rounds=_ROUNDS,
         nap_microseconds=_NAP_MICROSECONDS,
@@ -110,24 +119,28 @@ _EAGER_ROUNDS = 4
 _ROUNDS = 128  # long enough to cover the Python that runs between two steps
 _NAP_MICROSECONDS = 50  # how long a caller sleeps while it waits for another caller
 
+# The posted stage's first ticket, which is 0 while the rest is being written; its counts and
+# addresses; and whether the program is over.
+_POSTED = ("ticket", "tasks", "workers", "stage", "frame", "over")
+
 _SOURCE = """
 %Stage = type {i64, i64, i64, i64}        ; tasks, slices, slices in a task, words of launches
 %Launch = type {i64, i64, i64, i64, i64}  ; function, slice size, extent, pointers, numbers
 %Pointer = type {i64, i64, i64, i64}      ; slot, offset, per worker, per slice
 
 ; Each contended field has 128 bytes to itself, because cores fetch cache lines in pairs.
-; A worker's fields: unclaimed tasks, end of its range of tasks, stage, frame, workers in the stage,
-; asleep, lock, and (for worker 0) whether the program is over.
-%Worker = type {i64, i64, ptr, ptr, i64, i64, ptr, i64, [8 x i64]}
-; The pool's fields: its state, thread limit and started threads; unfinished tasks; the workers.
-; The state is free, taken (by a caller), detached (running with no caller) or joined.
-%State = type {[16 x i64], [16 x i64], [$max_workers x %Worker]}
+; A worker's fields: the ticket after the last one claimed from it; asleep, lock.
+%Worker = type {[16 x i64], i64, ptr, [14 x i64]}
+; The pool's fields: its state, thread limit and started threads; unfinished tasks; the workers;
+; the post. The state is free, taken (by a caller), detached (running with no caller) or joined.
+%State = type {[16 x i64], [16 x i64], [$max_workers x %Worker], [16 x i64]}
 
 @state = internal global %State zeroinitializer, align 128
 @shared = internal global [$shared_words x i64] zeroinitializer, align 128
 
 declare void $hint_signature
 declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
 
 define ptr @kernel() nounwind {
   store ptr @run, ptr $run
@@ -195,8 +208,7 @@ refused:
   br label %done
 share:
   store i64 %threads, ptr getelementptr (i64, ptr @state, i64 1)
-  %over = getelementptr %State, ptr @state, i64 0, i32 2, i64 0, i32 7
-  store atomic i64 0, ptr %over monotonic, align 8
+  call void @post(i64 $posted_over, i64 0)
   call void @advance(ptr %stage, ptr %frame, i64 0)
   br i1 %detaches, label %detach, label %stay
 detach:
@@ -335,90 +347,94 @@ alone:
   %following = call ptr @after(ptr %stage)
   br label %next
 end:
-  %over = getelementptr %State, ptr @state, i64 0, i32 2, i64 0, i32 7
-  store atomic i64 1, ptr %over release, align 8
-  br label %announce
+  fence release
+  call void @post(i64 $posted_over, i64 1)
+  call void @wake_children(i64 0, i64 1)
+  ret void
 several:
   %threads = call i64 @word(ptr @state, i64 1)
   %workers = call i64 @llvm.smin.i64(i64 %tasks, i64 %threads)
   %unfinished = getelementptr %State, ptr @state, i64 0, i32 1
   store atomic i64 %tasks, ptr %unfinished monotonic, align 8
-  br label %assign
-assign:  ; worker 0 comes last, so that it sees every other range when it starts to steal
-  %above = phi i64 [%workers, %several], [%i, %assign]
-  %stop = phi i64 [%tasks, %several], [%begin, %assign]
-  %i = sub i64 %above, 1
-  %scaled = mul i64 %i, %tasks
-  %begin = udiv i64 %scaled, %workers
-  %count = sub i64 %stop, %begin
-  %worker = call ptr @worker(i64 %i)
-  %stop.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
-  %stage.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
-  %frame.at = getelementptr %Worker, ptr %worker, i64 0, i32 3
-  %workers.at = getelementptr %Worker, ptr %worker, i64 0, i32 4
-  store i64 %stop, ptr %stop.at
-  store ptr %stage, ptr %stage.at
-  store ptr %frame, ptr %frame.at
-  store i64 %workers, ptr %workers.at
-  store atomic i64 %count, ptr %worker release, align 8
-  %unassigned = icmp sgt i64 %i, 0
-  br i1 %unassigned, label %assign, label %announce
-announce:
-  %called = phi i64 [1, %end], [%workers, %assign]
-  fence seq_cst  ; pairs with @sleep: a thread sees the news, or is seen to be asleep
-  br label %wake
-wake:
-  %j = phi i64 [0, %announce], [%j.next, %wake]
-  call void @wake(i64 %j)
-  %j.next = add i64 %j, 1
-  %unwoken = icmp slt i64 %j.next, %called
-  br i1 %unwoken, label %wake, label %done
-done:
+  %earlier = call i64 @posted(i64 $posted_ticket)
+  %issued = call i64 @posted(i64 $posted_tasks)
+  %used = add i64 %earlier, %issued
+  %ticket = add i64 %used, 1
+  %stage.word = ptrtoint ptr %stage to i64
+  %frame.word = ptrtoint ptr %frame to i64
+  call void @post(i64 $posted_ticket, i64 0)
+  fence release
+  call void @post(i64 $posted_tasks, i64 %tasks)
+  call void @post(i64 $posted_workers, i64 %workers)
+  call void @post(i64 $posted_stage, i64 %stage.word)
+  call void @post(i64 $posted_frame, i64 %frame.word)
+  fence release
+  call void @post(i64 $posted_ticket, i64 %ticket)
+  call void @wake_children(i64 0, i64 %workers)
   ret void
 }
 
-; Run assigned tasks. The caller returns when the program is over; a pool thread never does.
+; Run posted tasks. The caller returns when the program is over; a pool thread never does.
 define internal void @serve(i64 %me) nounwind {
 entry:
-  %worker = call ptr @worker(i64 %me)
-  %over.at = getelementptr %Worker, ptr %worker, i64 0, i32 7
   br label %wait
 wait:
-  %news = call i1 @await(ptr %worker)
+  %seen = phi i64 [0, %entry], [%seen, %sleep], [%seen, %read], [%ticket, %onward], [%ticket, %last]
+  %news = call i1 @await(i64 %me, i64 %seen)
   br i1 %news, label %look, label %sleep
 sleep:
-  call void @sleep(ptr %worker)
+  call void @sleep(i64 %me, i64 %seen)
   br label %wait
 look:
-  %over = load atomic i64, ptr %over.at acquire, align 8
-  %running = icmp eq i64 %over, 0
-  br i1 %running, label %claim, label %done
-claim:
-  %own = call i64 @drain(i64 %me, i64 %me)
-  %claimed = icmp sgt i64 %own, 0
-  br i1 %claimed, label %survey, label %wait
-survey:  ; with one task each, only a detached caller's is left, so only workers 0 and 1 steal
-  %stage.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
-  %frame.at = getelementptr %Worker, ptr %worker, i64 0, i32 3
-  %stage = load ptr, ptr %stage.at
-  %frame = load ptr, ptr %frame.at
-  %tasks = load i64, ptr %stage
-  %workers = call i64 @word(ptr %worker, i64 4)
+  %over = call i1 @is_over(i64 %me)
+  %ticket = call i64 @posted(i64 $posted_ticket)
+  fence acquire
+  br i1 %over, label %done, label %read
+read:  ; as with a sequence lock, the fields belong together if the ticket stays the same
+  %tasks = call i64 @posted(i64 $posted_tasks)
+  %workers = call i64 @posted(i64 $posted_workers)
+  %stage.word = call i64 @posted(i64 $posted_stage)
+  %frame.word = call i64 @posted(i64 $posted_frame)
+  fence acquire
+  %again = call i64 @posted(i64 $posted_ticket)
+  %same = icmp eq i64 %again, %ticket
+  %written = icmp ne i64 %ticket, 0
+  %wanted = icmp slt i64 %me, %workers
+  %whole = and i1 %same, %written
+  %usable = and i1 %whole, %wanted
+  br i1 %usable, label %begin, label %wait
+begin:  ; with one task each, only an absent worker's is left, so only workers 0 and 1 steal
+  %stage = inttoptr i64 %stage.word to ptr
+  %frame = inttoptr i64 %frame.word to ptr
   %spare = icmp sgt i64 %tasks, %workers
   %early = icmp slt i64 %me, 2
   %steals = or i1 %spare, %early
-  br i1 %steals, label %steal, label %report
-steal:
-  %stolen = call i64 @steal(i64 %me, i64 %workers)
-  %all = add i64 %own, %stolen
-  br label %report
+  %owners = select i1 %steals, i64 %workers, i64 1
+  %caller = icmp eq i64 %me, 0
+  br i1 %caller, label %claim, label %relay
+relay:
+  call void @wake_children(i64 %me, i64 %workers)
+  br label %claim
+claim:  ; each starts from itself, so that thieves spread out
+  %step = phi i64 [0, %begin], [0, %relay], [%step.next, %onward]
+  %ahead = add i64 %me, %step
+  %owner = urem i64 %ahead, %workers
+  %count = call i64 @drain(
+    i64 %owner, i64 %me, i64 %ticket, i64 %tasks, i64 %workers, ptr %stage, ptr %frame)
+  %any = icmp sgt i64 %count, 0
+  br i1 %any, label %report, label %onward
 report:
-  %count = phi i64 [%own, %survey], [%all, %steal]
   %unfinished = getelementptr %State, ptr @state, i64 0, i32 1
   %before = atomicrmw sub ptr %unfinished, i64 %count acq_rel
-  %last = icmp eq i64 %before, %count
-  br i1 %last, label %advance, label %wait
-advance:
+  %finished = icmp eq i64 %before, %count
+  br i1 %finished, label %last, label %onward
+onward:
+  %step.next = add i64 %step, 1
+  %more = icmp slt i64 %step.next, %owners
+  %moved = call i1 @has_news(i64 %me, i64 %ticket)
+  %steal = select i1 %moved, i1 false, i1 %more
+  br i1 %steal, label %claim, label %wait
+last:
   %following = call ptr @after(ptr %stage)
   call void @advance(ptr %following, ptr %frame, i64 %me)
   br label %wait
@@ -427,26 +443,29 @@ done:
 }
 
 ; Run the unclaimed tasks of one worker, and count them.
-define internal i64 @drain(i64 %owner, i64 %me) nounwind {
+define internal i64 @drain(
+    i64 %owner, i64 %me, i64 %ticket, i64 %tasks, i64 %workers, ptr %stage, ptr %frame) nounwind {
 entry:
   %worker = call ptr @worker(i64 %owner)
+  %low = mul i64 %owner, %tasks
+  %high = add i64 %low, %tasks
+  %begin = udiv i64 %low, %workers
+  %end = udiv i64 %high, %workers
   br label %look
 look:
-  %count = phi i64 [0, %entry], [%count.next, %run]
+  %count = phi i64 [0, %entry], [%count, %claim], [%count.next, %run]
   %seen = load atomic i64, ptr %worker monotonic, align 8
-  %any = icmp sgt i64 %seen, 0
+  %reached = sub i64 %seen, %ticket
+  %task = call i64 @llvm.smax.i64(i64 %reached, i64 %begin)
+  %any = icmp slt i64 %task, %end
   br i1 %any, label %claim, label %done
 claim:
-  %unclaimed = atomicrmw sub ptr %worker, i64 1 acquire
-  %won = icmp sgt i64 %unclaimed, 0
-  br i1 %won, label %run, label %done
+  %claimed = add i64 %ticket, %task
+  %next = add i64 %claimed, 1
+  %swap = cmpxchg ptr %worker, i64 %seen, i64 %next acquire monotonic
+  %won = extractvalue {i64, i1} %swap, 1
+  br i1 %won, label %run, label %look
 run:
-  %end = call i64 @word(ptr %worker, i64 1)
-  %stage.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
-  %frame.at = getelementptr %Worker, ptr %worker, i64 0, i32 3
-  %stage = load ptr, ptr %stage.at
-  %frame = load ptr, ptr %frame.at
-  %task = sub i64 %end, %unclaimed
   call void @task(ptr %stage, ptr %frame, i64 %task, i64 %me)
   %count.next = add i64 %count, 1
   br label %look
@@ -454,26 +473,8 @@ done:
   ret i64 %count
 }
 
-; Drain every other worker, starting from the next so that thieves spread out.
-define internal i64 @steal(i64 %me, i64 %workers) nounwind {
-entry:
-  br label %next
-next:
-  %step = phi i64 [1, %entry], [%step.next, %next]
-  %count = phi i64 [0, %entry], [%count.next, %next]
-  %ahead = add i64 %me, %step
-  %owner = urem i64 %ahead, %workers
-  %taken = call i64 @drain(i64 %owner, i64 %me)
-  %count.next = add i64 %count, %taken
-  %step.next = add i64 %step, 1
-  %more = icmp slt i64 %step.next, %workers
-  br i1 %more, label %next, label %done
-done:
-  ret i64 %count.next
-}
-
-; Spin until a worker has tasks or the program is over. False if the rounds run out first.
-define internal i1 @await(ptr %worker) nounwind {
+; Spin until there is news for a worker. False if the rounds run out first.
+define internal i1 @await(i64 %me, i64 %seen) nounwind {
 entry:
   %pauses = load i64, ptr $pauses_per_round
   br label %begin
@@ -482,7 +483,7 @@ begin:
   br label %poll
 poll:
   %i = phi i64 [0, %begin], [%i.next, %pause]
-  %news = call i1 @has_news(ptr %worker)
+  %news = call i1 @has_news(i64 %me, i64 %seen)
   br i1 %news, label %done, label %pause
 pause:
   call void $hint
@@ -506,19 +507,20 @@ done:
 
 ; A thread sleeps by acquiring its worker's lock, which is held already. Whoever clears the
 ; asleep flag decides: if it is another thread, one release of the lock follows.
-define internal void @sleep(ptr %worker) nounwind {
+define internal void @sleep(i64 %me, i64 %seen) nounwind {
 entry:
-  %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  %worker = call ptr @worker(i64 %me)
+  %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 1
   store atomic i64 1, ptr %asleep monotonic, align 8
   fence seq_cst
-  %wanted = call i1 @has_news(ptr %worker)
+  %wanted = call i1 @has_news(i64 %me, i64 %seen)
   br i1 %wanted, label %retract, label %block
 retract:
   %flag = atomicrmw xchg ptr %asleep, i64 0 acq_rel
   %unnoticed = icmp eq i64 %flag, 1
   br i1 %unnoticed, label %done, label %block
 block:
-  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 6
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
   %lock = load ptr, ptr %lock.at
   %acquire = load ptr, ptr $acquire_lock
   call i32 %acquire(ptr %lock, i64 -1, i32 0)
@@ -527,10 +529,30 @@ done:
   ret void
 }
 
+define internal void @wake_children(i64 %parent, i64 %workers) nounwind {
+entry:
+  %first = mul i64 %parent, $children
+  %full = add i64 %first, $children
+  %stop = call i64 @llvm.smin.i64(i64 %full, i64 %workers)
+  %any = icmp slt i64 %first, %stop
+  br i1 %any, label %begin, label %done
+begin:
+  fence seq_cst  ; pairs with @sleep: a thread sees the news, or is seen to be asleep
+  br label %next
+next:
+  %child = phi i64 [%first, %begin], [%child.next, %next]
+  call void @wake(i64 %child)
+  %child.next = add i64 %child, 1
+  %more = icmp slt i64 %child.next, %stop
+  br i1 %more, label %next, label %done
+done:
+  ret void
+}
+
 define internal void @wake(i64 %index) nounwind {
 entry:
   %worker = call ptr @worker(i64 %index)
-  %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 1
   %seen = load atomic i64, ptr %asleep monotonic, align 8
   %awake = icmp eq i64 %seen, 0
   br i1 %awake, label %done, label %rouse
@@ -539,7 +561,7 @@ rouse:
   %retracted = icmp eq i64 %flag, 0
   br i1 %retracted, label %done, label %release
 release:
-  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 6
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
   %lock = load ptr, ptr %lock.at
   %release.lock = load ptr, ptr $release_lock
   call void %release.lock(ptr %lock)
@@ -564,7 +586,7 @@ allocate:
   br i1 %refused, label %done, label %hold
 hold:
   %worker = call ptr @worker(i64 %index)
-  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 6
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
   store ptr %lock, ptr %lock.at
   %acquire = load ptr, ptr $acquire_lock
   call i32 %acquire(ptr %lock, i64 0, i32 0)
@@ -608,15 +630,38 @@ define internal i1 @transition(i64 %from, i64 %to) alwaysinline {
   ret i1 %changed
 }
 
-; Whether a worker has tasks, or is told that the program is over.
-define internal i1 @has_news(ptr %worker) alwaysinline {
-  %unclaimed = load atomic i64, ptr %worker monotonic, align 8
-  %over.at = getelementptr %Worker, ptr %worker, i64 0, i32 7
-  %over = load atomic i64, ptr %over.at monotonic, align 8
-  %assigned = icmp sgt i64 %unclaimed, 0
-  %ended = icmp ne i64 %over, 0
-  %either = or i1 %assigned, %ended
+; Whether a stage later than the one seen has tasks for a worker, or its program is over.
+define internal i1 @has_news(i64 %me, i64 %seen) alwaysinline {
+  %ticket = call i64 @posted(i64 $posted_ticket)
+  %workers = call i64 @posted(i64 $posted_workers)
+  %later = icmp sgt i64 %ticket, %seen
+  %wanted = icmp slt i64 %me, %workers
+  %assigned = and i1 %later, %wanted
+  %over = call i1 @is_over(i64 %me)
+  %either = or i1 %assigned, %over
   ret i1 %either
+}
+
+define internal i1 @is_over(i64 %me) alwaysinline {
+  %flag = call i64 @posted(i64 $posted_over)
+  %ended = icmp ne i64 %flag, 0
+  %caller = icmp eq i64 %me, 0
+  %over = and i1 %ended, %caller
+  ret i1 %over
+}
+
+define internal void @post(i64 %field, i64 %word) alwaysinline {
+  %post = getelementptr %State, ptr @state, i64 0, i32 3
+  %at = getelementptr i64, ptr %post, i64 %field
+  store atomic i64 %word, ptr %at monotonic, align 8
+  ret void
+}
+
+define internal i64 @posted(i64 %field) alwaysinline {
+  %post = getelementptr %State, ptr @state, i64 0, i32 3
+  %at = getelementptr i64, ptr %post, i64 %field
+  %word = load atomic i64, ptr %at monotonic, align 8
+  ret i64 %word
 }
 
 ; A stage's tasks. After a failure there are none.
