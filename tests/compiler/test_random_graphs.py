@@ -42,6 +42,8 @@ LOW_COSTS = {
     "wide_result": 1,
     "short_loop": 16,
     "long_loop": 15,
+    "interleaving": 1,
+    "panel_reuse": 1,
     "few_rows": 1000,
     "streams": 1,
     "recompute_distance": 2,

@@ -38,6 +38,8 @@ class Costs(NamedTuple):
     wide_result: int = 64  # results along other axes, from which their layout matters to readers
     short_loop: int = 1024  # a kernel of one loop this short is sliced by elements, not by vectors
     long_loop: int = 98  # along a longer loop, a register tile's overhang is negligible
+    interleaving: int = 1 << 16  # results that pay for compiling a polynomial for two vectors
+    panel_reuse: int = 48  # rows in a slice that pay for a kernel's own copy of each panel
     few_rows: int = 64  # a contraction with no more rows than this waits for memory
     streams: int = 16  # that the hardware prefetcher can follow
     recompute_distance: int = 32  # nodes, after which a large value has left the cache

@@ -23,7 +23,7 @@ from lazulite.compiler.schedule.stages import choose_stages
 from lazulite.core.ir.expand import Node, PrimitiveGraph
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives import Check, StopGradient
-from lazulite.core.ir.symbolic import gcd, hint, is_symbolic
+from lazulite.core.ir.symbolic import gcd, hint, is_symbolic, maximum
 from lazulite.core.job import Job
 
 
@@ -126,7 +126,10 @@ def plan(job: Job, sources: Sequence[Source], machine: Machine) -> Plan:
         return KernelCall(pipeline, part, chosen, instantiate(part, chosen))
 
     calls = [[call(each, part) for each in stage for part in each.parts] for stage in stages]
-    return Plan(graph, groups, inputs, outputs, calls, arena, size)
+    scratch = [x.instance.scratch for stage in calls for x in stage if x.instance.scratch]
+    each = maximum(0, *(array.nbytes for array in scratch))
+    arena |= dict.fromkeys(scratch, Location(size, each))
+    return Plan(graph, groups, inputs, outputs, calls, arena, size + each * machine.threads)
 
 
 def lowered(

@@ -7,6 +7,7 @@ every batch size, and be specialised later.
 
 from __future__ import annotations
 
+import math
 import struct
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from lazulite.compiler.loops.nest import Address, Effect, Instruction, Nest
 from lazulite.compiler.partition.stages import SlicedNest
 from lazulite.compiler.schedule.kernels import KernelSchedule
 from lazulite.compiler.schedule.register_tiles import Tile
+from lazulite.core.ir import dtypes
 from lazulite.core.ir.symbolic import always_at_least, divides, is_symbolic, require
 
 
@@ -44,12 +46,14 @@ class Kernel(NamedTuple):
     transposed: tuple[int, ...] = ()  # positions in `code`
     bounds: tuple[tuple[int, int, int], ...] = ()
     short: tuple[int, ...] = ()  # the axes whose loops may be shorter than a tile
+    panel: tuple[int, int] | None = None  # the schedule's loop, and the pointer to the buffer
 
 
 class Instance(NamedTuple):
     kernel: Kernel
     numbers: tuple[int, ...]
     pointers: tuple[tuple[MemRef, int], ...]  # an array, and an offset into it in bytes
+    scratch: MemRef | None = None  # one of those arrays, which each worker needs for itself
 
     @property
     def constants(self) -> tuple[int | None, ...]:
@@ -114,9 +118,8 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
     short = tuple(
         axis
         for axis, count in (schedule.tile if schedule.tile and not schedule.transposed else ())
-        for unit in [schedule.lanes if axis == vector_axis else 1]
-        if count > 1
-        and not all(always_at_least(n, (count - 1) * unit + 1) for n in part.runs(axis))
+        for span in [count * (schedule.lanes if axis == vector_axis else 1)]
+        if span > 1 and not all(always_at_least(n, span) for n in part.runs(axis))
     )
     partial = None
     if nest.partials:
@@ -145,4 +148,12 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
         nest.bounds,
         short,
     )
-    return numbering.instance(kernel)
+    if schedule.panel is None:
+        return numbering.instance(kernel)
+    vectors = math.prod(count for axis, count in schedule.tile or () if axis < schedule.panel)
+    depth = math.prod(part.runs(axis)[0] for axis in range(nest.outer, len(nest.sizes)))
+    assert nest.reduction is not None
+    scratch = MemRef(dtypes.as_dtype(nest.reduction.dtype), depth * vectors * schedule.lanes)
+    pointer = numbering.address(Address(scratch, 0, (), ())).array
+    kernel = kernel._replace(panel=(schedule.panel, pointer))
+    return numbering.instance(kernel)._replace(scratch=scratch)

@@ -51,13 +51,13 @@ def in_order(shape: Shape, dims: Sequence[int], row: int = 0, spaced: int | None
             stride += 16
         if shape[dim] != 1:
             axes[dim] = (Piece(shape[dim], stride),)
-        stride, row = padded_span(stride * shape[dim], row), 0
+        stride = padded_span(stride * shape[dim], row)
     return Layout(tuple(axes))
 
 
 def padded_span(span: int, row: int) -> int:
-    """The room for the innermost axis, if `row` is that axis' padded size, or 0 for no padding."""
-    if hint(row) < hint(span):
+    """The room for some innermost axes: `row` if they fill over half of it, or else their span."""
+    if not hint(span) <= hint(row) < 2 * hint(span):
         return span
     require(row >= span)
     return row

@@ -17,6 +17,10 @@ from lazulite.compiler.loops.index import Affine, Axis, Lookup, leaves
 from lazulite.compiler.schedule.summary import AccessSummary, NestSummary, choose_vector_axis
 from lazulite.core.ir.symbolic import hint
 
+COSTLY = frozenset(
+    ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "div", "pow"]
+) | {"atan2", "floor_divide", "remainder"}
+
 
 class Store(NamedTuple):
     """A write of a value. The modes are:
@@ -165,6 +169,7 @@ class Nest:
             hint(self.partials),
             self.vector_axis,
             self,
+            is_costly=any(x.op in COSTLY for x in self.code),
             in_blocks=bool(factors) and len(operands) > 2,
         )
         if self.reduction is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import groupby
 from typing import Any
 
 from lazulite.compiler.encodings import DotContract
@@ -11,6 +12,7 @@ from lazulite.compiler.loops.index import Affine, Axis, leaves, unflattened
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.lower.loop_order import (
     aligned_row,
+    count,
     hinted_strides,
     layout_along,
     ordered,
@@ -86,9 +88,10 @@ class Contractions:
             )
 
         loops, axes = choose_loops(summary(), machine), outer + summed
+        across = axes[loops.vector_axis]
         if loops.panel:
-            require(axes[loops.vector_axis].size % loops.panel == 0)
-            panels, axes[loops.vector_axis] = axes[loops.vector_axis].split(loops.panel)
+            require(across.size % loops.panel == 0)
+            panels, axes[loops.vector_axis] = across.split(loops.panel)
             axes.append(panels)
         vector_axis, result = axes[loops.vector_axis], [axes[i] for i in loops.result]
         outer, summed = [axes[i] for i in loops.outer], [axes[i] for i in loops.summed]
@@ -103,8 +106,12 @@ class Contractions:
             if copy == "transpose" and (transposed := self._transpose(factor, vector_axis)):
                 factor.expr = transposed
             elif copy != "none":
-                order = _read_order(factor, outer + summed, vector_axis)
-                factor.expr = self._pack(factor, order, loops.repack and vector_axis in order)
+                walked = summed + outer if copy == "pad" else outer + summed
+                order = _read_order(factor, walked, vector_axis)
+                last = order[-1:]
+                if vector_axis not in order:
+                    *_, last = (list(axes) for _, axes in groupby(order, summed.__contains__))
+                factor.expr = self._pack(factor, order, last, loops.repack and vector_axis in order)
 
         outer, summed, vector_axis = leaves(outer), leaves(summed), leaves([vector_axis])[-1]
         rows, columns = (x.expr for x in sorted(factors, key=lambda x: x.uses(vector_axis)))
@@ -112,7 +119,10 @@ class Contractions:
             product = Expr("dot", dtype, rows, columns, detail=node.primitive.instruction)
         else:
             product = Expr("mul", dtype, rows.to(dtype), columns.to(dtype))
-        row = self._row(leaves(result), dtype.itemsize) if vector_axis in outer else 0
+        # If the panels lie side by side in the result, its rows are as long as all of them.
+        result, pieces = leaves(result), leaves([across])
+        pieces = pieces if pieces == result[-len(pieces) :] else result[-1:]
+        row = self._row(result, pieces, dtype.itemsize) if vector_axis in outer else 0
         value = Expr("reduce", dtype, product, detail="add")
         whole = Reduction(value, summed, result, outer, vector_axis, row)
         match choose_split_k(summary(), (outer + summed).index(vector_axis), machine):
@@ -135,8 +145,9 @@ class Contractions:
             frozenset(map(hint, self.transposed[array])),
         )
 
-    def _row(self, order: list[Axis], itemsize: int) -> int:
-        return aligned_row(order[-1].size, itemsize, self.machine) if len(order) > 1 else 0
+    def _row(self, order: list[Axis], last: list[Axis], itemsize: int) -> int:
+        """The padded size of a row of an order's last axes; or 0 if there is only one row."""
+        return aligned_row(count(last), itemsize, self.machine) if len(order) > len(last) else 0
 
     def _assign_layout(self, factor: Factor, loops: list[Axis], vector_axis: Axis) -> None:
         """A weight that is loaded in vectors is laid out in the order in which it is read."""
@@ -144,15 +155,17 @@ class Contractions:
         access.array.pinned |= access.array.unassigned
         if access.deferred is not None and factor.uses(vector_axis):
             (node, index, _), order = access.deferred, _read_order(factor, loops, vector_axis)
-            row = self._row(order, access.array.dtype.itemsize)
+            row = self._row(order, order[-1:], access.array.dtype.itemsize)
             layout = layout_along(order, index, node.spec.shape, row)
         access.resolve(layout)
 
-    def _pack(self, factor: Factor, order: list[Axis], in_source_order: bool) -> Expr:
+    def _pack(
+        self, factor: Factor, order: list[Axis], row: list[Axis], in_source_order: bool
+    ) -> Expr:
         """Read a copy that has an element for each point of these axes, in this order."""
         array, source = factor.access.array, factor.access.at
-        at, span = packed(order, self._row(order, array.dtype.itemsize))
-        key = (source.constant, *((axis.size, source.stride(axis)) for axis in order))
+        at, span = packed(order, self._row(order, row, array.dtype.itemsize))
+        key = (source.constant, span, *((axis.size, source.stride(axis)) for axis in order))
         copies = self.packed[array] if len(source.terms) == len(order) else {}  # has no lookups
         if key not in copies:
             copies[key] = MemRef(array.dtype, span)
@@ -182,9 +195,12 @@ class Contractions:
 
 
 def plain_hint(size: int) -> int:
-    """A hint that is no multiple of a power of two by chance, so that no schedule counts on it."""
+    """A hint that is no multiple of a power of two by chance, so that no schedule counts on it.
+
+    It is rounded down, or rows would seem to overlap as windows do.
+    """
     power = gcd(size, 1 << 30)
-    return power * (hint(size) // power | 1)
+    return max(power * (hint(size) // power - 1 | 1), min(hint(size), 2))
 
 
 def _read_order(factor: Factor, loops: list[Axis], vector_axis: Axis) -> list[Axis]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from lazulite.compiler.encodings import Widen
 from lazulite.compiler.loops.index import squeezed
+from lazulite.compiler.loops.nest import COSTLY
 from lazulite.compiler.loops.transforms import Guard, Transform
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.rewrite.row_blocks import Blocked, BlockResult
@@ -61,9 +62,6 @@ POINTWISE = (Elementwise, Cast, Identity)
 # Compile time grows faster than a kernel's length, and an inlined node is read by recursion.
 _MOST_INLINED, _MOST_IN_A_GROUP, _MOST_ARRAYS = 48, 120, 32
 _CHEAP = 4  # operations that cost less to repeat than a trip through memory
-COSTLY = frozenset(
-    ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "div", "pow"]
-) | {"atan2", "floor_divide", "remainder"}
 
 
 def extent(node: Node) -> Shape:

@@ -15,7 +15,7 @@ from lazulite.compiler.loops.layout import Layout, Piece, merged, padded_span
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.schedule.loop_order import choose_order, choose_padding
 from lazulite.core.ir.graph import Shape
-from lazulite.core.ir.symbolic import hint
+from lazulite.core.ir.symbolic import hint, is_symbolic
 
 
 def count(axes: Iterable[Axis]) -> int:
@@ -57,6 +57,8 @@ def ordered(axes: Sequence[Axis], guide: Access | None) -> list[Axis]:
 def aligned_row(size: int, itemsize: int, machine: Machine) -> int:
     """A row's size, padded so that a contraction loads it well."""
     multiple, extra = choose_padding(hint(size), itemsize, machine)
+    if is_symbolic(size) and hint(size) >= 8 * multiple > 8:  # an odd count of lines, at any size
+        return (size + multiple - 1) // (2 * multiple) * 2 * multiple + multiple
     return -(-size // multiple) * multiple + extra
 
 
@@ -73,7 +75,7 @@ def packed(order: Sequence[Axis], row: int = 0) -> tuple[Affine, int]:
     steps, span = {}, 1
     for axis in reversed(leaves(order)):
         steps[axis] = span
-        span, row = padded_span(span * axis.size, row), 0
+        span = padded_span(span * axis.size, row)
     return Affine(steps), span
 
 
@@ -98,7 +100,7 @@ def layout_along(order: Sequence[Axis], index: Index, shape: Shape, row: int = 0
     span = 1
     for _, dim, significance, size in reversed(parts):
         pieces[dim].append((significance, Piece(size, span)))
-        span, row = padded_span(span * size, row), 0
+        span = padded_span(span * size, row)
     return Layout(
         tuple(merged([piece for _, piece in sorted(axis, key=lambda x: x[0])]) for axis in pieces)
     )

@@ -105,7 +105,7 @@ class SplitK(NamedTuple):
     split: Split = Split()
 
 
-Copy = Literal["none", "pack", "transpose"]
+Copy = Literal["none", "pack", "pad", "transpose"]
 
 
 def choose_loops(c: ContractionSummary, machine: Machine) -> ContractionLoops:
@@ -203,7 +203,9 @@ def _choose_panel(c: ContractionSummary, axis: int, machine: Machine) -> tuple[i
     # Long rows that are read a tile's width at a time waste the cache and the prefetcher.
     row, reused = 4 * size, c.reuse(columns) >= machine.costs.packing_reuse
     large = row >= machine.set_stride // 2 and c.count(c.summed) * row >= machine.nearby_bytes
-    return (width, True) if large and reused and not c.overlaps(columns, c.outer) else (0, False)
+    # Panels would keep a sum that is split among tasks from sharing their slices.
+    wanted = large and reused and not c.overlaps(columns, c.outer) and not _choose_tasks(c, machine)
+    return (width, True) if wanted else (0, False)
 
 
 def choose_copies(c: ContractionSummary, axis: int, repack: bool, machine: Machine) -> list[Copy]:
@@ -215,13 +217,19 @@ def choose_copies(c: ContractionSummary, axis: int, repack: bool, machine: Machi
                 return "none"
             # Packing overlapping windows would store each element many times.
             return "transpose" if c.overlaps(factor) else "pack"
-        # Broadcast elements that are a page apart compete for one set of the cache.
-        stride = factor.strides[c.summed[-1]] * factor.itemsize
-        conflicts = stride % (machine.set_stride // 2) == 0
-        large = stride * c.sizes[c.summed[-1]] >= machine.nearby_bytes
-        reused = c.reuse(factor) >= 2 * machine.costs.packing_reuse
-        wanted = axis in c.outer and conflicts and large and reused
-        return "pack" if wanted and not c.overlaps(factor) else "none"
+        large = c.elements(factor) * factor.itemsize > 2 * machine.l1_bytes
+        if c.reuse(factor) < 2 * machine.costs.packing_reuse or not large or c.overlaps(factor):
+            return "none"
+        # Elements that are a large power of two apart compete for a few sets of the cache. A tile
+        # reads many lines if its sum strides, and otherwise only one at a time from each row.
+        steps = [stride * factor.itemsize for stride in factor.strides if stride]
+        if factor.strides[c.summed[-1]] == 1:
+            rows = steps[: len(steps) - len(c.summed)]
+            return "pack" if rows and rows[-1] % machine.set_stride == 0 else "none"
+        if steps[-1] % (machine.set_stride // 4):
+            return "none"
+        # A transposed copy is the faster to read, but could not share the slices of a split sum.
+        return "pad" if _choose_tasks(c, machine) else "pack"
 
     return list(map(copy, c.factors))
 

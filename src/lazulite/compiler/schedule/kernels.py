@@ -26,6 +26,7 @@ class KernelSchedule(NamedTuple):
     prefetched: tuple[int, ...] = ()  # other accesses, numbered with the loads first
     transposed: tuple[int, ...] = ()  # the loads that are read in tiles and transposed
     unrolled: tuple[tuple[int, int], ...] = ()  # axes and their sizes
+    panel: int | None = None  # the loop before which a contraction packs the columns of its tiles
 
     def __str__(self) -> str:
         chosen = zip(self._fields, self, KernelSchedule(), strict=True)
@@ -55,6 +56,12 @@ def choose_kernel(
         # Several accumulators hide the latency of each.
         width *= 4 if nest.sizes[axis] >= 4 * lanes else 2 if nest.sizes[axis] >= 2 * lanes else 1
     lengths = () if axis is None else runs[axis]
+    large = math.prod(nest.sizes[: nest.outer]) >= machine.costs.interleaving
+    if nest.is_costly and large and axis is not None and axis < nest.outer and width == lanes:
+        # A polynomial is one chain of dependent instructions, so two vectors take little longer.
+        whole = not any(n % (2 * lanes) for n in (steps[axis], *lengths))
+        fits = whole and dict(tile)[axis] % 2 == 0 if tile else lengths[0] >= 2 * lanes
+        width *= 2 if fits else 1
     tails = (any(run >= width for run in lengths), any(run % width for run in lengths))
     if axis is not None and steps[axis]:
         tails = (True, steps[axis] % width != 0)
@@ -66,7 +73,32 @@ def choose_kernel(
         if a not in (axis, *nest.limits, *sliced)
     )
     prefetching = _choose_prefetching(nest, tile, cached, machine)
-    return KernelSchedule(axis, lanes, width, tails, tile, *prefetching, transposed, unrolled)
+    panel = _choose_panel(nest, runs, machine) if nest.factors else None
+    return KernelSchedule(
+        axis, lanes, width, tails, tile, *prefetching, transposed, unrolled, panel
+    )
+
+
+def _choose_panel(
+    nest: NestSummary, runs: Sequence[tuple[int, ...]], machine: Machine
+) -> int | None:
+    """Columns that are not in panels are read a line here and a line there, which is slow.
+
+    If many tiles share them, the kernel first copies them to a buffer. That suits any size.
+    """
+    (rows, columns), axis = nest.factors, nest.vector_axis
+    if axis is None or axis >= nest.outer or nest.in_blocks:
+        return None
+    if rows.strides[axis] or not columns.strides[axis] or columns.lookups:
+        return None
+    first = max(a for a in range(nest.outer) if columns.strides[a]) + 1
+    reuse = math.prod(run[0] for run in runs[first : nest.outer])
+    depth = math.prod(run[0] for run in runs[nest.outer :])
+    step = abs(columns.strides[-1]) * columns.itemsize
+    # A step with a large power of two in it reaches only some sets of the cache.
+    room = machine.l1_bytes // max(math.gcd(step, machine.set_stride), 2 * machine.cache_line)
+    scattered = step > 4 * machine.target.vector_bytes and depth > room // 2
+    return first if scattered and reuse >= machine.costs.panel_reuse else None
 
 
 def _reuse(nest: NestSummary) -> int:
@@ -113,9 +145,11 @@ def _choose_prefetching(
     if vector_axis is None or vector_axis >= nest.outer:
         return None, None, ()
 
+    def is_large(access: AccessSummary, elements: int) -> bool:
+        return elements * access.itemsize > machine.prefetch_bytes and not access.lookups
+
     def misses(access: AccessSummary, elements: int) -> bool:
-        large = elements * access.itemsize > machine.prefetch_bytes
-        return large and access.array not in cached and not access.lookups
+        return is_large(access, elements) and access.array not in cached
 
     streams = [(i, a) for i, a in enumerate(accesses) if a.strides[vector_axis] == 1]
     if not nest.factors:  # the processor follows a few streams by itself
@@ -123,7 +157,8 @@ def _choose_prefetching(
         return None, None, tuple(i for i, a in streams if many and misses(a, a.span))
     (rows, columns), counts = nest.factors, dict(tile or ())
     epilogue = {a.storage: (i, a) for i, a in streams if not any(a.strides[nest.outer :])}
-    prefetched = tuple(i for i, a in epilogue.values() if misses(a, nest.points(a)))
+    # A tile touches a line or two of each row, and a whole pipeline's slice seldom stays in L2.
+    prefetched = tuple(i for i, a in epilogue.values() if is_large(a, nest.points(a)))
     if nest.in_blocks:  # each panel is one stream, and the kernel fetches ahead within it
         return None, nest.outer if _reuse(nest) <= machine.costs.few_rows else None, prefetched
 

@@ -30,7 +30,7 @@ def choose_blocks(rows: int, columns: int, independent: int, machine: Machine) -
     parts, most = 1, min(machine.threads, -(-rows // size))
     while independent and parts < most and _idle(independent * parts, machine.threads) > 1 / 8:
         parts += 1
-    line = machine.cache_line // 4
+    line = min(machine.cache_line // 4, size // 2)
     return BlockSchedule(size, size + line, machine.l1_bytes // 512, parts)
 
 

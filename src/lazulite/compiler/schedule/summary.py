@@ -40,6 +40,7 @@ class NestSummary(NamedTuple):
     # The nest itself. Its sizes may be symbolic, and say what divides them whatever they become.
     exact: Any
     cycles: float = 0  # a routine's estimate of its time, which its loops do not show
+    is_costly: bool = False  # whether it has a function with a long latency, such as exp
     in_blocks: bool = False  # whether it is a contraction with a block-quantised matrix
     is_exact: bool = False  # whether its reduction gives the same bits in any order
     has_body: bool = False  # whether it is a loop over other nests, which needs a stage to itself

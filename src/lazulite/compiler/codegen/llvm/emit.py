@@ -46,7 +46,8 @@ class Emitter:
         self.module = ir.Module()
         addresses = [i.detail for i in kernel.code if i.op == "load"]
         addresses += [effect.address for effect in kernel.effects if effect.address]
-        self._open(numbers, sorted({address.array for address in addresses}))
+        arrays = {address.array for address in addresses}.union((kernel.panel or ())[1:])
+        self._open(numbers, sorted(arrays))
         code = self.code
         self.failed = code.variable(arithmetic.I1)
         code.store(arithmetic.I1(0), self.failed)

@@ -20,11 +20,11 @@ from lazulite.compiler.codegen.llvm import arithmetic, block_dots, dot_products,
 from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Range, Scope
 from lazulite.compiler.codegen.llvm.guards import FilterGuard, TileGuard
+from lazulite.compiler.codegen.llvm.polynomials import Register
+from lazulite.compiler.codegen.llvm.routines import Variable, any_lane
 from lazulite.compiler.codegen.llvm.sorting import InsertionSort, RadixSort
 from lazulite.compiler.loops.nest import Address, Instruction
-from lazulite.compiler.lower.fusion import COSTLY
 
-_PLAIN_EPILOGUE = 10  # a kernel with this few instructions, as for bias and ReLU, spills nothing
 _ROUTINES = {
     "guard_tiles": TileGuard,
     "guard_filter": FilterGuard,
@@ -66,6 +66,8 @@ class Tiled(Emitter):
 
     def tiles(self, axis: int, scope: Scope, firsts: dict[int, Integer]) -> None:
         """Loop over the outer axes from this one on, in steps of a tile."""
+        if self.kernel.panel and axis == self.kernel.panel[0]:
+            self._pack(scope, firsts)
         if axis == self.kernel.outer:
             self._tile(scope, firsts)
             return
@@ -88,12 +90,26 @@ class Tiled(Emitter):
                 first,
                 code.least(code.plus(first, self.spans[axis]), self.whole[axis][1]),
             )
-        self.loops(self.order, scope, self.effects)
+        self.loops(self.order, scope, self._epilogue)
+
+    def _epilogue(self, scope: Scope) -> None:
+        """Before AVX-512, a masked store can take ten times as long, so whole vectors avoid it."""
+        if scope.mask is None or isinstance(scope.mask, ir.Constant) or self.kernel.lanes > 8:
+            self.effects(scope)
+            return
+        unmasked = Scope(scope)
+        unmasked.mask = None
+        with self.code.if_else(any_lane(~Register(self.code, scope.mask)).value) as branches:
+            for branch, within in zip(branches, (scope, unmasked), strict=True):
+                with branch:
+                    self.effects(within)
 
     def _provide(self, slot: int, values: Sequence[ir.Value], origins: dict[int, Integer]) -> None:
         """Put a tile's values on the stack, from where the loops over it will fetch them."""
         code, dtype = self.code, self.kernel.code[slot].dtype
         each = getattr(values[0].type, "count", 1)
+        if self.in_lanes and self.kernel.tails[1]:  # the last vector may start within the tile's
+            values = [*values, values[0].type(None)]
         stack = code.variable(arithmetic.memory_type(dtype, 1), max(2, each * len(values)))
         for position, value in enumerate(values):
             code.write(code.element(stack, position * each, dtype), value)
@@ -128,20 +144,22 @@ class Tiled(Emitter):
             return None
         return self.code.mask(self.code.minus(stop, first), lanes)
 
-    def _contraction(self, scope: Scope, firsts: dict[int, Integer]) -> None:
-        code, kernel, vector = self.code, self.kernel, self.kernel.lanes
-        slot, reduction = next((i, x) for i, x in enumerate(kernel.code) if x.op == "reduce")
-        kind = arithmetic.register_type(reduction.dtype, vector)
+    def _corner(self, scope: Scope, firsts: dict[int, Integer]) -> tuple[Scope, ir.Value | None]:
+        """A contraction's first cell, and the mask of its last vector. This also sets `shifts`.
 
-        # A tile that would overhang is moved back, and the loops over it skip what is done.
+        A tile that would overhang is moved back, and the loops over it skip what is done. So its
+        loads need no mask, unless the vector loop may be shorter than the tile.
+        """
+        code, kernel, vector = self.code, self.kernel, self.kernel.lanes
         corner = Scope(scope)
         corner.reducing = True
         self.hoist(corner)  # with no outer loop, nothing has computed the operands' offsets yet
         for axis, first in firsts.items():
             start, stop = self.whole[axis]
-            end = code.rounded_down(code.plus(stop, self._unit(axis) - 1), self._unit(axis))
+            unit = self._unit(axis) if axis in kernel.short else 1
+            end = code.rounded_down(code.plus(stop, unit - 1), unit)
             fits = isinstance(start, int) and isinstance(end, int) and end % self.spans[axis] == 0
-            fits = fits or self.counts[axis] == 1
+            fits = fits or self.spans[axis] == unit
             corner.at[axis] = (
                 first if fits else code.least(first, code.minus(end, self.spans[axis]))
             )
@@ -151,20 +169,60 @@ class Tiled(Emitter):
             axis: [position * self._unit(axis) for position in range(count)]
             for axis, count in self.counts.items()
         }
-        for axis in kernel.short:
+        for axis in filter(firsts.__contains__, kernel.short):
             before = code.minus(self.whole[axis][0], corner.at[axis])
             self.shifts[axis][:-1] = [code.most(shift, before) for shift in self.shifts[axis][:-1]]
         last_mask = None
-        if self.in_lanes and kernel.tails[1]:
+        if kernel.vector_axis in kernel.short and kernel.tails[1]:
             lanes = self.order[-1]
             last_mask = self._mask(
                 lanes, code.plus(corner.at[lanes], self.spans[lanes] - vector), vector
             )
+        return corner, last_mask
 
+    def _pack(self, scope: Scope, firsts: dict[int, Integer]) -> None:
+        """Copy the columns of the tiles to come to the panel, in the order of their use."""
+        code, kernel = self.code, self.kernel
+        reduction = next(x for x in kernel.code if x.op == "reduce")
+        columns = kernel.code[reduction.operands[0]].operands[1]
+        (corner, mask), places = self._corner(scope, firsts), self._panel(columns)
+
+        def iteration(within: Scope) -> None:
+            fetch = self.factor(columns, within, mask)[0]
+            for cell, place in places().items():
+                code.write(place, fetch(cell))
+
+        self._summed(kernel.outer, corner, iteration)
+
+    def _panel(self, slot: int) -> Callable[[], dict[tuple[int, ...], ir.Value]]:
+        """A function that gives the places of the next iteration's vectors, by cell."""
+        assert self.kernel.panel is not None
+        code, (loop, pointer), dtype = self.code, self.kernel.panel, self.kernel.code[slot].dtype
+        cells = list(
+            itertools.product(*(range(self.counts[a] if a < loop else 1) for a in self.order))
+        )
+        cursor = Variable(Register(code, self.pointers[pointer]))
+
+        def places() -> dict[tuple[int, ...], ir.Value]:
+            first = cursor.get().value
+            *found, end = (
+                code.element(first, i * self.kernel.lanes, dtype) for i in range(len(cells) + 1)
+            )
+            cursor.set(Register(code, end))
+            return dict(zip(cells, found, strict=True))
+
+        return places
+
+    def _contraction(self, scope: Scope, firsts: dict[int, Integer]) -> None:
+        code, kernel, vector = self.code, self.kernel, self.kernel.lanes
+        slot, reduction = next((i, x) for i, x in enumerate(kernel.code) if x.op == "reduce")
+        kind = arithmetic.register_type(reduction.dtype, vector)
+
+        corner, last_mask = self._corner(scope, firsts)
         cells = list(itertools.product(*(range(self.counts[axis]) for axis in self.order)))
         for at in kernel.prefetched:
             self._prefetch_tile(at, corner)
-        if len(kernel.code) > _PLAIN_EPILOGUE or any(x.op in COSTLY for x in kernel.code):
+        if len(kernel.code) > slot + 2 or kernel.tails[1]:  # more than a cast, or a mask
             code.free_registers()
         totals = [code.variable(kind) for _ in cells]
         for total in totals:
@@ -174,9 +232,14 @@ class Tiled(Emitter):
         if (product := kernel.code[reduction.operands[0]]).op == "dot":
             multiply_add = functools.partial(dot_products.INSTRUCTIONS[product.detail], code)
 
+        rows, columns = product.operands[:2]
+        places = self._panel(columns) if kernel.panel else None
+
         def iteration(within: Scope) -> None:
-            rows, columns = kernel.code[reduction.operands[0]].operands
-            factors = [self.factor(i, within, last_mask) for i in (rows, columns)]
+            factors = [
+                self.factor(rows, within, last_mask),
+                self.factor(columns, within, last_mask, places and places()),
+            ]
             if kernel.next_rows is not None:
                 self._prefetch(kernel.next_rows, rows, within)
             if kernel.next_columns is not None:
@@ -255,9 +318,14 @@ class Tiled(Emitter):
             with self.code.loop(*self.range_of(axis, scope)) as position:
                 self._summed(axis + 1, scope.inside(axis, position), body)
 
-    def factor(self, slot: int, scope: Scope, last_mask: ir.Value | None) -> tuple[Any, int, Any]:
+    def factor(
+        self, slot: int, scope: Scope, last_mask: ir.Value | None, packed: Any = None
+    ) -> tuple[Any, int, Any]:
         """For one operand of a contraction: a function that loads it for a cell of the tile, the
-        number of distinct loads, and a function from a cell to the key of its load."""
+        number of distinct loads, and a function from a cell to the key of its load.
+
+        `packed` has the places of its vectors in the panel, if it is to be read from there.
+        """
         code, kernel = self.code, self.kernel
         wanted = kernel.code[slot]
         _, dtype, _, at = self._load_of(slot)
@@ -273,7 +341,10 @@ class Tiled(Emitter):
             return tuple(cell[i] for i in used)
 
         def fetch(cell: tuple[int, ...]) -> ir.Value:
-            if which(cell) not in loaded:
+            if which(cell) not in loaded and packed:
+                place = next(x for other, x in packed.items() if which(other) == which(cell))
+                loaded[which(cell)] = code.read(place, wanted.dtype, lanes)
+            elif which(cell) not in loaded:
                 offset = 0
                 for i in used:
                     stride = self.number(at.strides[self.order[i]])
