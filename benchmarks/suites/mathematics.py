@@ -117,7 +117,7 @@ def finishing(lib: Any, job: Job) -> Callable[[], None]:
         if lib.__name__ == "lazulite":
             lib.sync(*results)
 
-    for _ in range(5):  # which compiles it
+    for _ in range(100):  # which plans it, and then specialises the plan
         call()
     return call
 

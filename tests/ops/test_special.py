@@ -38,6 +38,16 @@ def test_values_have_twelve_digits(function, exact, points):
     assert_allclose(values(function, points), [exact(x) for x in points], rtol=1e-12)
 
 
+def test_float32_keeps_six_digits(engine):
+    rng = np.random.default_rng(0)
+    x = np.float32([*np.geomspace(1e-37, 1e35, 999), *rng.uniform(0, 5, 5000), 1, 2, 3])
+    assert_allclose(lz.tensor(x).lgamma(), values(lz.lgamma, x), rtol=8e-7, atol=1e-13)
+    x = np.float32([*-x[x < 1e6], 0, -1e20, math.inf, -math.inf, math.nan])
+    assert_allclose(lz.tensor(x).lgamma(), values(lz.lgamma, x), rtol=8e-7, atol=2e-6)
+    y = np.float32([*rng.uniform(-1, 1, 2000), *1 - np.geomspace(1e-7, 1, 99), 1])
+    assert_allclose(lz.tensor(y).erfinv(), values(lz.erfinv, y), rtol=8e-7)
+
+
 def test_known_values_and_limits():
     inf, nan = math.inf, math.nan
     assert_allclose(values(lz.lgamma, [1, 2, 0, -3, inf, nan]), [0, 0, inf, inf, inf, nan])

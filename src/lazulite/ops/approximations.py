@@ -23,6 +23,7 @@ from lazulite.ops.promotion import cast
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
+_STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
 _SHIFT = 10  # from here on, a series in those numbers is exact to float64
 
 
@@ -46,8 +47,7 @@ def log_gamma(x: Tensor) -> Tensor:
     small = y < _SHIFT
     rising = math.prod((y + k for k in range(1, _SHIFT)), start=y)
     z = where(small, y + _SHIFT, y)
-    terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
-    series = (z - 0.5) * z.log() - z + LOG_ROOT_TWO_PI + polynomial(terms, 1 / (z * z)) / z
+    series = (z - 0.5) * z.log() - z + LOG_ROOT_TWO_PI + polynomial(_STIRLING, 1 / (z * z)) / z
     value = where((y == 1) | (y == 2), 0, series - where(small, rising, 1).log())
     value = where(x < 0, math.log(math.pi) - _sin_pi(x).abs().log() - value, value)
     return where(x.abs() == math.inf, math.inf, value)
@@ -96,18 +96,46 @@ def _interpolant(exact: Callable[[float], float], degree: int) -> list[float]:
     return list(np.polynomial.chebyshev.chebinterpolate(np.vectorize(exact), degree))
 
 
+def _in_pairs(terms: list[Any], x: Tensor) -> Any:
+    """`polynomial` by Estrin's scheme, in which few of the products wait for each other."""
+    while len(terms) > 1:
+        pairs = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
+
+
 def _interpolated(exact: Callable[[float], float], degree: int, t: Tensor) -> Tensor:
-    """A function that is smooth on [-1, 1], by Clenshaw's recurrence."""
+    """A function that is smooth on [-1, 1], as a polynomial or by Clenshaw's recurrence."""
     negligible = finfo(t.dtype).eps / 64
-    first, *others = map(
-        float, np.polynomial.chebyshev.chebtrim(_interpolant(exact, degree), negligible)
-    )
+    series = np.polynomial.chebyshev.chebtrim(_interpolant(exact, degree), negligible)
+    powers = np.polynomial.chebyshev.cheb2poly(series)
+    if np.abs(powers).sum() < 2 * np.abs(series).sum():  # so the powers of t do not cancel
+        return _in_pairs(list(map(float, powers)), t)
+    first, *others = map(float, series)
     twice = 2 * t
     current: Any = 0.0
     later: Any = 0.0
     for coefficient in reversed(others):
         current, later = twice * current + (coefficient - later), current
     return t * current + (first - later)
+
+
+def _exact_log_gamma(t: float) -> float:
+    """log_gamma on [1, 3], with its two zeros divided out."""
+    return math.lgamma(t + 2) / (t * (t + 1))
+
+
+def single_log_gamma(x: Tensor) -> Tensor:
+    """`log_gamma` in float32, which has no digits to spare for the recurrence."""
+    y = x.abs()
+    logarithm, below = y.log(), y < 1
+    t, lower = where(below, y - 1, y - 2), where(below, y, y - 1)
+    small = t * lower * _interpolated(_exact_log_gamma, 19, t) - where(below, logarithm, 0)
+    step = 1 / y
+    series = polynomial(_STIRLING[:5], step * step) * step + (LOG_ROOT_TWO_PI - 0.5)
+    value = where(y < 3, small, (y - 0.5) * (logarithm - 1) + series)
+    reflected = -(_sin_pi(x).abs() / math.pi).log() - (logarithm + value)
+    return where(is_pole(x), math.inf, where(x < 0, reflected, value))
 
 
 _KNEE = 4.0  # t = 1 - 2 * knee / (x + knee) maps the half line to [-1, 1], and this point to 0
@@ -162,13 +190,15 @@ def scaled_bessel(x: Tensor, order: int) -> Tensor:
 
 # The inverse of erf is smooth in u = (w + offset) ** -0.5, where w = -log(1 - y * y).
 _OFFSET = 8.0
-_U_LOW, _U_HIGH = (745 + _OFFSET) ** -0.5, _OFFSET**-0.5
+_U_HIGH = _OFFSET**-0.5
+# The finite range of w ends where float32's 1 - y runs out, or float64's probabilities do.
+_U_LOW = {dtypes.float32: (17 + _OFFSET) ** -0.5, dtypes.float64: (745 + _OFFSET) ** -0.5}
 
 
-def _exact_erfinv(t: float) -> float:
+def _exact_erfinv(low: float, t: float) -> float:
     from statistics import NormalDist  # slow to import
 
-    u = _U_LOW + (t + 1) / 2 * (_U_HIGH - _U_LOW)
+    u = low + (t + 1) / 2 * (_U_HIGH - low)
     w = u**-2 - _OFFSET
     y = math.sqrt(-math.expm1(-w))
     x = -NormalDist().inv_cdf(math.exp(-min(w, 700)) / (2 + 2 * y)) / math.sqrt(2)
@@ -181,11 +211,14 @@ def _exact_erfinv(t: float) -> float:
     return x * u / y
 
 
+_EXACT_ERFINV = {dtype: functools.partial(_exact_erfinv, low) for dtype, low in _U_LOW.items()}
+
+
 def inverse_erf(y: Tensor, w: Tensor) -> Tensor:
     """erfinv(y), given w = -log(1 - y * y), which keeps the digits that y loses in the tails."""
-    root = (w + _OFFSET).sqrt()
-    t = (1 / root - _U_LOW) * (2 / (_U_HIGH - _U_LOW)) - 1
-    return y * where(w == math.inf, w, root * _interpolated(_exact_erfinv, 50, t))
+    root, low = (w + _OFFSET).sqrt(), _U_LOW[y.dtype]
+    t = (1 / root - low) * (2 / (_U_HIGH - low)) - 1
+    return y * where(w == math.inf, w, root * _interpolated(_EXACT_ERFINV[y.dtype], 50, t))
 
 
 _SERIES_BELOW, _TERMS = 4.0, 32

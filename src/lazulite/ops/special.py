@@ -78,10 +78,16 @@ def _polygamma_method(x: Tensor, n: int) -> Tensor:
 _polygamma_method.__name__ = "polygamma"
 in_place(method()(_polygamma_method))
 
+
+def _lgamma(x: Tensor) -> Tensor:
+    wide = x.dtype is dtypes.float64
+    return approximations.log_gamma(x) if wide else approximations.single_log_gamma(x)
+
+
 digamma = unary("digamma", lambda name, _, x: polygamma(0, x), "The derivative of `lgamma`.")
 lgamma = unary(
     "lgamma",
-    _special(approximations.log_gamma, lambda y, x: digamma(x)),
+    on_floats(_lgamma, lambda y, x: digamma(x)),
     "The logarithm of the size of the gamma function.",
 )
 
