@@ -53,7 +53,7 @@ class Spelled(str):
 
 def public(module: ModuleType) -> dict[str, Any]:
     """What a module lists in `__all__`; or else what a package holds, or a file defines."""
-    names = getattr(module, "__all__", None) or [
+    names = vars(module).get("__all__") or [
         name
         for name in dir(module)
         if hasattr(module, "__path__")

@@ -218,7 +218,7 @@ def tensor_methods() -> str:
 
 
 def namespace(module: ModuleType) -> str:
-    names = getattr(module, "__all__", None) or [name for name in dir(module) if name[0] != "_"]
+    names = vars(module).get("__all__") or [name for name in dir(module) if name[0] != "_"]
     public = {name: getattr(module, name) for name in sorted(names)}
     stub = Stub(set(public))
     classes = {name: x for name, x in public.items() if isinstance(x, type)}

@@ -46,6 +46,8 @@ def run(options: Options) -> None:
 
     packages = [*options.among("lazulite"), "numpy"]
     imports = {package: milliseconds(f"import {package}", 3 * repeats) for package in packages}
+    if "lazulite" in packages:  # most of the package is loaded only now
+        imports["lazulite.Tensor"] = milliseconds("from lazulite import Tensor", 3 * repeats)
     note = "Milliseconds from launch to the end of the import."
     print_comparison("Import", note, {"import": imports})
 

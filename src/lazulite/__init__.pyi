@@ -48,17 +48,17 @@ def acosh(x: Any, *, out: Tensor | None = ...) -> Tensor:
     """The inverse of `cosh`."""
 def add(x: Any, other: Any, *older: Any, alpha: Any = None, out: Tensor | None = ...) -> Tensor:
     """x + alpha * other. PyTorch's older order, `x.add(alpha, other)`, works too."""
-def addbmm(x: Any, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
+def addbmm(x: Any, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
     """beta * x + alpha * summed_bmm(a, b). A zero `beta` leaves x unread."""
 def addcdiv(x: Any, tensor1: Any, tensor2: Any, *older: Any, value: Any = None, out: Tensor | None = ...) -> Tensor:
     """x + value * tensor1 / tensor2. In PyTorch's older order, `value` comes before the two."""
 def addcmul(x: Any, tensor1: Any, tensor2: Any, *older: Any, value: Any = None, out: Tensor | None = ...) -> Tensor:
     """x + value * tensor1 * tensor2. In PyTorch's older order, `value` comes before the two."""
-def addmm(x: Any, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
+def addmm(x: Any, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
     """beta * x + alpha * mm(a, b). A zero `beta` leaves x unread."""
-def addmv(x: Any, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
+def addmv(x: Any, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
     """beta * x + alpha * mv(a, b). A zero `beta` leaves x unread."""
-def addr(x: Any, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
+def addr(x: Any, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
     """beta * x + alpha * outer(a, b). A zero `beta` leaves x unread."""
 def adjoint(x: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The conjugate transpose of each matrix."""
@@ -124,7 +124,7 @@ def atleast_3d(*tensors: Any) -> Tensor | Any:
     """Each tensor, or a view of it, with 3 or more dimensions."""
 from lazulite.core.recording.precision import autocast as autocast
 from . import autograd as autograd
-def baddbmm(x: Any, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
+def baddbmm(x: Any, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1, out: Tensor | None = ...) -> Tensor:
     """beta * x + alpha * bmm(a, b). A zero `beta` leaves x unread."""
 def bartlett_window(window_length: builtins.int, periodic: builtins.bool = True, **options: Any) -> Tensor:
     """A triangle."""
@@ -350,8 +350,8 @@ def full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None, r
 def full_like(x: Tensor, fill_value: Any, *, memory_format: Any = None, **options: Any) -> Tensor:
     """`full`, with the shape and type of `x`."""
 from . import func as func
-def gather(x: Tensor, dim: builtins.int, index: Any, *, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
-    """out[i, j] = x[i, index[i, j]] for `dim` 1, and likewise for any other."""
+def gather(x: Tensor, dim: builtins.int, index: Any, *, sparse_grad: builtins.bool = False, axis: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
+    """out[i, j] = x[i, index[i, j]] for `dim` 1, and so on. The gradient is always dense."""
 def gcd(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:
     """The greatest common divisor."""
 def ge(x: Any, other: Any, *, out: Tensor | None = ...) -> Tensor:

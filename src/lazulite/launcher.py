@@ -11,7 +11,6 @@ import sys
 import time
 from typing import Any
 
-from lazulite.core import programs
 from lazulite.core.extras import require
 
 # How MPICH and its kin, Open MPI, and Slurm's PMIx tell a process that it is a rank.
@@ -87,6 +86,8 @@ def _end_together(mpi: Any) -> None:
 
 def _share_cores(host: Any) -> None:
     """Divide the cores among the ranks that may run on them. A launcher may have done it."""
+    from lazulite.core import programs
+
     own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
     sharing = sum(not own.isdisjoint(other) for other in host.allgather(own))
     if not os.environ.get("LAZULITE_THREADS"):

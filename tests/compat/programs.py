@@ -609,6 +609,10 @@ def rarer_spellings_work():
     same(x.clone().apply_(lambda v: v * v), [[1, 4], [9, 16]])
     same(x.T.put(torch.tensor([1, 1]), torch.ones(2), accumulate=True), [[1, 5], [-2, 4]])
     same(x.prelu(torch.tensor([0.5])).resize_as(torch.zeros(4)), [1, -1, 3, 4])
+    product = (x @ x).numpy()
+    for found in (x.addmm(2, 3, x, x), x.clone().addmm_(2, 3, x, x), torch.addmm(2, x, 3, x, x)):
+        same(found, 2 * x.numpy() + 3 * product)
+    same(torch.addmm(2, x, x, x) - x.addmm(3, x, x), -x.numpy())
     same(torch.vander(x[1], 3), [[9, 3, 1], [16, 4, 1]])
     same(torch.norm_except_dim(x, 1, 1), [[4, 6]])
     same(torch._weight_norm(x, torch.ones(2, 1))[1], [0.6, 0.8])

@@ -1,7 +1,10 @@
 """The rarer functions are not loaded with the package, and are all there when they are used."""
 
+import pickle
 import subprocess
 import sys
+
+import lazulite as lz
 
 SCRIPT = """
 import sys
@@ -21,3 +24,14 @@ assert not [name for name, x in vars(lz.Tensor).items() if isinstance(x, on_dema
 
 def test_each_method_has_a_stand_in_until_it_is_loaded():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True)
+
+
+def test_importing_the_package_loads_no_tensors_and_any_way_in_loads_their_methods():
+    script = """
+import pickle, sys, lazulite
+assert not {"numpy", "lazulite.ops"} & set(sys.modules)
+assert pickle.loads(sys.stdin.buffer.read()).cumsum(0).sort().values[-1] == 2
+from lazulite import *
+assert ones(1, dtype=float64).item() == 1
+"""
+    subprocess.run([sys.executable, "-c", script], input=pickle.dumps(lz.ones(2)), check=True)

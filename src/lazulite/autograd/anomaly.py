@@ -81,9 +81,9 @@ def _checked(op: Op, operands: Sequence[Any], static: Mapping[str, Any]) -> Any:
 class set_detect_anomaly:
     """Switch `detect_anomaly` on or off for this thread: from now on, or for the block it opens."""
 
-    def __init__(self, mode: bool) -> None:
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self._undo = functools.partial(_install, local.tape.watcher)
-        _install(_checked if mode else None)
+        _install(_checked if mode and check_nan else None)
 
     def __enter__(self) -> None:
         pass

@@ -24,12 +24,17 @@ def assert_close(
     atol: float | None = None,
     equal_nan: bool = False,
     check_dtype: bool = True,
+    check_device: bool = True,
+    check_layout: bool = True,
     msg: str | None = None,
 ) -> None:
     """Raise `AssertionError` unless two tensors, or those in two containers, are close."""
     for a, b in _pairs(actual, expected):
         if a.shape != b.shape or (check_dtype and a.dtype is not b.dtype):
             raise AssertionError(msg or f"{a.shape} of {a.dtype} is not {b.shape} of {b.dtype}.")
+        if check_device and a.device != b.device:
+            raise AssertionError(msg or f"{a.device} is not {b.device}.")
+        b = b.to(a.device)
         own = max(_TOLERANCES.get(x.dtype, (0, 0)) for x in (a, b))
         tolerances = own if rtol is None or atol is None else (rtol, atol)
         if wrong := int(lz.isclose(a, b, *tolerances, equal_nan).logical_not().sum()):

@@ -1,9 +1,10 @@
-"""The rarer tensor functions, which are loaded on first use to keep `import lazulite` quick."""
+"""The rarer tensor functions, which are loaded on first use so that a program starts sooner."""
 
 from __future__ import annotations
 
 import functools
 import importlib
+from collections.abc import Iterable
 from typing import Any
 
 from lazulite.core.tensors.tensor import Tensor
@@ -31,7 +32,12 @@ METHODS = """
 @functools.cache
 def functions() -> dict[str, Any]:
     """Load the modules, and return their public names."""
-    modules = [importlib.import_module(f"lazulite.ops.{name}") for name in MODULES]
+    return public_names(MODULES)
+
+
+def public_names(names: Iterable[str]) -> dict[str, Any]:
+    """What some modules of `ops` export, with the keywords that `lazulite`'s functions all take."""
+    modules = [importlib.import_module(f"lazulite.ops.{name}") for name in names]
     found = {name: getattr(module, name) for module in modules for name in module.__all__}
     namespace = {"__name__": "lazulite", **found}
     add_common_keywords(namespace)

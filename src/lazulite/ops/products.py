@@ -99,7 +99,11 @@ def _adding(name: str, product: Callable[[Any, Any], Tensor]) -> Callable[..., T
 
     op = Composite(body, name)
 
-    def function(x: Any, a: Any, b: Any, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    def function(x: Any, a: Any, b: Any, *older: Any, beta: float = 1, alpha: float = 1) -> Tensor:
+        if older:  # PyTorch's older orders: (x, beta, alpha, a, b), and so on without `alpha`
+            x, beta, *scale, a, b = x, a, b, *older
+            x, beta = (x, beta) if isinstance(x, Tensor) else (beta, x)  # or with `beta` first
+            (alpha,) = scale or (alpha,)
         return record(op, (x if beta else None, a, b, beta, alpha))
 
     function.__name__ = function.__qualname__ = name

@@ -62,8 +62,8 @@ def _gather(x: Tensor, index: Tensor, *, dim: int) -> Tensor:
 
 
 @method()
-def gather(x: Tensor, dim: int, index: Any) -> Tensor:
-    """out[i, j] = x[i, index[i, j]] for `dim` 1, and likewise for any other."""
+def gather(x: Tensor, dim: int, index: Any, *, sparse_grad: bool = False) -> Tensor:
+    """out[i, j] = x[i, index[i, j]] for `dim` 1, and so on. The gradient is always dense."""
     return record(_gather, (x, index), {"dim": operator.index(dim)})
 
 

@@ -146,9 +146,9 @@ class TensorMethods:
         """x + alpha * other. PyTorch's older order, `x.add(alpha, other)`, works too."""
     def add_(self, other: Any, *older: Any, alpha: Any = None) -> Tensor:
         """`add`, in place."""
-    def addbmm(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addbmm(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * summed_bmm(a, b). A zero `beta` leaves x unread."""
-    def addbmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addbmm_(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addbmm`, in place."""
     def addcdiv(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
         """x + value * tensor1 / tensor2. In PyTorch's older order, `value` comes before the two."""
@@ -158,17 +158,17 @@ class TensorMethods:
         """x + value * tensor1 * tensor2. In PyTorch's older order, `value` comes before the two."""
     def addcmul_(self, tensor1: Any, tensor2: Any, *older: Any, value: Any = None) -> Tensor:
         """`addcmul`, in place."""
-    def addmm(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addmm(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * mm(a, b). A zero `beta` leaves x unread."""
-    def addmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addmm_(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addmm`, in place."""
-    def addmv(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addmv(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * mv(a, b). A zero `beta` leaves x unread."""
-    def addmv_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addmv_(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addmv`, in place."""
-    def addr(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addr(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * outer(a, b). A zero `beta` leaves x unread."""
-    def addr_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def addr_(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`addr`, in place."""
     def adjoint(self) -> Tensor:
         """The conjugate transpose of each matrix."""
@@ -249,9 +249,9 @@ class TensorMethods:
 
         Unless `x` is a scalar, `gradient` gives a weight for each of its elements.
         """
-    def baddbmm(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def baddbmm(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """beta * x + alpha * bmm(a, b). A zero `beta` leaves x unread."""
-    def baddbmm_(self, a: Any, b: Any, *, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
+    def baddbmm_(self, a: Any, b: Any, *older: Any, beta: builtins.float = 1, alpha: builtins.float = 1) -> Tensor:
         """`baddbmm`, in place."""
     def bernoulli(self, p: Any = None, *, generator: Generator | None = None) -> Tensor:
         """1 with the probability in `x`, or with `p`, and else 0; in the shape and type of `x`."""
@@ -507,8 +507,8 @@ class TensorMethods:
         """x without its whole part."""
     def frac_(self) -> Tensor:
         """`frac`, in place."""
-    def gather(self, dim: builtins.int, index: Any) -> Tensor:
-        """out[i, j] = x[i, index[i, j]] for `dim` 1, and likewise for any other."""
+    def gather(self, dim: builtins.int, index: Any, *, sparse_grad: builtins.bool = False) -> Tensor:
+        """out[i, j] = x[i, index[i, j]] for `dim` 1, and so on. The gradient is always dense."""
     def gcd(self, other: Any) -> Tensor:
         """The greatest common divisor."""
     def gcd_(self, other: Any) -> Tensor:
