@@ -1,20 +1,16 @@
 """Which tier runs what, counted with the profiler. The interpreter gives the right values."""
 
-import collections
-import gc
-import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.backends.cpu import kernels, memory, program
+from lazulite.backends.cpu import kernels, program
 from lazulite.core import programs
-from lazulite.core.cache import Cache
-from lazulite.core.ir import graph
 from lazulite.core.record import composite
-from lazulite.nn import functional as F
 
 pytestmark = pytest.mark.cpu
 
@@ -129,23 +125,29 @@ def test_writing_a_view_back_to_another_place_still_copies():
     assert x.tolist() == [[2, 3], [12, 3], [14, 14]]
 
 
-def test_the_caches_are_bounded_over_many_shapes(monkeypatch):
-    put = Cache.put
+MANY_SHAPES = """
+import gc, itertools
+import lazulite as lz
+from lazulite.backends.cpu import memory
+from lazulite.core.cache import Cache
+from lazulite.core.ir import graph
 
-    def put_in_a_small_cache(cache, *entry):
-        monkeypatch.setattr(cache, "limit", 200)
-        return put(cache, *entry)
+def put_in_a_small_cache(cache, *entry, put=Cache.put):
+    cache.limit = 200
+    return put(cache, *entry)
 
-    def specs_after(rows):
-        for shape in itertools.product(rows, range(2, 52)):
-            assert F.relu(lz.ones(shape)).sum().item() == shape[0] * shape[1]
-        gc.collect()
-        return sum(spec() is not None for spec in graph._specs.values())
+Cache.put, memory._newest = put_in_a_small_cache, type(memory._newest)(maxlen=200)
+for rows in range(2, 22), range(22, 42):
+    for shape in itertools.product(rows, range(2, 52)):
+        assert lz.relu(lz.ones(shape)).sum().item() == shape[0] * shape[1]
+    gc.collect()
+    print(sum(spec() is not None for spec in graph._specs.values()))
+"""
 
-    monkeypatch.setattr(Cache, "put", put_in_a_small_cache)
-    monkeypatch.setattr(memory, "_newest", collections.deque(maxlen=200))
-    before = specs_after(range(2, 22))
-    assert specs_after(range(22, 42)) < before + 400  # of 1,000 new shapes
+
+def test_the_caches_are_bounded_over_many_shapes():
+    before, after = map(int, subprocess.check_output([sys.executable, "-c", MANY_SHAPES]).split())
+    assert after < before + 400  # of 1,000 new shapes
 
 
 def test_a_deep_models_repeated_blocks_share_a_plan():

@@ -32,8 +32,15 @@ _descriptor_of, _is_opaque = attrgetter("descriptor"), attrgetter("opaque")
 def program_for(work: Recording) -> Program:
     """A recording's program, which is looked up by everything but the data."""
     descriptors = map(_descriptor_of, work.buffers)
-    key = (*work.calls, *work.operands, *work.replaced, work.counts, *descriptors)
-    key += (work.device.name, work.plain)
+    key = (
+        work.device.name,
+        work.plain,
+        work.counts,
+        *work.calls,
+        *work.operands,
+        *work.replaced,
+        *descriptors,
+    )
     program, work.results = by_key.recent.get(key) or _find(key, work)
     return program
 

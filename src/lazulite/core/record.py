@@ -20,8 +20,8 @@ from lazulite.core.ir.composite import Composite, composite, gradient_of
 from lazulite.core.ir.graph import NO_STATIC, SCALAR_SPECS, Op, Recorder, Static
 from lazulite.core.ir.primitives import Constant, Extent
 from lazulite.core.ir.symbolic import is_symbolic
-from lazulite.core.job import SCALAR
-from lazulite.core.recording.tape import call_for, family_of, local
+from lazulite.core.job import PENDING, SCALAR
+from lazulite.core.recording.tape import HARD_VALUES, call_for, family_of, local
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors import placement
 from lazulite.core.tensors.history import GradNode, output_of, released, releases
@@ -89,8 +89,21 @@ def record(op: Op, operands: Sequence[Any], static: Static = NO_STATIC) -> Any:
         call = call_for(op, key[2 : len(operands) + 2], static, tape.precision)
     if scalars and call.outputs[0].dtype.weak:  # a result of numbers alone needs a real type
         return record(op, list(map(_as_tensor, operands)), static)
-    outputs = tape.append(slots, call, read, scalars)
-    if outputs is None:
+
+    value = _new(Value)
+    start = len(slots)
+    if call.simple and start <= HARD_VALUES and tape.slots is slots:  # `append`, in its usual case
+        value.spec = call.simple
+        value.buffer = PENDING
+        value.tape = tape
+        value.call = call
+        slots[value] = start
+        tape.operands += read
+        tape.calls += (call,)
+        if scalars:
+            tape.scalars += scalars
+        outputs: Any = [value]
+    elif (outputs := tape.append(slots, call, read, scalars)) is None:
         return record(op, operands, static)
 
     node = None

@@ -67,9 +67,9 @@ class Units:
                 found.append(call)
         return found
 
-    def is_new(self, call: Call) -> bool:
-        """Whether no plan has this call's signature, so that its kernels are probably new too."""
-        return not self._plans(call.split[0]).variants
+    def kinds(self, calls: Iterable[Call]) -> list[bool]:
+        """For each signature among calls, whether no plan has it, so that its kernels are new."""
+        return [not self._plans(x).variants for x in dict.fromkeys(x.split[0] for x in calls)]
 
     def _plans(self, signature: Any) -> Plans:
         return self.plans.get(signature) or self.plans.put(signature, Plans())

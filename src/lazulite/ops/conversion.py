@@ -113,6 +113,8 @@ def to(
     memory_format: Any = None,
 ) -> Tensor:
     """`x` with a type, on a device, or like another tensor. It is `x` itself if nothing changes."""
+    if len(targets) == 1 and targets[0] is x.device and device is dtype is None and not copy:
+        return x
     flags = [target for target in targets if isinstance(target, bool)]  # non_blocking, then copy
     copy = copy or any(flags[1:])
     for target in targets[: len(targets) - len(flags)]:

@@ -30,7 +30,7 @@ from lazulite.core.tensors import views
 from lazulite.core.tensors.history import Leaf
 from lazulite.core.tensors.placement import moved
 from lazulite.core.tensors.tensor import Tensor, contents, from_array, method
-from lazulite.core.tensors.writes import assign
+from lazulite.core.tensors.writes import assign, base_value
 from lazulite.ops.creation import arange, as_tensor, tensor
 from lazulite.ops.elementwise import where
 from lazulite.ops.joining import stack
@@ -148,15 +148,18 @@ def _selection(shape: Shape, items: Sequence[Any]) -> Sliced:
 
 
 def _is_traced(x: Tensor) -> bool:
-    return local.tape.tracing or x._current().tape.diverts
+    return local.tape.tracing or base_value(x).tape.diverts
 
 
 def _item(item: Any, device: Device) -> Any:
     """One part of an index, as a basic item or a tensor on the device."""
     if item.__class__ in _BASIC:
         return item
-    if type(item) is Tensor and item._spec.shape and item._spec.dtype in _PICKS:
-        return moved(item, device)
+    if type(item) is Tensor and item._spec.dtype in _PICKS:
+        if item._spec.shape:
+            return moved(item, device)
+        if item._spec.dtype is dtypes.int64 and not _is_traced(item):
+            return item.item()
     if isinstance(item, (list, tuple, range)) and not len(item):
         return tensor([], dtypes.int64, device)
     if isinstance(item, np.integer):
@@ -209,6 +212,8 @@ def _parse(x: Tensor, index: Any) -> tuple[Sliced, dict[int, Tensor]]:
     if _BASIC.issuperset(map(type, items)):
         return _select(shape, items), {}
     items = tuple(map(_item, items, repeat(x.device)))
+    if _BASIC.issuperset(map(type, items)):
+        return _select(shape, items), {}
     basic: list[Any] = []
     picks: dict[int, Tensor] = {}
     dim = position = 0  # the next axis of the tensor, and of the view

@@ -15,7 +15,7 @@ import numpy as np
 from lazulite.backends.cpu import running
 from lazulite.compiler.encodings import BFLOAT16, BlockScaled, Encoding
 from lazulite.compiler.loops.layout import Layout, Piece, row_major
-from lazulite.core.cache import InternTable, missing
+from lazulite.core.cache import Cache, InternTable, missing
 from lazulite.core.devices import CPU
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
@@ -49,6 +49,7 @@ def _size_class(size: int) -> int:
 
 _descriptors: InternTable[Any, Descriptor] = InternTable()
 _newest: deque[Descriptor] = deque(maxlen=2048)  # kept alive, as short-lived tensors would not
+_sized: Cache[Any, Descriptor] = Cache(1024)  # what symbolic descriptors have come to
 
 
 class Descriptor:
@@ -150,9 +151,12 @@ class Symbolic(NamedTuple):
         return self.spec.shape, () if plain else self.layout.axes
 
     def at(self, sizes: tuple[Any, ...]) -> Descriptor:
+        key = sizes, self.spec.dtype, self.pinned, self.encoding
+        if found := _sized.recent.get(key):
+            return found
         shape, axes = sizes
         layout = Layout(tuple([tuple(map(Piece._make, axis)) for axis in axes])) if axes else None
-        return Descriptor(Spec(shape, self.spec.dtype), layout, self.pinned, self.encoding)
+        return _sized.put(key, Descriptor(Spec(shape, key[1]), layout, self.pinned, self.encoding))
 
 
 def described(
@@ -289,7 +293,11 @@ class Buffer:
 
     def read(self) -> Any:
         """The value as an array, or as a `Quantized` if it is stored so."""
-        running.wait()
+        if running.held:
+            running.wait()
+        descriptor = self.descriptor
+        if descriptor.is_plain:
+            return np.ndarray(descriptor.spec.shape, descriptor.spec.dtype.numpy, self.block[0])
         return value_in(self.in_pieces(), self.descriptor)
 
 

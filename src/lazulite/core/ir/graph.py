@@ -176,7 +176,7 @@ class Call:
 
     __slots__ = (
         *("_body", "known_split", "checks", "differentiable", "inputs", "op", "opaque", "operands"),
-        *("outputs", "precision", "primitives", "single", "static", "vjps", "weight"),
+        *("outputs", "precision", "primitives", "simple", "single", "static", "vjps", "weight"),
     )
 
     def __init__(
@@ -208,6 +208,8 @@ class Call:
                 floating,
             )
         self.primitives, self.weight, self.checks, self.opaque, self.differentiable = traits
+        # Its only result, if it has one and cannot raise.
+        self.simple = outputs if isinstance(outputs, Spec) and not self.checks else None
         self.precision: str | None = None  # that `autocast` allows its matrix multiplications
         self.vjps: dict[Any, Any] = {}
         self._body, self.known_split = body, split

@@ -65,7 +65,8 @@ class Flush(Recording):
         values = self.values
         for slot in self.results if values else ():
             values[slot].buffer = self.buffers[slot]
-        self.transaction.commit()
+        if self.transaction.updates:
+            self.transaction.commit()
         self.values = []
 
     def settle(self) -> None:

@@ -221,11 +221,14 @@ class Tape:
                 step = _NO_CHANGES
         flush.status, flush.device, flush.transaction = [UNCHANGED], self.device, step
         slots, self.slots = self.slots, {}
-        flush.values, flush.sites, self.sites = [*slots], self.sites, {}
-        flush.calls, flush.operands, self.calls, self.operands = self.calls, self.operands, [], []
-        flush.scalars, flush.replaced = self.scalars, self.replaced
-        self.scalars, self.replaced, self.first, self.measured = [], [], None, (0, 0)
-        self.started, self.transaction, self.copied, self.overwrites = flush, following, 0, False
+        flush.values = [*slots]
+        flush.calls, self.calls = self.calls, []
+        flush.operands, self.operands = self.operands, []
+        flush.scalars, self.scalars = self.scalars, []
+        flush.replaced, self.replaced = self.replaced, []
+        flush.sites, self.sites = self.sites, {}
+        self.first, self.measured, self.copied = None, (0, 0), 0
+        self.started, self.transaction, self.overwrites = flush, following, False
         if step.originals and following is not step:
             step.release(slots)
         slots.clear()  # a caller may still hold it, and the values would look held
