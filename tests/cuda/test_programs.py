@@ -104,14 +104,11 @@ def test_each_gpu_has_its_own_kernels_and_memory(machine):
         x + y
 
 
-def test_loops_and_changing_sizes_never_run_as_code_for_the_cpu():
+def test_each_device_has_its_own_plan_of_a_loops_step(machine):
     def outputs(device):
         lz.manual_seed(0)
-        layer = nn.GRU(3, 4, device=device)
-        return [layer(lz.ones(n, 2, 3, device=device))[0].detach().numpy() for n in (2, 3, 3, 3)]
+        return nn.GRU(3, 4, device=device)(lz.ones(5, 2, 3, device=device))[0].detach().numpy()
 
-    with programs.engine("auto"), lz.profile() as report:
-        found = outputs("cuda")
-    assert set(report.tiers) == {"interpreted", "planned"}
-    with programs.engine("interpreter"):
-        assert_allclose(np.concatenate(found), np.concatenate(outputs("cpu")), atol=1e-6)
+    expected = outputs("cpu")
+    for device in ("cuda:0", "cuda:1"):
+        assert_allclose(outputs(device), expected, atol=1e-6)

@@ -138,7 +138,7 @@ class Units:
         roles = [INPUT] * (len(step.inputs) - constants) + [WEIGHT] * constants
         kept = [True] * len(roles) + [i in made for i in range(len(step.outputs))]
         fixed = step.inputs[len(roles) - constants :]  # so that their sizes never become symbolic
-        signature = (step.split[0], fixed, *made)
+        signature = (step.split[0], fixed, self.device.name, *made)
         plans, work = self._plans(signature), _Alone(step, self.device, roles, kept)
         if not plans.made:
             self.journal.repeat(work, signature, plans)
