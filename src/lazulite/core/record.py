@@ -77,7 +77,7 @@ def record(op: Op, operands: Sequence[Any], static: Static = NO_STATIC) -> Any:
         else:
             spec = SCALAR_SPECS.get(type(x))
             if spec is None or tape.tracing or (type(x) is int and x.bit_length() > 63):
-                return record(op, [_as_operand(op, y, operands) for y in operands], static)
+                return record(op, _as_operands(op, operands), static)
             read.append(SCALAR)
             key.append(spec)
             inputs.append(x)
@@ -129,10 +129,13 @@ def record(op: Op, operands: Sequence[Any], static: Static = NO_STATIC) -> Any:
 
 
 def _several(outputs: list[Value], node: GradNode | None) -> tuple[Tensor, ...]:
-    return tuple(
-        Tensor(value, output_of(node, i) if node and value.spec.dtype.is_floating_point else None)
-        for i, value in enumerate(outputs)
-    )
+    if node is None:
+        return tuple(map(Tensor, outputs))
+    results = []
+    for position, value in enumerate(outputs):
+        origin = output_of(node, position) if value.spec.dtype.is_floating_point else None
+        results.append(Tensor(value, origin))
+    return tuple(results)
 
 
 def record_on(device: Any, op: Op, operands: Sequence[Any], static: Static) -> Tensor:
@@ -142,10 +145,11 @@ def record_on(device: Any, op: Op, operands: Sequence[Any], static: Static) -> T
     if local.tape.tracing:
         return record(op, operands, static)
     device = devices.device(device)
-    operands = [placement.moved(x, device) if isinstance(x, Tensor) else x for x in operands]
+    if operands:
+        operands = [placement.moved(x, device) if isinstance(x, Tensor) else x for x in operands]
     local.tape.use(device)
     result = placement.moved(record(op, operands, static), device)
-    device.check(result.dtype)
+    device.check(result._spec.dtype)
     return result
 
 
@@ -159,6 +163,10 @@ def _record_with_views(op: Op, operands: Sequence[Any], static: Static) -> Any:
     except Diverted as diverted:
         return diverted.handler.record(op, operands, static)
     return record(op, resolved, static)
+
+
+def _as_operands(op: Op, operands: Sequence[Any]) -> list[Any]:
+    return [_as_operand(op, x, operands) for x in operands]  # inside `record`, it would make cells
 
 
 def _as_operand(op: Op, x: Any, operands: Sequence[Any]) -> Any:

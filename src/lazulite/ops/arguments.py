@@ -16,6 +16,7 @@ from lazulite.core.tensors.tensor import Function
 Dims = int | Sequence[int] | None
 
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_INTEGER = frozenset([int])
 
 
 def numpy_names(function: Function) -> Function:
@@ -40,6 +41,8 @@ def integers(given: Sequence[Any]) -> tuple[int, ...]:
     """The numbers from either `f(2, 3)` or `f((2, 3))`, as plain ints that can be in a key."""
     if len(given) == 1 and isinstance(given[0], (tuple, list)):
         given = given[0]
+    if _INTEGER.issuperset(map(type, given)):
+        return tuple(given)
     try:
         return tuple([n if n.__class__ is int else index(n) for n in given])
     except TypeError:

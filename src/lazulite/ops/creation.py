@@ -136,7 +136,8 @@ def tensor(data: Any, dtype: Any = None, device: Any = None, requires_grad: bool
 
 def adopted(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """`as_tensor`, but under `lazulite run` it shares an array's memory wherever PyTorch would."""
-    if can_share(data, placed(dtype), devices.device(device)):
+    shares = not Difference.UNSHARED_ARRAYS.holds()
+    if shares and can_share(data, placed(dtype), devices.device(device)):
         return shared(data)
     return as_tensor(data, dtype, device)
 

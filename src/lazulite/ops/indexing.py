@@ -363,6 +363,8 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
             return record(_rows, (x, moved(index, x.device)))
         _check_mask(index, shape, 0)
         return record(_masked, (x, _positions(moved(index, x.device))), {"axes": index.ndim})
+    if kind is tuple and _BASIC.issuperset(map(type, index)):
+        return views.view(x, _select(shape, index))
     move, picks = _parse(x, index)
     if not picks:
         return views.view(x, move)

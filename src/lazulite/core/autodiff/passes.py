@@ -18,6 +18,7 @@ from lazulite.core.tensors.history import RELEASED, Custom, GradNode, Leaf, behi
 from lazulite.core.tensors.tensor import Tensor
 
 _ADD = Elementwise("add")
+_INTEGER = frozenset([int])
 _new = tuple.__new__  # a named tuple's own constructor is three times slower
 
 
@@ -45,7 +46,7 @@ class Release(NamedTuple):
         heavy: dict[GradNode, int] = {}
         on_path, is_light = set(order), heavy.keys().isdisjoint
         for node in reversed(order):
-            if node.parents and not on_path.isdisjoint(node.parents):
+            if not on_path.isdisjoint(node.parents):
                 bits = 0
                 for parent in node.parents:
                     bits |= masks[parent] if parent in masks else _mask(parent, masks)
@@ -71,7 +72,7 @@ class Release(NamedTuple):
 
 def _holds_data(node: GradNode) -> bool:
     rule = node.unhooked()
-    return rule.saves if type(rule) is Custom else bool({*map(type, node.saved)} - {int})
+    return rule.saves if type(rule) is Custom else not _INTEGER.issuperset(map(type, node.saved))
 
 
 def _mask(start: GradNode, known: dict[GradNode, int]) -> int:
@@ -190,7 +191,7 @@ def backward_pass(
         Product(found[leaf], call, tuple(position[s] if s >= len(inputs) else s for s in operands))
         for leaf, (call, operands) in sweep.products.items()
     ]
-    op = Subgraph("backward", Graph(tuple(inputs), tuple(sweep.equations), outputs))
+    op = Subgraph("backward", Graph(tuple(inputs), tuple(sweep.equations), outputs), None, sweep.specs)
     return BackwardPass(
         op, tuple(map(found.__getitem__, reached)), products, Release.of(order, found)
     )

@@ -239,9 +239,12 @@ class Subgraph(Op):
 
     inlined = True
 
-    def __init__(self, name: str, graph: Graph, precision: str | None = None) -> None:
+    def __init__(
+        self, name: str, graph: Graph, precision: str | None = None, specs: Sequence[Spec] = ()
+    ) -> None:
+        """`specs` are those of the graph's slots, if the caller has them."""
         self.name = name
-        outputs = tuple(map(graph.specs().__getitem__, graph.outputs))
+        outputs = tuple(map((specs or graph.specs()).__getitem__, graph.outputs))
         self.call = Call(self, graph.inputs, NO_STATIC, outputs, graph)
         self.call.precision = precision
 
