@@ -256,7 +256,7 @@ class Optimizer:
 
     def _warn_if_never_cleared(self, params: list[Any]) -> None:
         for param in params:  # one whose gradient need not be computed just for this
-            if param.nbytes < FACTORED_BYTES:
+            if spec_of(param).nbytes < FACTORED_BYTES:
                 break
         leaf: Any = history_of(param)
         if (added_to := getattr(leaf, "added_to", None)) is not None:

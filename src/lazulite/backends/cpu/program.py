@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
 from lazulite.backends.cpu import kernels, pool, running, timing
@@ -28,7 +27,6 @@ SCALAR_FORMATS = {"float64": "d", "int64": "q", "bool": "?7x"}
 # After running so long, a program has so many kernels specialised to its sizes. Each later round
 # waits four times as long, and takes twice as many. The bits stay the same.
 _HOT_CYCLES, _HOT_KERNELS = 1e9, 16
-_address_of = attrgetter("address")
 _SPARE_BYTES = 1 << 20  # of results, to allocate while the last program is still running
 
 
@@ -161,7 +159,7 @@ class Compiled:
         block, arena_at = arena.fit(self.arena_bytes)
         frame = self.new_frame()
         frame_at = ctypes.addressof(frame)
-        addresses = map(_address_of, map(buffers.__getitem__, self.slots))
+        addresses = [buffers[slot].address for slot in self.slots]
         self.pack(frame, 0, 0, frame_at, arena_at, *addresses, *scalars)
 
         table = self._table or self.table  # held, in case another thread replaces it meanwhile

@@ -191,7 +191,9 @@ def backward_pass(
         Product(found[leaf], call, tuple(position[s] if s >= len(inputs) else s for s in operands))
         for leaf, (call, operands) in sweep.products.items()
     ]
-    op = Subgraph("backward", Graph(tuple(inputs), tuple(sweep.equations), outputs), None, sweep.specs)
+    op = Subgraph(
+        "backward", Graph(tuple(inputs), tuple(sweep.equations), outputs), None, sweep.specs
+    )
     return BackwardPass(
         op, tuple(map(found.__getitem__, reached)), products, Release.of(order, found)
     )

@@ -63,8 +63,10 @@ class Flush(Recording):
 
     def commit(self) -> None:
         values = self.values
-        for slot in self.results if values else ():
-            values[slot].buffer = self.buffers[slot]
+        if values:
+            buffers = self.buffers
+            for slot in self.results:
+                values[slot].buffer = buffers[slot]
         if self.transaction.updates:
             self.transaction.commit()
         self.values = []

@@ -292,10 +292,18 @@ def record_values(call: Call, operands: Sequence[Any]) -> list[Value]:
     slots = tape.slots
     inputs = []
     scalars = []
+    here = False if tape.tracing or tape.diverts else tape.device
     for x in operands:
         if x in slots:
             inputs.append(slots[x])
-        elif type(x) is Value:
+        elif type(x) is not Value:
+            inputs.append(SCALAR)
+            scalars.append(x)
+        elif x.buffer.device is here and (slot := len(slots)) >= 0 and slots is tape.slots:
+            slots[x] = slot  # as `admit` does. An optimizer brings many such values
+            tape.calls += (INPUT,)
+            inputs.append(slot)
+        else:
             try:
                 inputs.append(tape.admit(x, INPUT))
             except OtherDevice:
@@ -303,9 +311,6 @@ def record_values(call: Call, operands: Sequence[Any]) -> list[Value]:
                 return record_values(call, operands)
             except Diverted as diverted:
                 return diverted.handler.record_values(call, operands)
-        else:
-            inputs.append(SCALAR)
-            scalars.append(x)
     return tape.append(slots, call, inputs, scalars) or record_values(call, operands)
 
 

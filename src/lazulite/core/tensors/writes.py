@@ -173,14 +173,15 @@ def _write_all(
     tape = local.tape
     slots, replaced, step = tape.slots, tape.replaced, tape.transaction
     changes: list[tuple[Any, str, Any]] = []
+    diverts = news and news[0].tape.diverts
     for target, old, new in zip(targets, olds, news):  # noqa: B905 (a slow keyword)
-        if target._value is not old or new.tape.diverts:
+        if target._value is not old or diverts:
             if target._value is not new:
                 in_grad_mode(False, assign, target, Tensor(new))
             continue
-        if new in slots and old in slots:
+        try:
             replaced += (slots[new], slots[old])
-        else:
+        except KeyError:
             new.stored()  # a signal handler has flushed it, and it must not have failed
         if target._alias is None:
             changes.append((target, "_value", new))
