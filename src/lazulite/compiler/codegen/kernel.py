@@ -47,6 +47,7 @@ class Kernel(NamedTuple):
     bounds: tuple[tuple[int, int, int], ...] = ()
     short: tuple[int, ...] = ()  # the axes whose loops may be shorter than a tile
     panel: tuple[int, int] | None = None  # the schedule's loop, and the pointer to the buffer
+    looks_ahead: bool = False
 
 
 class Instance(NamedTuple):
@@ -147,6 +148,7 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
         tuple(loads[i] for i in schedule.transposed),
         nest.bounds,
         short,
+        looks_ahead=schedule.looks_ahead,
     )
     if schedule.panel is None:
         return numbering.instance(kernel)

@@ -27,6 +27,7 @@ class KernelSchedule(NamedTuple):
     transposed: tuple[int, ...] = ()  # the loads that are read in tiles and transposed
     unrolled: tuple[tuple[int, int], ...] = ()  # axes and their sizes
     panel: int | None = None  # the loop before which a contraction packs the columns of its tiles
+    looks_ahead: bool = False  # whether its tiles prefetch the next panels of a weight between them
 
     def __str__(self) -> str:
         chosen = zip(self._fields, self, KernelSchedule(), strict=True)
@@ -74,8 +75,9 @@ def choose_kernel(
     )
     prefetching = _choose_prefetching(nest, tile, cached, machine)
     panel = _choose_panel(nest, runs, machine) if nest.factors else None
+    looks_ahead = bool(nest.factors) and _looks_ahead(nest, tile or (), cached, machine)
     return KernelSchedule(
-        axis, lanes, width, tails, tile, *prefetching, transposed, unrolled, panel
+        axis, lanes, width, tails, tile, *prefetching, transposed, unrolled, panel, looks_ahead
     )
 
 
@@ -99,6 +101,20 @@ def _choose_panel(
     room = machine.l1_bytes // max(math.gcd(step, machine.set_stride), 2 * machine.cache_line)
     scattered = step > 4 * machine.target.vector_bytes and depth > room // 2
     return first if scattered and reuse >= machine.costs.panel_reuse else None
+
+
+def _looks_ahead(nest: NestSummary, tile: Tile, cached: Container[int], machine: Machine) -> bool:
+    """Whether the columns come from main memory in panels, each of which serves a few tiles."""
+    rows, columns = nest.factors
+    if not nest.outer or not nest.vector_axis or nest.in_blocks or nest.limits or rows.strides[0]:
+        return False
+    inside = zip(nest.sizes[1:], columns.strides[1:], strict=True)
+    reach = sum((size - 1) * abs(stride) for size, stride in inside)
+    in_panels = reach < columns.strides[0] <= machine.panel_bytes // columns.itemsize
+    large = nest.points(columns) * columns.itemsize > machine.prefetch_bytes // 2
+    in_a_tile = math.prod(count for axis, count in tile if not columns.strides[axis])
+    few = in_a_tile < _reuse(nest) <= machine.costs.few_rows
+    return in_panels and large and few and not columns.lookups and columns.array not in cached
 
 
 def _reuse(nest: NestSummary) -> int:

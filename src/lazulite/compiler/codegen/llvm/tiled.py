@@ -16,7 +16,7 @@ from typing import Any
 from llvmlite import ir
 
 from lazulite.compiler.codegen.kernel import Kernel
-from lazulite.compiler.codegen.llvm import arithmetic, block_dots, dot_products, shuffles
+from lazulite.compiler.codegen.llvm import arithmetic, block_dots, dot_products, lookahead, shuffles
 from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Range, Scope
 from lazulite.compiler.codegen.llvm.guards import FilterGuard, TileGuard
@@ -234,8 +234,14 @@ class Tiled(Emitter):
 
         rows, columns = product.operands[:2]
         places = self._panel(columns) if kernel.panel else None
+        look_ahead = None
+        if kernel.looks_ahead:
+            _, dtype, _, at = self._load_of(columns)
+            look_ahead = lookahead.pacer(self, at, dtype, corner, firsts)
 
         def iteration(within: Scope) -> None:
+            if look_ahead:
+                look_ahead()
             factors = [
                 self.factor(rows, within, last_mask),
                 self.factor(columns, within, last_mask, places and places()),
