@@ -61,6 +61,28 @@ def test_random_shapes(seed, guarded):  # noqa: F811
     np.testing.assert_allclose(found, expected, atol=2e-3 if bits == 8 else 2e-4)
 
 
+@pytest.mark.parametrize("panels", [2, 4, 5, 13])
+def test_one_row_reads_several_streams_and_updates_each_result_once(panels, guarded):  # noqa: F811
+    (weight, exact), x = quantized((16 * panels, 128), 8), lz.ones(1, 128)
+    total = lz.tensor(np.arange(16 * panels, dtype=np.float32)[None])
+    total += x @ weight.T
+    np.testing.assert_allclose(total.numpy()[0], np.arange(16 * panels) + exact.sum(1), atol=1e-3)
+    plan = planned(lambda: x @ weight.T, Machine(target_named("avx2")))
+    assert plan.stages[-1][-1].schedule.in_streams
+
+
+@pytest.mark.parametrize("rows", [4, 8, 33])
+def test_a_few_rows_by_a_large_bfloat16_weight(rows, guarded):  # noqa: F811
+    rng = np.random.default_rng(rows)
+    values, x = rng.normal(size=(512, 384)).astype(lz.bfloat16.numpy), rng.normal(size=(rows, 384))
+    weight, given = lz.nn.Parameter(from_array(values, lz.float32)), lz.tensor(x, lz.float32)
+    with lz.no_grad():
+        plan = planned(lambda: given @ weight.T, Machine(target_named("avx2")))
+        found = (given @ weight.T).numpy()
+    assert plan.stages[-1][-1].schedule.looks_ahead
+    np.testing.assert_allclose(found, x @ values.astype(np.float64).T, atol=2e-4)
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_zeros_stay_zero_and_a_nan_reaches_only_its_row(bits):
     x = np.ones((5, 128), np.float32)

@@ -48,6 +48,7 @@ class Kernel(NamedTuple):
     short: tuple[int, ...] = ()  # the axes whose loops may be shorter than a tile
     panel: tuple[int, int] | None = None  # the schedule's loop, and the pointer to the buffer
     looks_ahead: bool = False
+    in_streams: bool = False
 
 
 class Instance(NamedTuple):
@@ -149,6 +150,7 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
         nest.bounds,
         short,
         looks_ahead=schedule.looks_ahead,
+        in_streams=schedule.in_streams,
     )
     if schedule.panel is None:
         return numbering.instance(kernel)

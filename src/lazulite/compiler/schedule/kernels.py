@@ -12,6 +12,9 @@ from lazulite.compiler.schedule.summary import AccessSummary, NestSummary
 
 _UNROLLED = 3  # innermost loops up to this long, as in pooling
 _SHORTEST_SYMBOLIC = 4  # half-vectors, or rows; from there on a symbolic loop counts as long
+_PAIRED_ROWS = 4  # with two vectors, enough accumulators to hide the latency of each
+_STREAMS = 3  # long ones, from which a core gets a quarter more bytes a second than from one
+_SMALL_BATCH = 8  # so few symbolic rows get a tile that divides this; a taller one would overhang
 _ANY_LENGTH = 360_360  # every count divides it, so all long loops get the same tile
 
 
@@ -28,6 +31,7 @@ class KernelSchedule(NamedTuple):
     unrolled: tuple[tuple[int, int], ...] = ()  # axes and their sizes
     panel: int | None = None  # the loop before which a contraction packs the columns of its tiles
     looks_ahead: bool = False  # whether its tiles prefetch the next panels of a weight between them
+    in_streams: bool = False  # whether a tile's cells along axis 0 are spread evenly over the slice
 
     def __str__(self) -> str:
         chosen = zip(self._fields, self, KernelSchedule(), strict=True)
@@ -75,9 +79,21 @@ def choose_kernel(
     )
     prefetching = _choose_prefetching(nest, tile, cached, machine)
     panel = _choose_panel(nest, runs, machine) if nest.factors else None
-    looks_ahead = bool(nest.factors) and _looks_ahead(nest, tile or (), cached, machine)
+    streams = _choose_streams(nest, tile, runs) if nest.in_blocks and tile else 1
+    tile = ((0, streams), *tile) if tile and streams > 1 else tile
+    looks_ahead = bool(nest.factors) and _looks_ahead(nest, cached, machine)
     return KernelSchedule(
-        axis, lanes, width, tails, tile, *prefetching, transposed, unrolled, panel, looks_ahead
+        axis,
+        lanes,
+        width,
+        tails,
+        tile,
+        *prefetching,
+        transposed,
+        unrolled,
+        panel,
+        looks_ahead,
+        streams > 1,
     )
 
 
@@ -103,8 +119,15 @@ def _choose_panel(
     return first if scattered and reuse >= machine.costs.panel_reuse else None
 
 
-def _looks_ahead(nest: NestSummary, tile: Tile, cached: Container[int], machine: Machine) -> bool:
-    """Whether the columns come from main memory in panels, each of which serves a few tiles."""
+def _choose_streams(nest: NestSummary, tile: Tile, runs: Sequence[tuple[int, ...]]) -> int:
+    """How many panels a small tile reads at once, from places that are far apart."""
+    if 0 in dict(tile) or nest.factors[0].strides[0] or nest.vector_axis == 0:
+        return 1
+    return min(_STREAMS, 2 * _STREAMS // math.prod(count for _, count in tile), runs[0][0])
+
+
+def _looks_ahead(nest: NestSummary, cached: Container[int], machine: Machine) -> bool:
+    """Whether the columns come from main memory in panels, each of which serves a few rows."""
     rows, columns = nest.factors
     if not nest.outer or not nest.vector_axis or nest.in_blocks or nest.limits or rows.strides[0]:
         return False
@@ -112,8 +135,7 @@ def _looks_ahead(nest: NestSummary, tile: Tile, cached: Container[int], machine:
     reach = sum((size - 1) * abs(stride) for size, stride in inside)
     in_panels = reach < columns.strides[0] <= machine.panel_bytes // columns.itemsize
     large = nest.points(columns) * columns.itemsize > machine.prefetch_bytes // 2
-    in_a_tile = math.prod(count for axis, count in tile if not columns.strides[axis])
-    few = in_a_tile < _reuse(nest) <= machine.costs.few_rows
+    few = _PAIRED_ROWS <= _reuse(nest) <= machine.costs.few_rows
     return in_panels and large and few and not columns.lookups and columns.array not in cached
 
 
@@ -133,7 +155,8 @@ def _choose_tile(
         lengths = tuple(-(-run // unit) for run in runs[axis])
         lengths = (_ANY_LENGTH,) if min(lengths) > machine.costs.long_loop else lengths
         if steps[axis] and runs[axis][0] >= _SHORTEST_SYMBOLIC * unit // 2:
-            lengths = (_ANY_LENGTH,)
+            few = unit == 1 and not columns.strides[axis] and _reuse(nest) <= _SMALL_BATCH
+            lengths = (_SMALL_BATCH if few else _ANY_LENGTH,)
         elif steps[axis]:
             lengths = lengths[:1]
         strides = [factor.strides[axis] * factor.itemsize for factor in (rows, columns)]
@@ -141,8 +164,11 @@ def _choose_tile(
         conflicts |= bool(steps[axis])  # its rows are clamped, which takes a register for each
         roles = bool(strides[0]), bool(strides[1]), axis == vector_axis
         axes.append(TileAxis(axis, lengths, *roles, conflicts))
-    if nest.in_blocks and _reuse(nest) <= machine.costs.few_rows:
-        # Memory is the limit, and it serves one panel at a time fastest.
+    # Neighbouring quantised panels would be short streams, which memory serves slowly. And two
+    # vectors of one bfloat16 panel are cheaper to widen than one each from several.
+    even = any(axis.is_vector and min(axis.runs) % 2 == 0 for axis in axes)
+    paired = columns.itemsize == 2 and even and _reuse(nest) >= _PAIRED_ROWS
+    if (nest.in_blocks or paired) and _reuse(nest) <= machine.costs.few_rows:
         axes = [axis for axis in axes if axis.is_vector or not axis.in_columns]
     both = bool(rows.strides[vector_axis])
     # Unpacking codes, and keeping float totals beside the integer ones, takes registers too.

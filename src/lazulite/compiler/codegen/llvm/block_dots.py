@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Cell = tuple[int, ...]
 
-_AHEAD = 512  # words of a panel; the hardware's prefetcher stops at the end of every page
+_AHEAD = 256  # words of a panel; the hardware's prefetcher stops at the end of every page
 
 
 def accumulate(
@@ -81,7 +81,7 @@ def accumulate(
 def _prefetch(tiled: Tiled, at: Address, scope: Scope) -> None:
     """Ask for a later word of each panel in the tile. A bad address is harmless."""
     code, axes = tiled.code, [axis for axis in tiled.order[:-1] if at.strides[axis] != 0]
-    for cell in itertools.product(*(range(tiled.counts[axis]) for axis in axes)):
+    for cell in itertools.product(*(tiled.shifts[axis] for axis in axes)):
         panel = Scope(scope)
         panel.at.update({a: code.plus(scope.at[a], i) for a, i in zip(axes, cell, strict=True)})
         code.prefetch(code.element(tiled.pointer(at, "uint32", panel, 1), _AHEAD, "uint32"))

@@ -38,7 +38,10 @@ def pacer(
     size = code.times(stride, panels * dtypes.as_dtype(dtype).itemsize)
     step = code.plus(code.udiv(code.i64(code.minus(size, 1)), code.most(iterations, 1)), 1)
     offset = code.plus(tiled.number(at.offset), code.times(code.plus(corner.at[0], panels), stride))
-    following, cursor = code.element(tiled.pointers[at.array], offset, dtype), code.variable(POINTER)
+    following, cursor = (
+        code.element(tiled.pointers[at.array], offset, dtype),
+        code.variable(POINTER),
+    )
     code.store(code.select(is_first, following, code.load(cursor, typ=POINTER)), cursor)
 
     def prefetch() -> None:

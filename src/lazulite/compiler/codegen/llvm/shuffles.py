@@ -44,6 +44,13 @@ def transpose(code: ir.IRBuilder, vectors: Sequence[ir.Value]) -> list[ir.Value]
     return rows
 
 
+def interleave(code: ir.IRBuilder, evens: ir.Value, odds: ir.Value) -> list[ir.Value]:
+    """The two vectors whose even lanes, taken together, are the first, and odd ones the second."""
+    n = evens.type.count
+    lanes = [lane // 2 + lane % 2 * n for lane in range(2 * n)]
+    return [_shuffle(code, evens, odds, half) for half in (lanes[:n], lanes[n:])]
+
+
 def reduce_lanes(code: ir.IRBuilder, vector: ir.Value, combine: Combine) -> ir.Value:
     """Reduce a vector to a scalar, combining its low half with its high half until one is left."""
     while (n := lanes_of(vector.type)) > 2:

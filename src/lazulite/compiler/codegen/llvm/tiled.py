@@ -57,6 +57,7 @@ class Tiled(Emitter):
         self.order = sorted(self.counts, key=lambda axis: axis == kernel.vector_axis)
         self.spans = {a: self.counts[a] * self._unit(a) for a in self.order}
         self.whole = dict(self.ranges)
+        self.gap: Any = None  # between the cells along axis 0, if the kernel is `in_streams`
 
     def narrow(self, axis: int, bounds: Range) -> None:
         self.ranges[axis] = self.whole[axis] = bounds
@@ -72,7 +73,12 @@ class Tiled(Emitter):
             self._tile(scope, firsts)
             return
         self.hoist(scope)
-        with self.code.loop(*self.whole[axis], self.spans.get(axis, 1)) as position:
+        (start, stop), step = self.whole[axis], self.spans.get(axis, 1)
+        if self.kernel.in_streams and axis == 0:
+            length = self.code.i64(self.code.plus(self.code.minus(stop, start), step - 1))
+            self.gap = self.code.udiv(length, self.code.i64(step))
+            stop, step = self.code.plus(start, self.gap), 1
+        with self.code.loop(start, stop, step) as position:
             if axis in self.counts:
                 self.tiles(axis + 1, scope, firsts | {axis: position})
             else:
@@ -90,7 +96,11 @@ class Tiled(Emitter):
                 first,
                 code.least(code.plus(first, self.spans[axis]), self.whole[axis][1]),
             )
-        self.loops(self.order, scope, self._epilogue)
+        if self.gap is None:
+            self.loops(self.order, scope, self._epilogue)
+            return
+        with code.loop(code.i64(firsts[0]), self.whole[0][1], self.gap) as position:
+            self.loops(self.order[1:], scope.inside(0, position), self._epilogue)
 
     def _epilogue(self, scope: Scope) -> None:
         """Before AVX-512, a masked store can take ten times as long, so whole vectors avoid it."""
@@ -118,6 +128,7 @@ class Tiled(Emitter):
             offset = 0
             for axis in self.order:
                 within = code.minus(scope.at[axis], origins[axis])
+                within = code.udiv(within, self.gap) if self.gap and axis == 0 else within
                 offset = code.plus(code.times(offset, self.spans[axis]), within)
             value = code.read(code.element(stack, offset, dtype), dtype, scope.width)
             return arithmetic.from_memory(code, dtype, value)
@@ -172,6 +183,11 @@ class Tiled(Emitter):
         for axis in filter(firsts.__contains__, kernel.short):
             before = code.minus(self.whole[axis][0], corner.at[axis])
             self.shifts[axis][:-1] = [code.most(shift, before) for shift in self.shifts[axis][:-1]]
+        if self.gap:  # a cell past the end reads the last one again
+            corner.at[0], room = firsts[0], code.minus(code.minus(self.whole[0][1], 1), firsts[0])
+            self.shifts[0] = [
+                code.least(code.times(self.gap, i), room) for i in range(self.counts[0])
+            ]
         last_mask = None
         if kernel.vector_axis in kernel.short and kernel.tails[1]:
             lanes = self.order[-1]
@@ -234,7 +250,7 @@ class Tiled(Emitter):
 
         rows, columns = product.operands[:2]
         places = self._panel(columns) if kernel.panel else None
-        look_ahead = None
+        paired, look_ahead = self._reads_pairs(rows, columns), None
         if kernel.looks_ahead:
             _, dtype, _, at = self._load_of(columns)
             look_ahead = lookahead.pacer(self, at, dtype, corner, firsts)
@@ -244,7 +260,7 @@ class Tiled(Emitter):
                 look_ahead()
             factors = [
                 self.factor(rows, within, last_mask),
-                self.factor(columns, within, last_mask, places and places()),
+                self.factor(columns, within, last_mask, places and places(), paired),
             ]
             if kernel.next_rows is not None:
                 self._prefetch(kernel.next_rows, rows, within)
@@ -265,6 +281,8 @@ class Tiled(Emitter):
         else:
             self._summed(kernel.outer, corner, iteration)
         results = [code.load(total, typ=kind) for total in totals]
+        for i in range(0, len(results), 2) if paired else ():
+            results[i : i + 2] = shuffles.interleave(code, *results[i : i + 2])
         if not self.in_lanes:
 
             def add(a: ir.Value, b: ir.Value) -> ir.Value:
@@ -274,6 +292,22 @@ class Tiled(Emitter):
             results = [shuffles.reduce_many(code, group, add) for group in groups]
         results = [arithmetic.to_memory(code, reduction.dtype, result) for result in results]
         self._provide(slot, results, corner.at)
+
+    def _reads_pairs(self, rows: int, columns: int) -> bool:
+        """Whether two neighbouring vectors of the tile hold its even and its odd columns.
+
+        A word of two bfloat16 columns then widens with one shift and one mask. Widening each vector
+        in order takes twice the instructions, on the units that also multiply.
+        """
+        kernel, axis, (_, dtype, _, at) = (
+            self.kernel,
+            self.kernel.vector_axis,
+            self._load_of(columns),
+        )
+        if axis not in self.counts or self.counts[axis] % 2 or axis in kernel.short or kernel.panel:
+            return False
+        widens = dtype == "bfloat16" and kernel.code[columns].dtype == "float32"
+        return widens and at.strides[axis] == 1 and self._load_of(rows).detail.strides[axis] == 0
 
     def _prefetch(self, axis: int, slot: int, scope: Scope) -> None:
         """Each iteration prefetches part of a row of the next tile. A bad address is harmless."""
@@ -325,12 +359,18 @@ class Tiled(Emitter):
                 self._summed(axis + 1, scope.inside(axis, position), body)
 
     def factor(
-        self, slot: int, scope: Scope, last_mask: ir.Value | None, packed: Any = None
+        self,
+        slot: int,
+        scope: Scope,
+        last_mask: ir.Value | None,
+        packed: Any = None,
+        paired: bool = False,
     ) -> tuple[Any, int, Any]:
         """For one operand of a contraction: a function that loads it for a cell of the tile, the
         number of distinct loads, and a function from a cell to the key of its load.
 
         `packed` has the places of its vectors in the panel, if it is to be read from there.
+        `paired` is explained in `_reads_pairs`.
         """
         code, kernel = self.code, self.kernel
         wanted = kernel.code[slot]
@@ -358,6 +398,14 @@ class Tiled(Emitter):
                         offset, code.times(stride, self.shifts[self.order[i]][cell[i]])
                     )
                 pointer = code.element(origin, offset, dtype)
+                if paired:
+                    first = code.element(pointer, cell[-1] % 2 * -lanes, dtype)
+                    words = Register(code, code.read(first, "uint32", lanes))
+                    for half, bits in enumerate((words << 16, words & -0x10000)):
+                        loaded[which((*cell[:-1], cell[-1] // 2 * 2 + half))] = (
+                            bits.as_float().value
+                        )
+                    return loaded[which(cell)]
                 if lanes > 1 and at.strides[kernel.vector_axis] != 1:
                     pointer = code.element(pointer, code.steps(lanes, spread), dtype)
                 is_last = self.in_lanes and cell[-1] == self.counts[self.order[-1]] - 1
