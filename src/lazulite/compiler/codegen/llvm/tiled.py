@@ -299,11 +299,8 @@ class Tiled(Emitter):
         A word of two bfloat16 columns then widens with one shift and one mask. Widening each vector
         in order takes twice the instructions, on the units that also multiply.
         """
-        kernel, axis, (_, dtype, _, at) = (
-            self.kernel,
-            self.kernel.vector_axis,
-            self._load_of(columns),
-        )
+        kernel, axis = self.kernel, self.kernel.vector_axis
+        _, dtype, _, at = self._load_of(columns)
         if axis not in self.counts or self.counts[axis] % 2 or axis in kernel.short or kernel.panel:
             return False
         widens = dtype == "bfloat16" and kernel.code[columns].dtype == "float32"
@@ -402,9 +399,8 @@ class Tiled(Emitter):
                     first = code.element(pointer, cell[-1] % 2 * -lanes, dtype)
                     words = Register(code, code.read(first, "uint32", lanes))
                     for half, bits in enumerate((words << 16, words & -0x10000)):
-                        loaded[which((*cell[:-1], cell[-1] // 2 * 2 + half))] = (
-                            bits.as_float().value
-                        )
+                        vector = cell[-1] // 2 * 2 + half
+                        loaded[which((*cell[:-1], vector))] = bits.as_float().value
                     return loaded[which(cell)]
                 if lanes > 1 and at.strides[kernel.vector_axis] != 1:
                     pointer = code.element(pointer, code.steps(lanes, spread), dtype)
