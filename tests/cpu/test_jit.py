@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from dataclasses import replace
 
 import pytest
 
-from lazulite.backends.cpu import disk_cache, jit
+from lazulite.backends.cpu import disk_cache, generation, jit
 from lazulite.compiler import target as targets
 from lazulite.compiler.target import host_target, runnable_levels, target_named
 
@@ -96,8 +97,9 @@ def test_wide_vectors_stay_wide_and_unfused(cpu):
       store <16 x float> %sum, ptr %p
       ret void
     }"""
-    module, machine = jit._optimize(text, replace(target_named("avx512"), cpu=cpu))
-    assembly = machine.emit_assembly(module)
+    parsed = generation.Generation(text, replace(target_named("avx512"), cpu=cpu))
+    parsed.passes.run(parsed.module, parsed.builder)
+    assembly = parsed.machine.emit_assembly(parsed.module)
     assert "zmm" in assembly
     assert "ymm" not in assembly
     assert "vfmadd" not in assembly
@@ -156,3 +158,14 @@ def test_a_foreign_target_is_refused(monkeypatch):
 def test_the_setting_chooses_the_target(name, monkeypatch):
     monkeypatch.setenv("LAZULITE_TARGET", name)
     assert targets.host_target.__wrapped__() == target_named(name)
+
+
+def test_kernels_that_were_started_survive_an_interrupted_load(monkeypatch):
+    kernels = [constant(value) for value in range(3)]
+    generation._wait_for_workers()
+    monkeypatch.setattr(generation, "thread_count", lambda: 1)  # so that the caller runs them all
+    jit.start(kernels, host_target())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(generation.Generation, "run", lambda _: signal.default_int_handler(2, None))
+        jit.load(*kernels[2], host_target())
+    assert list(map(call, jit.load_many(kernels, host_target()))) == [0, 1, 2]

@@ -174,3 +174,49 @@ def test_other_checks_of_data(engine):
         lz.ones(3).gather(0, lz.tensor([-1])).tolist()
     with pytest.raises(ZeroDivisionError, match="remainder"):
         (5 % lz.arange(2)).tolist()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("seed", range(5))
+def test_parts_of_a_stored_tensor_are_read_without_a_flush(seed):
+    rng = np.random.default_rng(seed)
+    array = rng.standard_normal((4, 5, 6))
+    x = lz.tensor(array)
+    lz.sync()
+
+    def item(size):
+        ends = [None, *range(-size, size)]
+        part = slice(rng.choice(ends), rng.choice(ends), [1, 2, -1, -3][rng.integers(4)])
+        return int(rng.integers(-size, size)) if rng.random() < 0.6 else part
+
+    with lz.profile() as report:
+        for _ in range(40):
+            view, expected = x, array
+            while expected.size and expected.ndim and rng.random() < 0.8:
+                index = tuple(map(item, expected.shape[: rng.integers(1, 4)]))
+                view, expected = view[index], expected[index]
+            assert view.tolist() == expected.tolist()
+    assert not report.flushes
+
+
+def test_an_element_that_was_never_recorded_follows_writes_and_history():
+    x = lz.tensor([[1.0, 2.0], [3.0, 4.0]])
+    row, element = x[1], x[1][0]
+    weight = lz.tensor(2.0, requires_grad=True)
+    x.mul_(weight)
+    assert (row.tolist(), element.item()) == ([6, 8], 6)
+    element.backward()
+    assert weight.grad.item() == 3
+    y = lz.tensor([[1, 2], [3, 4]])
+    y[0][1].add_(5)
+    assert (y[0] + y[1]).tolist() == [4, 11]
+
+
+def test_a_mask_that_is_written_selects_anew():
+    x, mask = lz.arange(4.0).requires_grad_(), lz.tensor([True, False, True, False])
+    first = x[mask]
+    mask[0] = False
+    second, again = x[mask], (10 * x)[mask]
+    assert (first.tolist(), second.tolist(), again.tolist()) == ([0, 2], [2], [20])
+    (first.sum() + again.sum()).backward()
+    assert x.grad.tolist() == [1, 0, 11, 0]

@@ -11,7 +11,7 @@ import re
 
 import llvmlite.binding as llvm
 
-from lazulite.backends.cpu import jit
+from lazulite.backends.cpu import generation, jit
 from lazulite.compiler.gpu.grids import BLOCK
 from lazulite.compiler.target import host_target
 
@@ -187,7 +187,7 @@ def _for_host(text):
     text = text[: head.start()] + thread + text[stop:] + grid
     if not waits:
         return text
-    machine = jit._machine(host_target())
+    machine = generation.machine_for(host_target())
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0))
     with llvm.parse_assembly(text, llvm.create_context()) as module:
         module.data_layout = str(machine.target_data)
