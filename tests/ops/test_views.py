@@ -196,7 +196,7 @@ def test_parts_of_a_stored_tensor_are_read_without_a_flush(seed):
                 index = tuple(map(item, expected.shape[: rng.integers(1, 4)]))
                 view, expected = view[index], expected[index]
             assert view.tolist() == expected.tolist()
-    assert not report.flushes
+        assert not report.flushes
 
 
 def test_an_element_that_was_never_recorded_follows_writes_and_history():

@@ -127,7 +127,8 @@ class Tiers:
             heavy = account.is_heavy(seconds) or not job.graph.equations or _is_far(work)
             if free and heavy and (not units or promotion.bets_on_heavy(account, eager)):
                 return self._plan(work, structure, sizes, fault)
-            if not promotion.links(account, seconds, units and units.kinds(missing)) or not units:
+            kinds = units.kinds(missing) if units else None
+            if not promotion.links(account, seconds, kinds) or not units:
                 return Choice(work.device.backend.interpret(job), job.results)
         units.prepare(missing)
         program = units.linker.Linked(work, units.of(work.calls))
@@ -184,8 +185,9 @@ class Tiers:
         self.journal.note(work, structure.plans)
         self.promotion.planned(structure.account, plan.program)
         structure.linked = None
-        fit: Any = Fit.of(work, plan, plan.at(values), forced=True)
-        return fit.chosen(work, lasts=True)  # type: ignore[no-any-return]
+        fit = Fit.of(work, plan, plan.at(values), forced=True)
+        assert fit is not None
+        return fit.chosen(work, lasts=True)
 
     def _linked(self, work: Recording, structure: Structure, program: Any) -> Choice:
         structure.account.ran_linked(len(work.calls), program.cycles)

@@ -306,7 +306,7 @@ def _positions(mask: Tensor) -> Tensor:
     value, (known, positions) = mask._current(), _last_mask
     if known() is not value:
         if mask._spec.size > getattr(value.device.backend, "host_bytes", math.inf):
-            return _nonzero_on_device(mask.flatten(), True)[0]  # type: ignore[no-any-return]
+            return _nonzero_on_device(mask.flatten(), True)[0]
         places = value.stored().read().ravel().nonzero()[0]
         positions = from_array(places, dtypes.int64, value.device)
         if len(places) <= _REMEMBERED_POSITIONS:
