@@ -10,6 +10,7 @@ import numpy as np
 
 import lazulite as lz
 from lazulite import nn
+from lazulite.core import programs
 from lazulite.core.errors import ShapeError
 from lazulite.core.extras import require
 from lazulite.core.tensors.tensor import Tensor
@@ -207,7 +208,7 @@ class TextEncoder(PublishedModel):
             return self._in_batches([""], function)[:0]
         device = self._body.embeddings.word_embeddings.weight.device
         order, parts = [], []
-        with lz.no_grad(), self.inferring():
+        with lz.no_grad(), self.inferring(), programs.always_compiling():  # as its structure is fixed
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
                 encodings = self._encodings(texts[start : start + _TEXTS_AT_ONCE])
                 for batch in by_length([len(encoding) for encoding in encodings]):
