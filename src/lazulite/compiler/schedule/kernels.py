@@ -12,9 +12,9 @@ from lazulite.compiler.schedule.summary import AccessSummary, NestSummary
 
 _UNROLLED = 3  # innermost loops up to this long, as in pooling
 _SHORTEST_SYMBOLIC = 4  # half-vectors, or rows; from there on a symbolic loop counts as long
-_PAIRED_ROWS = 4  # with two vectors, enough accumulators to hide the latency of each
+_TILE_ROWS = 4  # with two vectors, enough accumulators to hide the latency of each
 _STREAMS = 3  # long ones, from which a core gets a quarter more bytes a second than from one
-_SMALL_BATCH = 8  # so few symbolic rows get a tile that divides this; a taller one would overhang
+_SMALL_BATCH = 8  # a few symbolic rows get a tile that divides this, as others overhang more
 _ANY_LENGTH = 360_360  # every count divides it, so all long loops get the same tile
 
 
@@ -53,8 +53,9 @@ def choose_kernel(
     axis, lanes = nest.vector_axis, machine.lanes(nest.itemsize)
     width, tile = lanes, None
     transposed_axis, transposed = nest.transposed_loads()
+    looks_ahead = bool(nest.factors) and _looks_ahead(nest, steps, cached, machine)
     if nest.factors:
-        tile = _choose_tile(nest, runs, steps, machine)
+        tile = _choose_tile(nest, runs, steps, looks_ahead, machine)
     elif transposed_axis is not None and axis is not None:
         tile = tuple(sorted([(transposed_axis, lanes), (axis, 1)]))
     elif nest.reduces and nest.instructions < 24 and axis is not None and axis not in nest.serial:
@@ -77,18 +78,19 @@ def choose_kernel(
         if a >= innermost and size <= _UNROLLED and not steps[a]
         if a not in (axis, *nest.limits, *sliced)
     )
-    prefetching = _choose_prefetching(nest, tile, cached, machine)
+    next_rows, next_columns, prefetched = _choose_prefetching(nest, tile, cached, machine)
     panel = _choose_panel(nest, runs, machine) if nest.factors else None
     streams = _choose_streams(nest, tile, runs) if nest.in_blocks and tile else 1
     tile = ((0, streams), *tile) if tile and streams > 1 else tile
-    looks_ahead = bool(nest.factors) and _looks_ahead(nest, cached, machine)
     return KernelSchedule(
         axis,
         lanes,
         width,
         tails,
         tile,
-        *prefetching,
+        None if looks_ahead else next_rows,  # so few rows stay in the cache
+        next_columns,
+        prefetched,
         transposed,
         unrolled,
         panel,
@@ -126,7 +128,9 @@ def _choose_streams(nest: NestSummary, tile: Tile, runs: Sequence[tuple[int, ...
     return min(_STREAMS, 2 * _STREAMS // math.prod(count for _, count in tile), runs[0][0])
 
 
-def _looks_ahead(nest: NestSummary, cached: Container[int], machine: Machine) -> bool:
+def _looks_ahead(
+    nest: NestSummary, steps: Sequence[int], cached: Container[int], machine: Machine
+) -> bool:
     """Whether the columns come from main memory in panels, each of which serves a few rows."""
     rows, columns = nest.factors
     if not nest.outer or not nest.vector_axis or nest.in_blocks or nest.limits or rows.strides[0]:
@@ -134,8 +138,8 @@ def _looks_ahead(nest: NestSummary, cached: Container[int], machine: Machine) ->
     inside = zip(nest.sizes[1:], columns.strides[1:], strict=True)
     reach = sum((size - 1) * abs(stride) for size, stride in inside)
     in_panels = reach < columns.strides[0] <= machine.panel_bytes // columns.itemsize
-    large = nest.points(columns) * columns.itemsize > machine.prefetch_bytes // 2
-    few = _PAIRED_ROWS <= _reuse(nest) <= machine.costs.few_rows
+    large = nest.points(columns) * nest.itemsize > machine.prefetch_bytes
+    few = (_reuse(nest) >= _TILE_ROWS or any(steps)) and _reuse(nest) <= machine.costs.few_rows
     return in_panels and large and few and not columns.lookups and columns.array not in cached
 
 
@@ -145,7 +149,11 @@ def _reuse(nest: NestSummary) -> int:
 
 
 def _choose_tile(
-    nest: NestSummary, runs: Sequence[tuple[int, ...]], steps: Sequence[int], machine: Machine
+    nest: NestSummary,
+    runs: Sequence[tuple[int, ...]],
+    steps: Sequence[int],
+    looks_ahead: bool,
+    machine: Machine,
 ) -> Tile:
     (rows, columns), vector_axis = nest.factors, nest.vector_axis
     assert vector_axis is not None
@@ -155,7 +163,7 @@ def _choose_tile(
         lengths = tuple(-(-run // unit) for run in runs[axis])
         lengths = (_ANY_LENGTH,) if min(lengths) > machine.costs.long_loop else lengths
         if steps[axis] and runs[axis][0] >= _SHORTEST_SYMBOLIC * unit // 2:
-            few = unit == 1 and not columns.strides[axis] and _reuse(nest) <= _SMALL_BATCH
+            few = looks_ahead and not columns.strides[axis]
             lengths = (_SMALL_BATCH if few else _ANY_LENGTH,)
         elif steps[axis]:
             lengths = lengths[:1]
@@ -164,11 +172,9 @@ def _choose_tile(
         conflicts |= bool(steps[axis])  # its rows are clamped, which takes a register for each
         roles = bool(strides[0]), bool(strides[1]), axis == vector_axis
         axes.append(TileAxis(axis, lengths, *roles, conflicts))
-    # Neighbouring quantised panels would be short streams, which memory serves slowly. And two
-    # vectors of one bfloat16 panel are cheaper to widen than one each from several.
-    even = any(axis.is_vector and min(axis.runs) % 2 == 0 for axis in axes)
-    paired = columns.itemsize == 2 and even and _reuse(nest) >= _PAIRED_ROWS
-    if (nest.in_blocks or paired) and _reuse(nest) <= machine.costs.few_rows:
+    wide = any(axis.is_vector and min(axis.runs) > 1 for axis in axes)
+    if (nest.in_blocks and _reuse(nest) <= machine.costs.few_rows) or (looks_ahead and wide):
+        # Neighbouring panels would be short streams, which memory serves slowly.
         axes = [axis for axis in axes if axis.is_vector or not axis.in_columns]
     both = bool(rows.strides[vector_axis])
     # Unpacking codes, and keeping float totals beside the integer ones, takes registers too.

@@ -208,7 +208,11 @@ class TextEncoder(PublishedModel):
             return self._in_batches([""], function)[:0]
         device = self._body.embeddings.word_embeddings.weight.device
         order, parts = [], []
-        with lz.no_grad(), self.inferring(), programs.always_compiling():  # as its structure is fixed
+        with (
+            lz.no_grad(),
+            self.inferring(),
+            programs.always_compiling(),
+        ):  # as its structure is fixed
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
                 encodings = self._encodings(texts[start : start + _TEXTS_AT_ONCE])
                 for batch in by_length([len(encoding) for encoding in encodings]):
