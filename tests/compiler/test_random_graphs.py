@@ -44,6 +44,7 @@ LOW_COSTS = {
     "long_loop": 15,
     "interleaving": 1,
     "panel_reuse": 1,
+    "grid": 1e9,
     "few_rows": 1000,
     "streams": 1,
     "recompute_distance": 2,

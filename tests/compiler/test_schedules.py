@@ -13,12 +13,13 @@ from lazulite.backends.cpu import host, program
 from lazulite.compiler.gpu.rewrites import RULES
 from lazulite.compiler.loops.index import Affine, Axis, address, leaves
 from lazulite.compiler.loops.layout import Piece
-from lazulite.compiler.machine import Machine
+from lazulite.compiler.machine import Costs, Machine
 from lazulite.compiler.schedule.packing import choose_packing
-from lazulite.compiler.target import target_named
+from lazulite.compiler.target import host_target, target_named
 from lazulite.core import programs
 from lazulite.core.ir.lowerings import Operator, operator_of
 from lazulite.export.composites import COMPOSITES
+from tests.support import compiling_for
 
 
 def planned(function, machine):
@@ -68,6 +69,45 @@ def test_a_smaller_cache_gets_smaller_slices():
     )
     assert len(large.parts) == len(small.parts) == 4
     assert small.slices >= 4 * large.slices
+
+
+def estimated_cycles(plan):
+    pipelines = {id(call.pipeline): call.pipeline for stage in plan.stages for call in stage}
+    return sum(each.cycles for each in pipelines.values()) + Costs().handover * len(plan.stages)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(128, 1024, 256), (100, 784, 300), (200, 2000, 200)])
+def test_many_cores_share_a_product_in_two_dimensions(m, k, n):
+    x, w, target = ones(m, k), ones(k, n), target_named("avx2")
+    two, grid, sliced = (
+        planned(lambda: x @ w, Machine(target, cores, cores, costs=Costs(grid=share)))
+        for cores, share in ((2, 1), (64, 1), (64, 0))
+    )
+    assert not two.stages[-1][-1].part.blocks
+    assert len(grid.stages[-1][-1].part.blocks) == 2 and grid.stages[-1][-1].pipeline.tasks > 48
+    assert 1.5 * estimated_cycles(grid) < estimated_cycles(sliced)
+    assert 16 * estimated_cycles(grid) < estimated_cycles(two)
+
+
+@pytest.mark.parametrize("cores", [1, 6, 64])
+def test_ragged_products_are_right_in_blocks_and_panels_at_any_size(cores):
+    rng, costs = np.random.default_rng(0), Costs(grid=1e9, panel_reuse=1)
+    with compiling_for(Machine(host_target(), cores, cores, l1_bytes=4096, costs=costs)):
+        for m, k, n in (97, 130, 113), (61, 90, 150), (5, 77, 3), (130, 70, 65), (33, 64, 17):
+            a, b = (rng.integers(-3, 4, shape).astype(np.float32) for shape in ((m, k), (k, n)))
+            with programs.engine("compiler"):
+                found = (lz.tensor(a) @ lz.tensor(b)).relu().numpy()
+            np.testing.assert_array_equal(found, np.maximum(a @ b, 0))
+
+
+def test_rows_that_compete_for_the_cache_are_padded():
+    x, machine = ones(512, 1024), Machine(target_named("avx2"))
+    w, v = (lz.nn.Parameter(ones(1024, 1024)) for _ in range(2))
+    with lz.no_grad():
+        plan = planned(lambda: x @ w @ v, machine)
+    nests = [call.part.nest for stage in plan.stages for call in stage]
+    rows = [nest.summary().factors[0] for nest in nests if nest.name == "contract"]
+    assert [max(each.strides) for each in rows] == [1040, 1040]
 
 
 def test_every_step_of_a_plan_can_be_read():

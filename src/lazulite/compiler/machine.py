@@ -45,6 +45,7 @@ class Costs(NamedTuple):
     recompute_distance: int = 32  # nodes, after which a large value has left the cache
     early_checks: float = 1 / 8  # the part of a program that may run early, so that checks pass
     expansion: int = 4  # a result this many times longer and wider than its sum runs in blocks
+    grid: float = 0.9  # a contraction's time in blocks must be below this part of that in slices
     winograd: float = 0.8  # its estimated time must be below this part of a direct contraction's
     winograd_over_dot: float = 0.55  # or this part, if the direct one would use dot products
 

@@ -49,6 +49,7 @@ class Kernel(NamedTuple):
     panel: tuple[int, int] | None = None  # the schedule's loop, and the pointer to the buffer
     looks_ahead: bool = False
     in_streams: bool = False
+    blocks: tuple[Number, ...] = ()  # of the sliced axes, if `start` counts the blocks of a grid
 
 
 class Instance(NamedTuple):
@@ -151,6 +152,7 @@ def instantiate(part: SlicedNest, schedule: KernelSchedule) -> Instance:
         short,
         looks_ahead=schedule.looks_ahead,
         in_streams=schedule.in_streams,
+        blocks=tuple(map(number, part.blocks)),
     )
     if schedule.panel is None:
         return numbering.instance(kernel)

@@ -263,5 +263,7 @@ def _choose_tasks(c: ContractionSummary, machine: Machine) -> int:
     outermost = max([*c.outer, *c.summed], key=lambda axis: abs(strides[axis]))
     tasks = min(machine.threads, sum(sizes) // (costs.split_k_ratio * results))
     small = results * c.itemsize <= machine.partial_bytes and tasks >= min(machine.threads, 8)
+    if 2 * tasks >= machine.threads:  # its whole pipeline would leave the other workers idle
+        tasks = machine.threads
     contiguous = outermost == c.summed[0] or depth > 64 * results
     return tasks if small and contiguous and depth >= costs.split_k_depth else 0

@@ -34,9 +34,10 @@ def best_tile(axes: tuple[TileAxis, ...], registers: int, both: bool, costs: Cos
 
     def counts(axis: TileAxis) -> list[tuple[TileAxis, int, float]]:
         """Each count worth trying, with its waste: a tile that overhangs repeats some work."""
+        longest = max(axis.runs) if axis.is_vector else min(axis.runs)  # a mask serves a short run
         wastes = {
             n: sum(-(-run // n) * n for run in axis.runs) / sum(axis.runs)
-            for n in range(2, min(*axis.runs, 8 if axis.conflicts else 14) + 1)
+            for n in range(2, min(longest, 8 if axis.conflicts else 14) + 1)
         }
         return [(axis, n, w) for n, w in wastes.items() if w <= min(wastes.values()) * 1.2]
 

@@ -3,13 +3,16 @@
 A *slice* is a range of one axis, or of two that count as one in row-major order. In that case it
 either lies within one iteration of the first, or takes whole iterations. Slices are multiples of
 a *grain*, which is one iteration, or one vector if the sliced axis is the vector axis.
+
+With many workers, a contraction may instead be cut into a *grid*, along its rows and its columns.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lazulite.compiler.machine import Machine
 from lazulite.compiler.schedule.summary import NestSummary
@@ -44,6 +47,13 @@ def local_slices(sizes: Sequence[int], axes: Sequence[int], grain: int, at: Any,
 def common_slices(*counts: int) -> int:
     """A number of slices that suits several results of `local_slices`; or 0."""
     return gcd(*counts) if all(counts) else 0
+
+
+class Grid(NamedTuple):
+    axes: tuple[int, int]
+    counts: tuple[int, int]  # of blocks along each, at most
+    grains: tuple[int, int]  # a block's size along each is a multiple of this
+    cycles: float  # for one block
 
 
 class NestCosts:
@@ -84,6 +94,44 @@ class NestCosts:
             if self.axes and not factor.strides[self.axes[0]]:
                 strides = zip(nest.sizes, other.strides, factor.strides, strict=True)
                 self.rows = math.prod(size for size, a, b in strides if a and not b)
+        self.grid = self._choose_grid() if nest.factors and machine.threads > 3 else None
+        if self.grid:
+            self.local = dict.fromkeys(self.local, 0)
+
+    def _choose_grid(self) -> Grid | None:
+        """Thin slices each read all of one operand, and waste part of each register tile.
+
+        Blocks avoid both, but cannot join a pipeline, so they have to pay for a stage of their own.
+        """
+        nest, machine, costs = self.nest, self.machine, self.machine.costs
+        free = [a for a in range(nest.outer) if a not in nest.serial]
+        own = [
+            [a for a in free if factor.strides[a] and not other.strides[a]]
+            for factor, other in itertools.permutations(nest.factors)
+        ]
+        if not all(own) or nest.partials or nest.in_blocks:
+            return None
+        lanes = machine.lanes(nest.itemsize)
+        first, second = (max(each, key=lambda a: _in_vectors(nest, a, lanes)) for each in own)
+        grain = 2 * lanes if second == nest.vector_axis else 1
+        height, width = nest.sizes[first], -(-nest.sizes[second] // grain)
+        rows, columns = (nest.points(factor) * factor.itemsize for factor in nest.factors)
+        others = math.prod(nest.sizes[a] for a in own[0]) // height
+        stored = nest.bytes_of(nest.stores)
+
+        def grid(counts: tuple[int, int]) -> Grid:
+            down, across = -(-height // counts[0]), -(-width // counts[1]) / width
+            cycles = self.cycles * max(down, _FULL_TILE / others) / height * across
+            cycles += costs.stream * (rows * down / height + columns * across)
+            cycles += costs.launch + costs.spill * stored * down / height * across
+            return Grid((first, second), counts, (1, grain), cycles)
+
+        most = min(machine.threads // 2, width)
+        grids = [grid((min(machine.threads // n, height), n)) for n in range(2, most + 1)]
+        best = min(grids, key=lambda each: each.cycles, default=None)
+        slices = min(machine.threads, hint(self.grains))
+        sliced = (self.cycles + self.overhead(slices)) / slices
+        return best if best and best.cycles + 2 * costs.handover < costs.grid * sliced else None
 
     def overhead(self, slices: int) -> float:
         """The cycles that are lost by running in this many slices."""

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazulite.compiler.machine import Machine
-from lazulite.compiler.schedule.slicing import NestCosts, common_slices, is_balanced
+from lazulite.compiler.schedule.slicing import Grid, NestCosts, common_slices, is_balanced
 from lazulite.compiler.schedule.summary import NestSummary
 from lazulite.core.ir.symbolic import divides, gcd, hint, is_symbolic
 
@@ -36,6 +36,8 @@ class PipelineSchedule(NamedTuple):
     slices: int  # at most, unless they divide a row: then each is `multiple` grains
     multiple: int  # the grains in a slice are rounded up to a multiple of this
     tasks: int  # at most, if each keeps a partial sum; or else 0, for a task to each slice
+    cycles: float  # an estimate for the busiest worker
+    grid: Grid | None = None  # which takes the place of the slices of its only nest
 
 
 def choose_stages(
@@ -188,6 +190,9 @@ def _choose_slices(
 ) -> PipelineSchedule:
     """The cheapest size of slice. The caller may join the workers `absence` cycles late."""
     nests, grains = sorted(pipeline.nests, key=numbers.__getitem__), hint(pipeline.grains)
+    if grid := nests[0].grid:
+        only = NestSlicing(numbers[nests[0]], grid.axes, 1, True, nests[0].cycles)
+        return PipelineSchedule((only,), 0, 1, math.prod(grid.counts), 1, 0, grid.cycles, grid)
     summing = [each.nest for each in nests if each.nest.partials]
     worthwhile = int(pipeline.cycles // machine.costs.handover)
     threads = max(1, min(machine.threads, worthwhile, *(nest.partials for nest in summing)))
@@ -201,7 +206,7 @@ def _choose_slices(
         sizes = ((slice_size(each, chunk), each.inner) for each in paired)
         return all(divides(inner, size) or divides(size, inner) for size, inner in sizes)
 
-    def cycles(chunk: int) -> float:
+    def cycles(chunk: int, absence: float = absence) -> float:
         slices, part = -(-grains // chunk), min(chunk / grains, 1)
         total = pipeline.cycles + sum(each.overhead(slices) for each in nests)
         # A worker that starts late finds every task taken, unless tasks are short.
@@ -235,6 +240,7 @@ def _choose_slices(
         slices,
         multiple,
         tasks=threads if summing else 0,
+        cycles=cycles(chunk, 0),
     )
 
 

@@ -95,6 +95,13 @@ class Emitter:
             pointer = self.pointers[address.array]
             self.pointers[address.array] = code.element(pointer, offset, kernel.code[value].dtype)
             self.within_task = code.urem(start, period)
+        if kernel.blocks:
+            for axis, each in zip(kernel.sliced, kernel.blocks, strict=True):
+                size, block = self.ranges[axis][1], code.i64(self.number(each))
+                count = code.udiv(code.plus(code.minus(size, 1), block), block)
+                first, start = code.mul(code.urem(start, count), block), code.udiv(start, count)
+                self.ranges[axis] = first, code.least(code.plus(first, block), size)
+            return
         if len(kernel.sliced) == 2:
             inner = code.i64(self.ranges[kernel.sliced[1]][1])
             iteration, first = code.udiv(start, inner), code.urem(start, inner)
