@@ -169,7 +169,7 @@ class Nest:
             hint(self.partials),
             self.vector_axis,
             self,
-            is_costly=any(x.op in COSTLY for x in self.code),
+            is_costly=any(x.op in COSTLY and "float" in x.dtype for x in self.code),
             in_blocks=bool(factors) and len(operands) > 2,
         )
         if self.reduction is not None:

@@ -57,23 +57,24 @@ class Transform(Primitive):
 class Guard(Primitive):
     """A result of Winograd's method, with each part that it got too roughly summed directly.
 
-    The operands are that result, the padded image, the filter (or the output's gradient, if the
+    The operands are that result, the padded source, the filter (or the output's gradient, if the
     result is the gradient `of_filter`), and the result as it was before its last transform.
-    The strings have a letter for each axis of an operand that comes before its spatial ones.
+    The strings have a letter for each axis of an operand that comes before its sliding ones.
+    `summed` and `free` are the filter's letters that the source has, and that it lacks.
     """
 
     result: str
-    image: str
+    source: str
     other: str
-    channel: str
-    feature: str
+    summed: str
+    free: str
     outputs: Shape  # the convolution's positions, which the tiles may overhang
     tiles: Shape
     taps: Shape
     of_filter: bool
     probes: tuple[tuple[Shape, float], ...]  # points of the last operand, with a scale for each
 
-    def infer(self, result: Spec, *sources: Spec) -> Spec:
+    def infer(self, result: Spec, *operands: Spec) -> Spec:
         return result
 
 

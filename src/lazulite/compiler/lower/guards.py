@@ -16,7 +16,9 @@ from lazulite.core.ir.expand import Node
 from lazulite.core.ir.symbolic import hint
 
 _CYCLES_AN_ELEMENT = 0.4  # of the result and of what it is compared with, when nothing is redone
-_RUN = 48  # terms at least, that are summed in registers
+# The fewest terms that are summed in registers. A filter's gradient has shorter runs, as all the
+# vectors that it redoes then find each run in L1.
+_RUN, _FILTER_RUN = 48, 12
 
 
 def guard_nest(node: Node, reader: Reader, with_last: Callable[[Node, int], MemRef]) -> RoutineNest:
@@ -29,16 +31,16 @@ def guard_nest(node: Node, reader: Reader, with_last: Callable[[Node, int], MemR
 
 def _attempt(op: Guard, node: Node, reader: Reader) -> RoutineNest | tuple[Node, int]:
     """The nest; or else an operand that needs a copy, and the axis to make contiguous in it."""
-    result, image, other, transformed = node.inputs
+    result, source, other, transformed = node.inputs
     rank = len(op.tiles)
     axes = {
         letter: Axis(size)
-        for letters, x in ((op.image, image), (op.other, other))
+        for letters, x in ((op.source, source), (op.other, other))
         for letter, size in zip(letters, x.spec.shape, strict=False)
     }
-    channel, feature = axes[op.channel], axes[op.feature]
-    groups = [axes[c] for c in op.image if c in op.other and c in op.result]
-    batch = [axes[c] for c in op.image if axes[c] not in (channel, *groups)]
+    summed, free = axes[op.summed], axes[op.free]
+    groups = [axes[c] for c in op.source if c in op.other and c in op.result]
+    batch = [axes[c] for c in op.source if axes[c] not in (summed, *groups)]
     taps = [Axis(size) for size in op.taps]
     outputs = zip(op.outputs, op.tiles, strict=True)
     tiles = [Axis(1 if op.of_filter else -(-n // m)) for n, m in outputs]
@@ -52,10 +54,10 @@ def _attempt(op: Guard, node: Node, reader: Reader) -> RoutineNest | tuple[Node,
     at_taps = list(map(Affine.of, taps))
 
     reads = [
-        (result, op.result, at_taps if op.of_filter else positions, op.feature),
-        (image, op.image, [p + t for p, t in zip(positions, at_taps, strict=True)], op.channel),
-        (other, op.other, positions if op.of_filter else at_taps, op.feature),
-        (transformed, op.result, list(map(Affine.of, at_points)), op.feature),
+        (result, op.result, at_taps if op.of_filter else positions, op.free),
+        (source, op.source, [p + t for p, t in zip(positions, at_taps, strict=True)], op.summed),
+        (other, op.other, positions if op.of_filter else at_taps, op.free),
+        (transformed, op.result, list(map(Affine.of, at_points)), op.free),
     ]
     operands = []
     for x, letters, last, contiguous in reads:
@@ -72,26 +74,27 @@ def _attempt(op: Guard, node: Node, reader: Reader) -> RoutineNest | tuple[Node,
         operands.append(load)
 
     if op.of_filter:
-        name, rows, cells, terms = "guard_filter", [channel], taps, [*batch, *within]
+        name, rows, cells, terms = "guard_filter", [summed], taps, [*batch, *within]
         settings: tuple[Any, ...] = (op.taps, op.probes)
         cycles = 2 * result.spec.size
     else:
-        name, rows, cells, terms = "guard_tiles", [*batch, *tiles], within, [*taps, channel]
+        name, rows, cells, terms = "guard_tiles", [*batch, *tiles], within, [*taps, summed]
         settings = (op.tiles, op.probes, op.taps)
-        cycles = result.spec.size + image.spec.size * math.prod(op.taps) // 4
+        cycles = result.spec.size + source.spec.size * math.prod(op.taps) // 4
         # How far each cell is from the first output and from the last, which tiles may overhang.
         for position, size in zip(positions, op.outputs, strict=True):
             for distance in (position, Affine(constant=size - 1) + position * -1):
                 operands.append(Expr("index", dtypes.int64, detail=distance))
     terms = leaves(terms)
-    cut = max((i for i in range(len(terms)) if hint(count(terms[i:])) >= _RUN), default=0)
+    run = _FILTER_RUN if op.of_filter else _RUN
+    cut = max((i for i in range(len(terms)) if hint(count(terms[i:])) >= run), default=0)
     return RoutineNest(
         name,
         [*rows, *groups],
-        [*cells, feature, *terms, *points],
+        [*cells, free, *terms, *points],
         operands,
         [operands[0].detail],
-        [groups, rows, cells, [feature], terms[:cut], terms[cut:], points],
+        [groups, rows, cells, [free], terms[:cut], terms[cut:], points],
         settings,
         _CYCLES_AN_ELEMENT * hint(cycles),
     )

@@ -88,10 +88,14 @@ def _probes(inputs: Sequence[Matrix], others: Sequence[Matrix]) -> tuple[tuple[S
 
 
 class Convolution:
-    """A `Contract` of windows with a filter, or with a gradient to give that of the filter."""
+    """A `Contract` of windows with a filter, or with a gradient to give that of the filter.
+
+    The windows slide over the *source*. Besides its taps, the filter has a *summed* axis, which the
+    source has too, and a *free* axis, which the convolution's result has.
+    """
 
     def __init__(self, op: Contract, windows: Node, other: Node, rank: int) -> None:
-        self.op, self.image, self.other = op, windows.inputs[0], other
+        self.op, self.source, self.other = op, windows.inputs[0], other
         self.sizes = op.sizes(windows.spec, other.spec)
         self.lead = op.left[: -2 * rank]
         self.positions, self.taps = op.left[-2 * rank : -rank], op.left[-rank:]
@@ -99,8 +103,8 @@ class Convolution:
         self.backward = op.right.endswith(self.positions) and op.out.endswith(self.taps)
         filters, results = (op.right, op.out) if self.forward else (op.out, op.right)
         self.filters, self.results = filters[:-rank], results[:-rank]
-        self.channels = [c for c in self.filters if c not in self.results]
-        self.features = [c for c in self.filters if c not in self.lead]
+        self.summed = [c for c in self.filters if c not in self.results]
+        self.free = [c for c in self.filters if c not in self.lead]
 
     @classmethod
     def match(cls, op: Contract, left: Node, right: Node) -> Convolution | None:
@@ -113,7 +117,7 @@ class Convolution:
         plain = set(found.positions + found.taps + _FREE_LETTERS).isdisjoint(
             found.filters + found.results
         )
-        simple = len(found.channels) == len(found.features) == 1 and 0 not in found.sizes.values()
+        simple = len(found.summed) == len(found.free) == 1 and 0 not in found.sizes.values()
         return found if plain and simple and (found.forward or found.backward) else None
 
     def _count(self, letters: Sequence[str]) -> int:
@@ -122,18 +126,18 @@ class Convolution:
     def best_tiles(self, machine: Machine, share: float) -> tuple[int, ...] | None:
         """The outputs in a tile along each axis, if that takes under `share` of the direct time."""
         if any(is_symbolic(self.sizes[position]) for position in self.positions):
-            return None  # its kernels would take longer to compile than images of many sizes save
+            return None  # its kernels would take longer to compile than they save at many sizes
         lanes = machine.lanes()
-        channels, features = self._count(self.channels), self._count(self.features)
-        images = self._count(self.lead) // channels
-        wide, deep = -(-features // lanes), -(-channels // lanes)
-        filters = self._count(self.filters) // features * wide
+        depth, width = self._count(self.summed), self._count(self.free)
+        copies = self._count(self.lead) // depth
+        wide, deep = -(-width // lanes), -(-depth // lanes)
+        filters = self._count(self.filters) // width * wide
 
         def cycles(tiles: tuple[int, ...]) -> float:
             axes = list(zip(tiles, self.positions, self.taps, strict=True))
             points = math.prod(m + self.sizes[tap] - 1 for m, _, tap in axes)
-            count = images * math.prod(-(-self._count(position) // m) for m, position, _ in axes)
-            each = wide * (_PRODUCT * channels + _SHORT_SUM) + _TRANSFORM * (wide + deep)
+            count = copies * math.prod(-(-self._count(position) // m) for m, position, _ in axes)
+            each = wide * (_PRODUCT * depth + _SHORT_SUM) + _TRANSFORM * (wide + deep)
             large = points * filters * lanes * 4 > machine.l3_share * 3 // 4
             return 5000 + points * (
                 count * each + filters * (_UNCACHED_FILTER if large else _FILTER)
@@ -155,14 +159,14 @@ class Convolution:
         outputs = [self.sizes[position] for position in self.positions]
         rounded = [-(-n // m) * m for n, m in zip(outputs, tiles, strict=True)]
         inputs, taps, results = zip(*map(matrices, tiles, kernel), strict=True)
-        (channel,), (feature,) = self.channels, self.features
+        (summed,), (free,) = self.summed, self.free
         at, points = self.positions, _FREE_LETTERS[:rank]
         batch = "".join(c for c in lead if c not in self.filters)
-        groups = "".join(c for c in lead if c in self.filters and c != channel)
+        groups = "".join(c for c in lead if c in self.filters and c != summed)
         # Tiles go outermost in memory, so that a thread can take some of them through all the
         # steps; but if the filters are the larger, it had better take some of the points.
         count = self._count(batch) * hint(math.prod(rounded)) // math.prod(tiles)
-        by_points = self._count(self.features) * (1 if self.forward else 2) > count
+        by_points = self._count(self.free) * (1 if self.forward else 2) > count
         outermost = (points + groups + batch + at) if by_points else (batch + at + points + groups)
 
         def transformed(x: Node, letters: str, each: Sequence[Matrix], order: str) -> Node:
@@ -188,26 +192,26 @@ class Convolution:
             y = builder.make(Contract(lead + at + points, right, order), a, b)
             return builder.make(Permute(tuple(map(order.index, wanted))), y)
 
-        def guarded(y: Node, letters: str, other: str, *sources: Node) -> Node:
+        def guarded(y: Node, letters: str, other: str, *operands: Node) -> Node:
             probes = _probes(inputs, taps if self.forward else results)
             sizes = tuple(outputs), tiles, tuple(kernel)
-            op = Guard(letters, lead, other, channel, feature, *sizes, not self.forward, probes)
-            return builder.make(op, y, windows.inputs[0], *sources)
+            op = Guard(letters, lead, other, summed, free, *sizes, not self.forward, probes)
+            return builder.make(op, y, windows.inputs[0], *operands)
 
-        windows = in_tiles(self.image, [k - 1 for k in kernel])
-        image = transformed(windows, lead + at + points, inputs, outermost + channel)
-        filters, filter_order = self.filters + points, points + groups + channel + feature
+        windows = in_tiles(self.source, [k - 1 for k in kernel])
+        source = transformed(windows, lead + at + points, inputs, outermost + summed)
+        filters, filter_order = self.filters + points, points + groups + summed + free
         tiled = self.results + at + points
         if not self.forward:
             blocks = in_tiles(self.other, [0] * rank)
-            grad = transformed(blocks, tiled, results, outermost + feature)
-            sums = product(image, grad, tiled, filter_order, filters)
+            grad = transformed(blocks, tiled, results, outermost + free)
+            sums = product(source, grad, tiled, filter_order, filters)
             y = transformed(sums, filters, [*map(_transposed, taps)], filter_order)
             return guarded(y, self.filters, self.results, blocks.inputs[0], sums)
 
         y = transformed(self.other, filters, taps, filter_order)
-        sums = product(image, y, filters, outermost + feature, tiled)
-        y = transformed(sums, tiled, [*map(_transposed, results)], batch + at + groups + feature)
+        sums = product(source, y, filters, outermost + free, tiled)
+        y = transformed(sums, tiled, [*map(_transposed, results)], batch + at + groups + free)
         y = guarded(y, self.results, self.filters, self.other, sums)
         shape = (*y.spec.shape[:-rank], *outputs)
         return builder.make(Slice((0,) * len(shape), (1,) * len(shape), shape), y)

@@ -5,8 +5,8 @@ sum's is proportional to its own terms. The two are alike for ordinary data, and
 where they are not. Each has a quick test that such data passes, and searches that stop early.
 
 A *cell* is one output position of a tile, or one tap of a filter's gradient. A *term* is one of the
-products in its sum. Features run in the lanes. Magnitudes are compared as the integers that their
-bits spell, which puts infinity and NaN above every number.
+products in its sum. The free axis runs in the lanes. Magnitudes are compared as the integers that
+their bits spell, which puts infinity and NaN above every number.
 """
 
 # Each `with` here is a loop or a branch of the emitted code, so they read best nested.
@@ -37,7 +37,7 @@ _SHORT, _VERY_SHORT = 0xFF, 0xFFFFF
 
 _INFINITY = 0x7F800000
 _MOST_ACCUMULATORS = 12
-_QUEUE = 256  # vectors of a filter's gradient that are summed in one pass over the batch
+_QUEUE = 256  # vectors of a filter's gradient that are summed in one pass over the terms
 
 
 def _magnitude(x: Register) -> Register:
@@ -65,7 +65,7 @@ def _is_long(x: Register) -> Register:
 
 
 class _Guard(RoutineEmitter):
-    """result[cell, feature] = sum(image[cell + term] * other[term, feature])."""
+    """result[cell, free] = sum(source[cell + term] * other[term, free])."""
 
     # A result that is 2 ** doubtful times smaller than its neighbours may be mostly their rounding
     # error, unless the magnitudes of its own terms add up to within 2 ** ample of them.
@@ -74,8 +74,8 @@ class _Guard(RoutineEmitter):
 
     def __init__(self, kernel: Kernel, numbers: Sequence[int | None]) -> None:
         super().__init__(kernel, numbers)
-        self.result, self.image, self.other, self.transformed = self.operands[:4]
-        self.groups, self.rows, self.cells, self.features, *roles = self.routine.roles
+        self.result, self.source, self.other, self.transformed = self.operands[:4]
+        self.groups, self.rows, self.cells, self.free, *roles = self.routine.roles
         self.runs, self.run_terms, self.points = roles  # a run of terms is summed in registers
         self.terms = self.search_order = self.runs + self.run_terms
         self.shape, self.probes = self.routine.settings[:2]  # the first is that of the cells
@@ -142,7 +142,7 @@ class _Guard(RoutineEmitter):
         total, left = Variable(self.zeros("float32")), Variable((self.integer(count) >> 5) + 1024)
         with self.search() as (found_if, enough):
             with self.block() as give_up_if, self.each(self.search_order, cell) as term:
-                x, y = self.repeated(self.image, term), self.vector(self.other, term, mask)
+                x, y = self.repeated(self.source, term), self.vector(self.other, term, mask)
                 total.set(fma(abs(x), abs(y), total.get()))
                 found_if(~any_lane(total.get() < needed))
                 left.set(left.get() - 1)
@@ -166,33 +166,31 @@ class _Guard(RoutineEmitter):
             with self.each(self.run_terms, run) as term:
                 y = self.vector(self.other, term, mask)
                 for cell, each in zip(cells, sums, strict=True):
-                    each.set(fma(self.repeated(self.image, term | cell), y, each.get()))
+                    each.set(fma(self.repeated(self.source, term | cell), y, each.get()))
             for cell, each in zip(cells, sums, strict=True):
                 total = self.vector(self.result, run | cell, mask) + each.get()
                 code.write(self.place(self.result, run | cell), total.value, mask)
 
 
 class FilterGuard(_Guard):
-    """For a filter's gradient, whose rows are the image's channels.
+    """For a filter's gradient, whose rows are the filter's summed axis.
 
-    Nearly dead channels often give a tap no terms at all. Summing one vector again reads the whole
-    batch, so the vectors wait in a queue and share that pass.
+    Sparse operands often give a tap no terms at all. Summing one vector again reads all of both
+    operands, so the vectors wait in a queue and share that pass.
     """
 
     doubtful, ample = 9, 6
 
     def run(self) -> None:
-        code, axes = self.code, [*self.rows, *self.groups, *self.features]
+        code, axes = self.code, [*self.rows, *self.groups, *self.free]
         queue, length = code.variable(I64, _QUEUE * max(len(axes), 1)), Variable(self.integer(0))
 
         def entry(number: Any, field: int) -> Any:
             return code.element(queue, code.plus(code.times(number, len(axes)), field), "int64")
 
         with self.each([*self.rows, *self.groups], {}) as row:
-            with self.search() as (found_if, long), self.each(self.terms, row) as term:
-                found_if(_is_long(self.repeated(self.image, term)))
-            with self.each_vector(self.features, row) as (point, mask):
-                with self.when(self._needs_direct_sum(point, mask, long.get())):
+            with self.each_vector(self.free, row) as (point, mask):
+                with self.when(self._needs_direct_sum(point, mask)):
                     self.clear(point, mask)
                     for field, axis in enumerate(axes):
                         code.store(code.i64(point[axis]), entry(length.get().value, field))
@@ -202,29 +200,30 @@ class FilterGuard(_Guard):
                     with self.each(self.runs, {}) as run, code.loop(0, waiting.value) as number:
                         for field, axis in enumerate(axes):
                             run[axis] = code.load(entry(number, field), typ=I64)
-                        self.add_run(run, self.mask(self.features, run))
+                        self.add_run(run, self.mask(self.free, run))
                     length.set(0)
 
     def _is_last(self, point: Point) -> Register:
         last = self.flag(True)
         for axis, position in point.items():
-            step = self.kernel.lanes if axis in self.features[-1:] else 1
+            step = self.kernel.lanes if axis in self.free[-1:] else 1
             last &= self.integer(self.ranges[axis][1]) <= self.integer(position) + step
         return last
 
-    def _needs_direct_sum(self, point: Point, mask: Any, long: Register) -> Register:
+    def _needs_direct_sum(self, point: Point, mask: Any) -> Register:
         results, transformed = self.cell_magnitudes(point, mask), self.probed(point, mask)
         largest = _largest(*results)
         with self.search() as (found_if, found):
             found_if(largest < _below(transformed, _CANCELLED))
             found_if(self.is_inaccurate(point, mask, results, _largest(largest, transformed)))
-            with self.when(~long & any_lane(transformed > 0)):
+            with self.when(any_lane(transformed > 0)):
                 found_if(self._is_short(point, mask))
         return found.get()
 
     def _is_short(self, point: Point, mask: Any) -> Register:
         with self.search() as (found_if, long), self.each(self.terms, point) as term:
-            found_if(_is_long(self.vector(self.other, term, mask)))
+            x, y = self.repeated(self.source, term), self.vector(self.other, term, mask)
+            found_if(_is_long(x) | _is_long(y))
         return ~long.get()
 
 
@@ -236,8 +235,8 @@ class TileGuard(_Guard):
     def __init__(self, kernel: Kernel, numbers: Sequence[int | None]) -> None:
         super().__init__(kernel, numbers)
         self.window = self.routine.settings[2]
-        self.taps, self.channels = self.terms[: len(self.window)], self.terms[len(self.window) :]
-        self.search_order = (*self.channels, *self.taps)  # the first taps may all be padding
+        self.taps, self.summed = self.terms[: len(self.window)], self.terms[len(self.window) :]
+        self.search_order = (*self.summed, *self.taps)  # the first taps may all be padding
 
     def is_output(self, point: Point) -> Register:
         distances = [self.scalar(operand, point) for operand in self.operands[4:]]
@@ -252,7 +251,7 @@ class TileGuard(_Guard):
                     with self.search() as (found_if, redo_tile):
                         found_if(special)
                         self._check_windows(tile, _below(peak, _QUIET), short, found_if)
-                    with self.each_vector(self.features, tile) as (point, mask):
+                    with self.each_vector(self.free, tile) as (point, mask):
                         with self.search() as (found_if, redo):
                             found_if(redo_tile.get())
                             results = self.cell_magnitudes(point, mask)
@@ -264,16 +263,16 @@ class TileGuard(_Guard):
                                 self.add_run(run, mask)
 
     def _survey_filter(self, group: Point) -> tuple[Register, Register]:
-        """Whether some feature masks a tap or has only weights such as 1 and -2, so that no tile
-        may use the method; and whether some feature seems to have only short weights."""
+        """Whether some lane masks a tap or has only weights such as 1 and -2, so that no tile
+        may use the method; and whether some lane seems to have only short weights."""
         special, short = Variable(self.flag(False)), Variable(self.flag(False))
-        with self.each_vector(self.features, group) as (point, mask):
+        with self.each_vector(self.free, group) as (point, mask):
             taps = self.every(self.taps, self.window, {})
             peaks, bits = [Variable(self.zeros()) for _ in taps], Variable(self.zeros())
             unusual = Variable(self.zeros("bool"))
-            with self.block() as leave_if, self.each(self.channels, point) as channel:
+            with self.block() as leave_if, self.each(self.summed, point) as along:
                 for tap, peak in zip(taps, peaks, strict=True):
-                    weights = _magnitude(self.vector(self.other, channel | tap, mask))
+                    weights = _magnitude(self.vector(self.other, along | tap, mask))
                     peak.set(_largest(peak.get(), weights))
                     bits.set(bits.get() | weights)
                 so_far = [peak.get() for peak in peaks]
@@ -295,9 +294,9 @@ class TileGuard(_Guard):
                 axis: loops.enter_context(code.loop(0, size))
                 for axis, size in zip(self.cells, height, strict=False)
             }
-            point, mask = loops.enter_context(self.each_vector(self.channels, tile | row))
-            pixels = self.every(self.cells[-1:], [width], point)
-            found = [_magnitude(self.vector(self.image, pixel, mask)) for pixel in pixels]
+            point, mask = loops.enter_context(self.each_vector(self.summed, tile | row))
+            line = self.every(self.cells[-1:], [width], point)
+            found = [_magnitude(self.vector(self.source, at, mask)) for at in line]
             peak.set(_largest(peak.get(), _largest(*found)))
 
         def larger(a: Any, b: Any) -> Any:
@@ -310,7 +309,7 @@ class TileGuard(_Guard):
         self, tile: Point, loud: Register, short: Register, found_if: Callable[[Register], None]
     ) -> None:
         """Look for a window that is quiet, that could be summed exactly, or that equals a
-        neighbour. A block of windows shares one pixel, which usually rules all of that out."""
+        neighbour. A block of windows shares one position, which usually rules all of that out."""
         code = self.code
         with ExitStack() as loops:
             blocks = {}
@@ -324,24 +323,26 @@ class TileGuard(_Guard):
 
             def has(test: Callable[[Point, Any], Register]) -> Register:
                 with self.search() as (stop_if, found):
-                    with self.each_vector(self.channels, window) as (point, mask):
-                        with self.each(self.taps, point) as pixel:
-                            stop_if(test(pixel, mask))
+                    with self.each_vector(self.summed, window) as (point, mask):
+                        with self.each(self.taps, point) as position:
+                            stop_if(test(position, mask))
                 return found.get()
 
-            found_if(~has(lambda at, mask: ~(_magnitude(self.vector(self.image, at, mask)) < loud)))
+            found_if(
+                ~has(lambda at, mask: ~(_magnitude(self.vector(self.source, at, mask)) < loud))
+            )
             with self.when(short):
-                found_if(~has(lambda at, mask: _is_long(self.vector(self.image, at, mask))))
+                found_if(~has(lambda at, mask: _is_long(self.vector(self.source, at, mask))))
             steps = [loops.enter_context(code.loop(-1, 2)) for _ in self.cells]
             moves = functools.reduce(Register.__or__, map(self.integer, steps)).ne(0)
             with self.when(moves & self.is_output(self._moved(window, steps))):
                 found_if(~has(lambda at, mask: self._differs(at, steps, mask)))
 
-    def _is_ordinary(self, pixel: Point, loud: Register, short: Register) -> Register:
-        """Whether a pixel is loud, unlike those around it, and long if the weights are short."""
+    def _is_ordinary(self, position: Point, loud: Register, short: Register) -> Register:
+        """Whether a position is loud, unlike those around it, and long if the weights are short."""
         with self.search() as (found_if, ordinary):
-            with self.each_vector(self.channels, pixel) as (point, mask):
-                x = self.vector(self.image, point, mask)
+            with self.each_vector(self.summed, position) as (point, mask):
+                x = self.vector(self.source, point, mask)
                 around = filter(any, itertools.product((-1, 0, 1), repeat=len(self.cells)))
                 tests = [any_lane(self._differs(point, steps, mask)) for steps in around]
                 tests += [any_lane(~(_magnitude(x) < loud)), any_lane(_is_long(x)) | ~short]
@@ -352,6 +353,8 @@ class TileGuard(_Guard):
         pairs = zip(self.cells, steps, strict=True)
         return point | {axis: self.code.plus(point[axis], step) for axis, step in pairs}
 
-    def _differs(self, pixel: Point, steps: Sequence[Any], mask: Any) -> Register:
-        neighbour = self._moved(pixel, steps)
-        return self.vector(self.image, pixel, mask).ne(self.vector(self.image, neighbour, mask))
+    def _differs(self, position: Point, steps: Sequence[Any], mask: Any) -> Register:
+        neighbour = self._moved(position, steps)
+        return self.vector(self.source, position, mask).ne(
+            self.vector(self.source, neighbour, mask)
+        )
