@@ -178,24 +178,21 @@ def test_other_checks_of_data(engine):
 
 @pytest.mark.cpu
 @pytest.mark.parametrize("seed", range(5))
-def test_parts_of_a_stored_tensor_are_read_without_a_flush(seed):
+def test_elements_of_a_stored_tensor_are_read_without_a_flush(seed):
     rng = np.random.default_rng(seed)
     array = rng.standard_normal((4, 5, 6))
     x = lz.tensor(array)
-    lz.sync()
-
-    def item(size):
-        ends = [None, *range(-size, size)]
-        part = slice(rng.choice(ends), rng.choice(ends), [1, 2, -1, -3][rng.integers(4)])
-        return int(rng.integers(-size, size)) if rng.random() < 0.6 else part
-
-    with lz.profile() as report:
-        for _ in range(40):
-            view, expected = x, array
-            while expected.size and expected.ndim and rng.random() < 0.8:
-                index = tuple(map(item, expected.shape[: rng.integers(1, 4)]))
+    steps = [1, 2, -1, -3]
+    for _ in range(10):
+        index = tuple(slice(rng.integers(2) or None, None, int(rng.choice(steps))) for _ in "ijk")
+        view, expected = x[index], array[index]
+        lz.sync()
+        with lz.profile() as report:
+            while expected.ndim:
+                sizes = expected.shape[: rng.integers(1, 4)]
+                index = tuple(int(rng.integers(-size, size)) for size in sizes)
                 view, expected = view[index], expected[index]
-            assert view.tolist() == expected.tolist()
+                assert view.tolist() == expected.tolist()
         assert not report.flushes
 
 

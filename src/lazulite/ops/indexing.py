@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import repeat
-from operator import lt
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -80,13 +79,26 @@ def _element(shape: Shape, count: int) -> Region | None:
     return Region((None,) * count + (0,) * len(rest), (1,) * len(shape), (1,) * count + rest, rest)
 
 
+def _at(shape: Shape, positions: Sequence[int]) -> Sliced:
+    """`_select`, for integers alone."""
+    if local.tape.tracing:
+        return _selection(shape, positions)
+    if (region := _element(shape, len(positions))) is None:
+        return _remembered(shape, *positions)
+    dim = 0
+    for position in positions:
+        if not 0 <= position < shape[dim]:
+            return _remembered(shape, *positions)
+        dim += 1  # noqa: SIM113 (`enumerate` is slower)
+    return Sliced(region, positions)
+
+
 def _select(shape: Shape, items: Sequence[Any]) -> Sliced:
     """The map for basic items. Offsets are operands, so that `x[t]` in a loop is one program."""
     if local.tape.tracing:
         return _selection(shape, items)
-    region = _INTEGER.issuperset(map(type, items)) and _element(shape, len(items))
-    if region and all(map(lt, items, shape)) and min(items) >= 0:
-        return Sliced(region, items)
+    if _INTEGER.issuperset(map(type, items)):
+        return _at(shape, items)
     key = []
     for item in items:
         if item.__class__ is slice:
@@ -354,8 +366,10 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
             else shared(array[index], True)
         )
     shape, kind = x._spec.shape, index.__class__
-    if kind is int or (kind is tuple and _INTEGER.issuperset(map(type, index))):
-        return views.unrecorded(x, _select(shape, (index,) if kind is int else index))
+    if kind is int:
+        return views.unrecorded(x, _at(shape, (index,)))
+    if kind is tuple and _INTEGER.issuperset(map(type, index)):
+        return views.unrecorded(x, _at(shape, index))
     if kind in _BASIC:
         return views.view(x, _select(shape, (index,)))
     if kind is Tensor and index._spec.shape and index._spec.dtype in _PICKS and shape:
@@ -389,7 +403,7 @@ def put(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
 
 @method()
 def __setitem__(x: Tensor, index: Any, value: Any) -> None:
-    found = _in_numpy(x, index)
+    found = x._value is None and _in_numpy(x, index)
     if found and not getattr(value, "requires_grad", False):
         found[0][found[1]] = np.array(value)
     elif not _is_view_at(value, x, index):
@@ -404,6 +418,8 @@ def _is_view_at(value: Any, x: Tensor, index: Any) -> bool:
     items, moves = index if isinstance(index, tuple) else (index,), view.moves[view.skip :]
     if len(moves) != 1 or not _BASIC.issuperset(map(type, items)):
         return False
+    if items and items == getattr(moves[0], "offsets", None):  # only `_at` gives such a tuple
+        return True
     move = _select(x._spec.shape, items)
     return move == moves[0] and [*move.offsets] == [*moves[0].offsets]  # type: ignore[attr-defined]
 

@@ -132,12 +132,21 @@ class View(Alias):
         if value in tape.slots:
             return value
         room = len(tape.slots) < HARD_VALUES // 2 and tape.watcher is None and not tape.tracing
-        return self.current(view) if room and storage.value.buffer.device is tape.device else None
+        if not room or storage.value.buffer.device is not tape.device:
+            return None
+        value = _read(self.moves, storage.value)
+        self.cached = weakref.ref(value)
+        return value
+
+    def is_at_hand(self) -> bool:
+        """Whether NumPy could read this view, and leave no unused call on the tape."""
+        storage = self.storage
+        return self.cached() not in local.tape.slots and _is_at_hand(storage.value, storage)
 
     def read(self, view: Tensor) -> np.ndarray[Any, Any] | None:
         """NumPy picks a few elements out of a stored tensor sooner than a flush could."""
         value = self.storage.value  # held while reading, so that no flush reuses its buffer
-        if view._spec.size > _FEW or not _is_at_hand(self.storage, value):
+        if view._spec.size > _FEW or not self.is_at_hand() or value is not self.storage.value:
             return None
         array = value.buffer.read()
         for move in self.moves:
@@ -220,15 +229,15 @@ def _read(moves: Sequence[Move], whole: Value) -> Value:
     part = Tensor(whole)
     for move in moves:
         part = move.read(part)
-    return part._current()
+    return part._value or part._current()
 
 
-def _is_at_hand(storage: Storage | None, value: Value) -> bool:
+def _is_at_hand(value: Value, storage: Any) -> bool:
     """Whether a value lies in main memory in row-major order, and nothing watches its use."""
     buffer, tape = value.buffer, local.tape
     if buffer.device is not CPU or tape.tracing or tape.watcher is not None:
         return False
-    return buffer.descriptor.is_plain and (storage is None or storage.mirror is None)
+    return buffer.descriptor.is_plain and getattr(storage, "mirror", None) is None
 
 
 def storage_of(x: Tensor) -> Storage:
@@ -287,12 +296,15 @@ def unrecorded(x: Tensor, move: Move) -> Tensor:
 
     If `x` is stored and has no history, nothing is recorded until the view is an operand.
     """
-    storage = x._alias.storage if type(x._alias) in (Storage, View) else None  # type: ignore[union-attr]
-    value = x._value or (storage and storage.value)
-    if not value or not _is_at_hand(storage, value) or x._history() is not None:
+    value, alias = x._value, x._alias
+    if value is not None:
+        at_hand = x._origin is None and _is_at_hand(value, alias)
+    else:
+        at_hand = type(alias) is View and alias.is_at_hand() and x._history() is None
+    if not at_hand:
         return view(x, move)
     result = _new(Tensor)
-    result._spec = Spec(move.shape, value.spec.dtype)
+    result._spec = Spec(move.shape, x._spec.dtype)
     result._value = result._origin = result.grad = None
     return as_view(result, x, (move,))
 

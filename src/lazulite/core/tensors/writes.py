@@ -33,7 +33,7 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
     assert result._spec is target._spec
     tape = local.tape
     try:
-        new, old = plain(result), target._current()
+        new, old = plain(result), target._value or target._current()
     except Diverted as diverted:
         return diverted.handler.assign(target, result)
     alias = target._alias
