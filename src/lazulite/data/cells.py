@@ -15,11 +15,13 @@ Kind = Literal["number", "date", "text"]
 GAPS = frozenset({"", "na", "n/a", "nan", "nat", "null", "<na>", "#n/a", "\\n", "?"})
 # Among numbers or dates these are gaps too, but each could be the name of a category.
 _LIKELY_GAPS = GAPS | {"none", "missing", "unknown", "n.a.", "-", "--", "\u2013", "\u2014", "."}
-_SHEET_ERROR = re.compile(r"#(?:\S{2,12}[!?]|NV|N/[BD])")  # such as #DIV/0!, in any language
+_SHEET_ERROR = re.compile(r"#(?:\S{2,12}[!?]|NV|N/[BD]|##+)|Err:5\d\d")  # such as #DIV/0!
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _CURRENCIES = "$€£¥₹"
-_UNIT = re.compile(r"(.*\d\)?)(\s?)((?:[^\W\d_]|°)(?:[^\W\d_]|[/°²³]){0,11}(?:(?<=m)[23])?)")
+_UNIT = re.compile(
+    r"(.*\d\)?)(\s?)((?:(?:sq|cu|fl)\.? )?(?:[^\W\d_]|°)(?:[^\W\d_]|[/°²³]){0,11}(?:(?<=m)[23])?)"
+)
 _MULTIPLIERS = frozenset({"k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "lakh"})
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([ap])m)?", re.IGNORECASE)
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
@@ -35,7 +37,8 @@ class Spelling(NamedTuple):
 
 
 def _numbers(mark: str, other: str) -> Spelling:
-    digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+)"
+    lakhs = r"[1-9]\d?(?:,\d\d)+,\d{3}"  # as India groups digits
+    digits = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+{f'|{lakhs}' * (other == ',')})"
     body = rf"(?:{digits}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf(?:inity)?"
     sign, money = "[-+\N{MINUS SIGN}]?", f"[{_CURRENCIES}]"
     pattern = re.compile(
@@ -92,12 +95,12 @@ def fits(cell: str, spellings: Sequence[Spelling] = (POINT, COMMA)) -> bool:
 
 def is_gap(cell: str) -> bool:
     """Whether a cell would be a gap among numbers or dates."""
-    return cell.lower() in _LIKELY_GAPS or (cell[0] == "#" and bool(_SHEET_ERROR.fullmatch(cell)))
+    return cell.lower() in _LIKELY_GAPS or (cell[0] in "#E" and bool(_SHEET_ERROR.fullmatch(cell)))
 
 
 def split_unit(cell: str) -> tuple[str, str]:
     """The number and the unit in "36.7 mm". Without a unit, the second is empty."""
-    found = _UNIT.fullmatch(cell) if len(cell) < 64 and not cell[-1:].isdigit() else None
+    found = _UNIT.fullmatch(cell) if len(cell) < 64 and not cell[-1:].isdecimal() else None
     found = found or (_UNIT.fullmatch(cell) if cell.endswith(("m2", "m3")) else None)
     if not found or found[3] in _MULTIPLIERS or not fits(found[1]):
         return cell, ""

@@ -6,6 +6,7 @@ import re
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from lazulite.data.cells import Spelling
 
@@ -13,13 +14,28 @@ FIRST_YEAR = 1940  # a year of two digits is one of the hundred from here
 
 # dateutil finds a date in almost anything, such as "5" or "10-20", so a cell must look like one.
 _TIME = r"(?:,?[ T]+\d.*)?"
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d[-+:.\dZ]*)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d[-+:.\dZ]*)?|\d{4}-W\d\d|\d{8}T\d{4,6}Z?")
 _YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])(?P<month>\d\d?)\1\d\d?{_TIME}")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(?:\d\d|\d{{4}}){_TIME}")
 _MONTH_ALONE = re.compile(r"(?P<year>[12]\d{3})[-/](\d\d?)|(\d\d?)[-/](?P<last>[12]\d{3})")
-_NAME = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_NAME = r"(?<![a-z])(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _NAME_ALONE = re.compile(rf"{_NAME}(?:[-/]\d\d|,?[-/ ]\d{{4}})", re.IGNORECASE)
 _NAMED = re.compile(rf"(?=.*{_NAME})\D*\d+[^\d:]+\d.*", re.IGNORECASE)
+_PLACE = re.compile(r"(.*\d(?: [AP]M)?) ?\[?([A-Z][a-z]+(?:/[A-Z][-\w]+){1,2})\]?")
+# Other ways to write a date, each with its rewriting into one of those above.
+_REWRITES: list[tuple[re.Pattern[str], Any]] = [
+    (re.compile(pattern, re.IGNORECASE), replacement)
+    for pattern, replacement in [
+        (r"^(?:mon|tue|wed|thu|fri|sat|sun)(?:r?s|[a-z]{0,3}day)?\.?,? (?=\d)", ""),
+        (r"^(\d\d?:[\d:]+(?: ?[ap]m)?),? (\d.*)", r"\2 \1"),  # the time first
+        (r"(?<=[a-z/]\d{4}):(?=\d\d:)", " "),  # as in a web server's log
+        (r"(?:UTC|GMT)(?=[-+]\d)", ""),  # or dateutil reverses the sign, as POSIX does
+        (rf"^(\d{{4}})[- ]({_NAME})$", r"\2 \1"),
+        (r"^(\d{4})M(\d\d)$", r"\1-\2"),
+        (r"^(Q[1-4])[- ](\d{4})$", r"\2\1"),
+        (r"^(\d{4})[- ]?Q([1-4])$", lambda found: f"{found[1]}-{3 * int(found[2]) - 2}"),
+    ]
+]
 _LONGEST = 64
 _NO_YEAR = datetime(4, 1, 1)
 # Hours ahead of UTC. Under any other name, the time is taken as the clock showed it.
@@ -44,8 +60,8 @@ def _parser() -> Any:
     return parser.parser(FixedCentury())
 
 
-def _offset(zone: str | None, seconds: int | None) -> int:
-    return _ZONES.get(zone or "", 0) * 3600 if seconds is None else seconds
+def _offset(zone: str | None, seconds: int | None) -> int | None:
+    return _ZONES[zone] * 3600 if seconds is None and zone in _ZONES else seconds
 
 
 def _seconds(moment: datetime) -> float:
@@ -58,8 +74,21 @@ def _read(cell: str, day_first: bool | None) -> float:
         raise ValueError(cell)
     if _ISO.fullmatch(cell):  # a hundred times quicker, and the commonest
         return _seconds(datetime.fromisoformat(cell))
+    if found := _PLACE.fullmatch(cell):
+        try:
+            zone = ZoneInfo(found[2])
+        except (LookupError, OSError):
+            raise ValueError(cell) from None
+        moment = _moment(found[1], day_first)
+        return _seconds(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+    return _seconds(_moment(cell, day_first))
+
+
+def _moment(cell: str, day_first: bool | None) -> datetime:
+    for pattern, replacement in _REWRITES:
+        cell = pattern.sub(replacement, cell)
     if found := _MONTH_ALONE.fullmatch(cell):
-        return _seconds(datetime(int(found["year"] or found["last"]), int(found[2] or found[3]), 1))
+        return datetime(int(found["year"] or found["last"]), int(found[2] or found[3]), 1)
     month = None
     if found := _YEAR_FIRST.fullmatch(cell):
         month, day_first = int(found["month"]), False
@@ -73,9 +102,6 @@ def _read(cell: str, day_first: bool | None) -> float:
         day_first = False
     else:
         raise ValueError(cell)
-    cell = re.sub(
-        r"(?:UTC|GMT)(?=[-+]\d)", "", cell
-    )  # or dateutil reverses the sign, as POSIX does
     try:
         moment = _parser().parse(cell, _NO_YEAR, dayfirst=day_first, tzinfos=_offset)
     except ArithmeticError:
@@ -85,7 +111,7 @@ def _read(cell: str, day_first: bool | None) -> float:
         raise ValueError(cell)
     if found and found.re is _YEAR_LAST and moment.day != int(found[1 if day_first else 3]):
         raise ValueError(cell)
-    return _seconds(moment)
+    return moment
 
 
 def _from_number(cell: str) -> float:
