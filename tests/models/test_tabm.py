@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lazulite as lz
-from lazulite.models import PiecewiseLinear, TabM, fit_table_network, table_training
+from lazulite.models import PiecewiseLinear, TableNetwork, TabM, fit_table_network, table_training
 
 pytestmark = pytest.mark.usefixtures("interpreter")
 
@@ -54,3 +54,22 @@ def test_a_trend_goes_on_for_a_while_and_an_outlier_does_not():
     x = np.linspace(-1, 1, 100, dtype=np.float32)[:, None]
     network, _ = fit_table_network([x], x[:, 0], epochs=10)
     assert_allclose(lz.predict(network, np.float32([[2], [3], [1e6]]))[:, 0], [2, 3, 3], atol=0.15)
+
+
+def test_one_far_outlier_does_not_tilt_the_other_rows():
+    x = np.random.default_rng(0).normal(size=(200, 1)).astype(np.float32)
+    y = x[:, 0].copy()
+    x[0] = 40  # mistyped
+    network, _ = fit_table_network([x], y, epochs=1)
+    assert_allclose(lz.predict(network, np.float32([[-1], [1]]))[:, 0], [-1, 1], atol=0.15)
+
+
+def test_the_network_is_its_formula():
+    rng = np.random.default_rng(0)
+    network = TableNetwork(2, 0, 1, TabM(3, 2, [4], members=2)).eval()
+    weight, x = rng.normal(size=(4, 1)).astype(np.float32), np.float32([[1, -5], [4, 2]])
+    limits = {"low": np.float32([-9, -9]), "high": np.float32([9, 9])}
+    network.load_state_dict({"weight": weight, **limits}, strict=False)
+    scores = np.float32([[1, -3, 0, -2], [3, 2, 1, 0]]) @ weight
+    shift, factor = network.ensemble(np.hstack([x, scores])).numpy().mean(1).T
+    assert_allclose(network(x).numpy()[:, 0], scores[:, 0] * (1 + factor) + shift, atol=1e-5)

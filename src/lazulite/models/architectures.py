@@ -70,12 +70,12 @@ class Tabular(_Stack):
 
     def build(self, outputs: int) -> nn.Module:
         inputs = self.features + outputs
-        layers = pairwise([inputs + len(self.binned) * self.bins, *self.widths, outputs])
+        layers = pairwise([inputs + len(self.binned) * self.bins, *self.widths, outputs + 1])
         count = self.members * sum(rows * columns for rows, columns in layers)
-        count += (self.features + self.vocabulary) * outputs
+        count += (3 * self.features + self.vocabulary) * outputs
         check_range("the number of weights", count, 0, MAX_TABLE_WEIGHTS)
         encoding = PiecewiseLinear(self.binned, self.bins)
-        ensemble = TabM(inputs, outputs, self.widths, self.members, encoding=encoding)
+        ensemble = TabM(inputs, outputs + 1, self.widths, self.members, encoding=encoding)
         return TableNetwork(self.features, self.vocabulary, outputs, ensemble)
 
 

@@ -19,7 +19,14 @@ from lazulite import nn, optim
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data import DataLoader
 from lazulite.models.processing import Array, outputs_of
-from lazulite.models.tabm import PiecewiseLinear, TableNetwork, TabM, token_scores
+from lazulite.models.tabm import (
+    PiecewiseLinear,
+    TableNetwork,
+    TabM,
+    corrected,
+    token_scores,
+    with_tails,
+)
 from lazulite.nn import functional as F
 from lazulite.ops.generators import next_key
 from lazulite.train import History
@@ -28,10 +35,14 @@ _WIDTHS = (128, 128)
 _MEMBERS = 8
 _LINEAR_FOLDS = 5
 _LR = 0.007
+# A penalty on the squares of both an input's scale and its weights is a group lasso. Without it
+# the MLPs learn rows by heart from rare categories, which Adam moves as fast as useful features.
+_PENALTY = 7
 # With fewer rows than this, the folds choose too early an epoch. Training to the end and then
 # scaling the correction down scored as well or better on each of six small tables.
 _STOPS_EARLY = 2000
 # Multiply-adds in the MLPs' forward passes. Past this a table gets fewer members, then epochs.
+# With under four members, too few rows validate: one outlier among them can stop training.
 _WORK = 9e10
 
 
@@ -91,7 +102,8 @@ class _Trainer:
     def loss(self, output: Tensor, y: Tensor) -> Tensor:
         if self.classes:
             return F.cross_entropy(output.flatten(0, 1), y.flatten())
-        return F.mse_loss(output[..., 0], y)
+        # The root, so that a penalty weighs less as the noise falls, as in the square-root lasso.
+        return ((output[..., 0] - y).square().mean(0) + 1e-6).sqrt().mean()
 
     def epochs_for(self, steps: int, least: int, most: int) -> int:
         return min(max(steps * self.batch_size // len(self.y), least), most)
@@ -166,14 +178,14 @@ class _Linears(nn.Module):
 
     def __init__(self, features: int, vocabulary: int, bias: Array, members: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(lz.zeros(members, features, len(bias)))
+        self.weight = nn.Parameter(lz.zeros(members, 2 * features, len(bias)))
         self.bias = nn.Parameter(lz.tensor(np.tile(bias, (members, 1, 1)), dtype=lz.float32))
         if vocabulary:
             self.token_weight = nn.Parameter(lz.zeros(members, vocabulary, len(bias)))
             self.offsets = nn.Buffer(lz.arange(members)[:, None] * vocabulary, persistent=False)
 
     def forward(self, x: Tensor, *tokens: Tensor) -> Tensor:
-        scores = (x.transpose(0, 1) @ self.weight + self.bias).transpose(0, 1)
+        scores = (with_tails(x).transpose(0, 1) @ self.weight + self.bias).transpose(0, 1)
         if not tokens:
             return scores
         ids, weights = tokens
@@ -208,15 +220,15 @@ def _fit_linear(trainer: _Trainer, inputs: list[Array], vocabulary: int) -> tupl
 
 
 class _Corrected(nn.Module):
-    """The linear scores, which are the last of the inputs, plus each member's correction."""
+    """The linear scores, which are the last of the inputs, as each member corrects them."""
 
     def __init__(self, ensemble: TabM) -> None:
         super().__init__()
         self.ensemble = ensemble
 
     def forward(self, x: Tensor) -> Tensor:
-        correction = self.ensemble(x)
-        return x[..., -correction.shape[-1] :] + correction
+        outputs = self.ensemble(x)
+        return corrected(x[..., 1 - outputs.shape[-1] :], outputs)
 
 
 def _fit_ensemble(
@@ -226,19 +238,28 @@ def _fit_ensemble(
     encoding = PiecewiseLinear.of(x, bins=min(max(size // 60, 4), 24))
     layers = pairwise([inputs + encoding.width, *_WIDTHS, outputs])
     passes = _WORK / (size * sum(rows * columns for rows, columns in layers))
-    wanted = trainer.epochs_for(1500, 25, 100)
-    members = min(max(int(passes / wanted), 2), _MEMBERS)
+    wanted = trainer.epochs_for(1200, 25, 100)
+    members = min(max(int(passes / wanted), 4), _MEMBERS)
     epochs = epochs or min(max(int(passes / members), 4), wanted)
 
-    ensemble = TabM(inputs, outputs, _WIDTHS, members, encoding=encoding)
-    nn.init.zeros_(ensemble.weights[-1])  # so that training starts from the linear model
-    special = {id(parameter) for parameter in (ensemble.scale, *ensemble.biases)}
+    ensemble = TabM(inputs, outputs + 1, _WIDTHS, members, encoding=encoding)
+    # The members start from none of the linear model up to all of it. Those with less of it are
+    # steadier on outliers, and those with more follow a long straight tail.
+    nn.init.zeros_(ensemble.weights[-1])
+    with lz.no_grad():
+        ensemble.biases[-1][:, 0, -1] = lz.linspace(-1, 0, members)
+    first, *later = ensemble.weights
+    penalty = {"weight_decay": _PENALTY / (size * members), "decoupled_weight_decay": False}
     groups: list[dict[str, Any]] = [
-        {"params": [p for p in ensemble.parameters() if id(p) not in special]},
+        {"params": [ensemble.scale], "lr": 3 * lr, **penalty},
+        {"params": [first], **penalty},
+        {"params": later},
         {"params": list(ensemble.biases), "weight_decay": 0},
-        {"params": [ensemble.scale], "lr": 3 * lr},
     ]
     decay = min(16 * trainer.batch_size / size, 1)  # so that an epoch decays alike in any table
+    if ensemble.encoding is not None:  # a number's bins together weigh as much as one feature
+        lighter = {"weight_decay": penalty["weight_decay"] / encoding.bins}
+        groups.append({"params": [ensemble.bin_weight], **penalty, **lighter})
     optimizer = optim.AdamW(groups, lr, betas=(0.9, 0.95), weight_decay=decay)
     model = _OnRows(_Corrected(ensemble), [np.hstack([x, scores])])
     folds = trainer.folds(_MEMBERS if size < 10_000 else 2 * _MEMBERS, members)

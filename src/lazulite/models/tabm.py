@@ -113,12 +113,30 @@ def token_scores(ids: Tensor, weights: Tensor, table: Tensor) -> Tensor:
     return (F.embedding(ids, table) * weights.unsqueeze(-1)).sum(-2)
 
 
+def with_tails(x: Tensor) -> Tensor:
+    """Each scaled feature held to ±3, and then what lay beyond, so each gets a slope of its own.
+
+    One outlier then cannot tilt the slope of the other rows, nor be carried far along it.
+    """
+    core = x.clamp(-3, 3)
+    return lz.cat([core, x - core], -1)
+
+
+def corrected(scores: Tensor, outputs: Tensor) -> Tensor:
+    """The scores plus a member's outputs, the last of which scales them.
+
+    With that factor a member can cancel the scores, as for a tip that is 0 whatever the fare.
+    """
+    return scores * (1 + outputs[..., -1:]) + outputs[..., :-1]
+
+
 class TableNetwork(nn.Module):
     """A linear model, and a `TabM` that corrects it: the network that `lazulite train` makes.
 
     It takes what `TableEncoder.encode` gives, and returns (batch, outputs). Only the linear model
-    reads the tokens, and the members read its scores. Both see each feature held to its range in
-    the training rows. Past that range, the output follows the feature's `trend` for as far again.
+    reads the tokens, and the members read its scores, which they shift and scale: the `ensemble`
+    has `features + outputs` inputs and `outputs + 1` outputs. Both see each feature held to its
+    range in the training rows. Past that, the output follows its `trend` for as far again.
     """
 
     def __init__(self, features: int, vocabulary: int, outputs: int, ensemble: TabM) -> None:
@@ -126,7 +144,7 @@ class TableNetwork(nn.Module):
         self.features, self.vocabulary = features, vocabulary
         self.low, self.high = nn.Buffer(lz.zeros(features)), nn.Buffer(lz.zeros(features))
         self.trend = nn.Buffer(lz.zeros(features, outputs))
-        self.weight = nn.Parameter(lz.zeros(features, outputs))
+        self.weight = nn.Parameter(lz.zeros(2 * features, outputs))
         self.bias = nn.Parameter(lz.zeros(outputs))
         self.token_weight = nn.Parameter(lz.zeros(vocabulary, outputs)) if vocabulary else None
         self.ensemble = ensemble
@@ -135,10 +153,10 @@ class TableNetwork(nn.Module):
         self, x: Tensor, ids: Tensor | None = None, weights: Tensor | None = None
     ) -> Tensor:
         inside, span = x.clamp(self.low, self.high), self.high - self.low
-        scores = inside @ self.weight + self.bias
+        scores = with_tails(inside) @ self.weight + self.bias
         if self.token_weight is not None:
             if ids is None or weights is None:
                 raise ValueError("TableNetwork: this one needs the ids and weights of its tokens.")
             scores = scores + token_scores(ids, weights, self.token_weight)
-        correction = self.ensemble(lz.cat([inside, scores], -1)).mean(1)
-        return scores + correction + (x - inside).clamp(-span, span) @ self.trend
+        outputs = self.ensemble(lz.cat([inside, scores], -1)).mean(1)
+        return corrected(scores, outputs) + (x - inside).clamp(-span, span) @ self.trend
