@@ -172,3 +172,19 @@ def test_a_complex_parameter_is_trained_and_saved(tmp_path):
     lz.save(student.state_dict(), tmp_path / "weights.safetensors")
     teacher.load_state_dict(lz.load(tmp_path / "weights.safetensors"))
     assert teacher.weight.tolist() == copy.deepcopy(student).weight.tolist()
+
+
+@pytest.mark.parametrize(
+    "index",
+    [1, (2, 1), np.array([2, 0]), np.array([True, False, True]), np.eye(3, 2, dtype=bool)],
+    ids=["row", "element", "rows", "mask", "mask of two axes"],
+)
+def test_each_kind_of_index_reads_and_writes(index):
+    array = np.arange(6.0).reshape(3, 2) * (1 + 2j)
+    z = lz.tensor(array)
+    given = lz.tensor(index) if isinstance(index, np.ndarray) else index
+    assert z[given].tolist() == array[index].tolist()
+    z[given], array[index] = z[given] * 1j, array[index] * 1j
+    assert z.tolist() == array.tolist()
+    with pytest.raises(lz.DTypeError, match="complex"):
+        lz.zeros(3, 2)[given] = z[given]

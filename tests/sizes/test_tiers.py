@@ -125,6 +125,15 @@ def test_writing_a_view_back_to_another_place_still_copies():
     assert x.tolist() == [[2, 3], [12, 3], [14, 14]]
 
 
+def test_one_plan_serves_many_parts_that_each_vary_widely():
+    rng = np.random.default_rng(0)
+    with lz.profile() as report, programs.engine("compiler"):
+        for _ in range(20):
+            parts = [rng.integers(9, size=rng.integers(2, 200)) for _ in range(16)]
+            assert lz.cat(list(map(lz.tensor, parts))).sum().item() == sum(map(sum, parts))
+    assert len(planned(report)) <= 4  # for the first sizes, and as chance equalities end
+
+
 MANY_SHAPES = """
 import gc, itertools
 import lazulite as lz

@@ -24,6 +24,7 @@ from lazulite.core.job import Job, Recording, Role, decode
 # A schedule suits sizes within this factor of those that it was chosen for, and all small ones.
 # Far beyond that it is not used at all, as its sums would be too long to stay accurate.
 _SUITS, _SMALL, _HOLDS = 4, 32, 64
+_MANY = 12  # symbols in one plan
 _MOST_STRUCTURES, _MOST_REMEMBERED = 128, 16  # in a journal, and the plans of each
 
 # Compiled plans outlive `manual_seed`, which makes everything else start again.
@@ -41,11 +42,10 @@ class Plan(NamedTuple):
         return self.program.at(values) if self.hints else self.program
 
     def suits(self, sizes: Sizes) -> bool:
-        for position, then in self.hints:
-            now = sizes[position]
-            if max(now, then) > max(_SUITS * min(now, then), _SMALL):
-                return False
-        return True
+        pairs = [(sizes[position], then) for position, then in self.hints]
+        if len(pairs) > _MANY:  # they are parts of a whole, and one or another is always far out
+            pairs = [tuple(map(sum, zip(*pairs, strict=True)))]  # type: ignore[list-item]
+        return all(max(now, then) <= max(_SUITS * min(now, then), _SMALL) for now, then in pairs)
 
 
 class Plans(Family[Plan]):

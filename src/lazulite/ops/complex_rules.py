@@ -30,10 +30,10 @@ SUPPORTED = frozenset(
     abs add add_scaled addbmm addcdiv addcmul addmm addmv addr baddbmm bilinear cat clone conv
     conv_transpose cos cumprod cumsum diag_embed diff div einsum eq exp exp2 expand expm1 flip full
     gather index index_fill index_put index_select index_write isclose isfinite isinf isnan lerp
-    linear log log1p logical_and logical_not logical_or logical_xor mask_put masked_fill matmul mean
-    mul narrowed ne neg pad permute pow power prod reciprocal repeat repeat_interleave reshape roll
-    rsqrt scatter sigmoid sin slice sqrt square stack sub sub_scaled sum tan tanh triangle unfold
-    where write
+    linear log log1p logical_and logical_not logical_or logical_xor mask_put masked masked_fill
+    masked_put matmul mean mul narrowed ne neg pad permute pow power prod reciprocal repeat
+    repeat_interleave reshape roll rows rsqrt scatter sigmoid sin slice sqrt square stack sub
+    sub_scaled sum tan tanh triangle unfold where write
     """.split()  # noqa: SIM905
 )
 

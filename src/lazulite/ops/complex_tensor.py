@@ -28,7 +28,7 @@ from lazulite.ops.joining import stack
 from lazulite.ops.limits import get_default_dtype
 from lazulite.ops.moves import Expanded, Permuted, Region, Reshaped, Sliced
 
-_WRITES = ("index_put", "index_write", "mask_put", "masked_fill", "scatter", "write")
+_WRITES = ("index_put", "index_write", "mask_put", "masked_fill", "masked_put", "scatter", "write")
 
 
 class ComplexType(DType):

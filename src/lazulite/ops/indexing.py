@@ -297,19 +297,33 @@ def _index(x: Tensor, *operands: Tensor, region: Region, dims: tuple[int, ...]) 
 @Composite
 def _rows(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, whose call holds no region and so is quicker to find."""
-    return _taken(x, checked("index", index, x.shape[0], wraps=True))
+    index = checked("index", index, x.shape[0], wraps=True)
+    return shaped(Gather(0)(x, _across(x, index)), index.shape + x.shape[1:])
 
 
 @Composite
 def _masked(x: Tensor, positions: Tensor, *, axes: int) -> Tensor:
     """`x[mask]`, from the positions in the flattened mask, which need no check."""
-    return _taken(shaped(x, (math.prod(x.shape[:axes]), *x.shape[axes:])), positions)
+    rows = _merged(x, axes)
+    return Gather(0)(rows, _across(rows, positions))
 
 
-def _taken(x: Tensor, index: Tensor) -> Tensor:
+@Composite
+def _masked_put(x: Tensor, value: Tensor, positions: Tensor, *, axes: int, adds: bool) -> Tensor:
+    rows = _merged(x, axes)
+    index = _across(rows, positions)
+    value = fitted("setitem", value, index.shape, x.dtype)
+    return shaped(scattered(0, adds, rows, index, value), x.shape)
+
+
+def _merged(x: Tensor, axes: int) -> Tensor:
+    return shaped(x, (math.prod(x.shape[:axes]), *x.shape[axes:]))
+
+
+def _across(x: Tensor, index: Tensor) -> Tensor:
+    """An index of the rows of `x`, flattened and repeated for each element of a row."""
     count, rest = math.prod(index.shape), x.shape[1:]
-    everywhere = spread(shaped(index, (count,) + (1,) * len(rest)), (count, *rest))
-    return shaped(Gather(0)(x, everywhere), index.shape + rest)
+    return spread(shaped(index, (count,) + (1,) * len(rest)), (count, *rest))
 
 
 def _positions(mask: Tensor) -> Tensor:
@@ -394,6 +408,10 @@ def put(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
         value = tensor(value, x.dtype, x.device)
     if _is_mask(index) and not getattr(value, "ndim", 0) and not adds:
         return record(_mask_put, (x, moved(index, x.device), value))  # with no need to read it
+    if _is_mask(index) and index.ndim:
+        _check_mask(index, x.shape, 0)
+        positions = _positions(moved(index, x.device))
+        return record(_masked_put, (x, value, positions), {"axes": index.ndim, "adds": adds})
     move, picks = _parse(x, index)
     if not picks:
         return move.write(x, move.read(x) + value if adds else value)
