@@ -2,11 +2,12 @@
 
 import math
 import multiprocessing
+import random
 import re
 import statistics
 import sys
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
@@ -39,6 +40,15 @@ def isolated(function: Callable[..., T], *args: Any) -> T:
     """Call `function` in a new interpreter, which no other framework's threads or heap disturb."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def for_a_while(items: Sequence[T], seed: int, seconds: float = 120) -> Iterator[T]:
+    """The items in a random order until the time is up, as a fair sample of a long suite."""
+    stop = time.monotonic() + seconds
+    for item in random.Random(seed).sample(items, len(items)):
+        if time.monotonic() > stop:
+            return
+        yield item
 
 
 def median_seconds(work: Callable[[], object], quick: bool) -> float:

@@ -2,41 +2,45 @@
 
 Each `.py` file in the folder is run without arguments, unless the folder has a `commands.txt`. Each
 line of that names a script and its arguments, quoted as for a shell. Each runs in its own folder.
+With `--quick`, scripts are drawn by `--seed` for about two minutes, and each is timed once.
 """
 
-import math
 import os
 import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import Options
+from benchmarks.harness import Options, for_a_while
 from benchmarks.report import print_comparison, print_geometric_mean
 
 LAUNCHERS = {"lazulite": ["-m", "lazulite", "run"], "pytorch": []}
-QUICK_SECONDS = 45
 
 
 def run(options: Options) -> None:
     if options.scripts is None:
         print("\nThe scripts suite needs --scripts FOLDER.")
         return
-    stop = time.monotonic() + (QUICK_SECONDS if options.quick else math.inf)
-    results = {}
-    for script, *arguments in commands(options.scripts):
-        if time.monotonic() > stop:
-            break
-        times = {
-            framework: milliseconds(framework, options.scripts / script, arguments, options.quick)
-            for framework in options.among(*LAUNCHERS)
-        }
-        if None not in times.values():
-            results[shlex.join([script, *arguments])[:70]] = times
-    if results:
-        print_comparison("Scripts", "Milliseconds from launch to exit, with warm caches.", results)
+    chosen, warm, cold = commands(options.scripts), {}, {}
+    for script, *arguments in for_a_while(chosen, options.seed) if options.quick else chosen:
+        try:
+            times = {
+                framework: launches(framework, options.scripts / script, arguments, options.quick)
+                for framework in options.among(*LAUNCHERS)
+            }
+        except subprocess.CalledProcessError as error:
+            reason = error.stderr.strip().rpartition("\n")[2]
+            print(f"`{shlex.join(error.cmd)}` fails, and is left out: {reason}", file=sys.stderr)
+            continue
+        name = shlex.join([script, *arguments])[:70]
+        warm[name] = {key: statistics.median(taken[1:] or taken) for key, taken in times.items()}
+        cold[name] = warm[name] | {key: times[key][0] for key in options.among("lazulite")}
+    for results, cache in ((warm, "a warm"), (cold, "an empty")) if warm else ():
+        note = "Milliseconds from launch to exit."
+        print_comparison(f"Scripts, with {cache} kernel cache", note, dict(sorted(results.items())))
         print_geometric_mean(results)
 
 
@@ -48,17 +52,16 @@ def commands(folder: Path) -> list[list[str]]:
     return list(filter(None, lines))
 
 
-def milliseconds(framework: str, script: Path, arguments: list[str], quick: bool) -> float | None:
-    """The median over launches, after one that fills the caches; or None if the script fails."""
-    command = [sys.executable, *LAUNCHERS[framework], script.name, *arguments]
-    env = os.environ | {"MPLBACKEND": "Agg"}
-    times = []
-    for _ in range(2 if quick else 4):
-        start = time.perf_counter()
-        ended = subprocess.run(command, cwd=script.parent, env=env, capture_output=True, text=True)
-        times.append(time.perf_counter() - start)
-        if ended.returncode:
-            reason = ended.stderr.strip().rpartition("\n")[2]
-            print(f"{script} fails under {framework}, and is left out: {reason}", file=sys.stderr)
-            return None
-    return statistics.median(times[1:]) * 1e3
+def launches(framework: str, script: Path, arguments: list[str], quick: bool) -> list[float]:
+    """The milliseconds of each launch. Under lazulite, the first has no kernels yet."""
+    command, times = [sys.executable, *LAUNCHERS[framework], script.name, *arguments], []
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"MPLBACKEND": "Agg", "LAZULITE_CACHE": cache}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
+        for _ in range(1 + (framework == "lazulite") if quick else 4):
+            start = time.perf_counter()
+            subprocess.run(
+                command, cwd=script.parent, env=env, capture_output=True, text=True, check=True
+            )
+            times.append(1e3 * (time.perf_counter() - start))
+    return times
