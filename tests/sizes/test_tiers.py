@@ -208,3 +208,13 @@ def test_a_check_that_is_a_call_of_its_own_runs_on_every_tier(tier):
             np.testing.assert_allclose(root.numpy(), 2 * np.eye(size))
         with pytest.raises(lz.linalg.LinAlgError):
             lz.linalg.cholesky(-lz.eye(3)).numpy()
+
+
+def test_a_unit_that_works_in_place_is_not_used_once_its_result_has_another_shape():
+    for inputs, outputs in (4, 4), (4, 6), (5, 5), (5, 6):
+        x, weight = lz.randn(2, inputs, 4), lz.randn(outputs, inputs, 3)
+        found = []
+        for tier in ("interpreter", "linked"):
+            with programs.engine(tier):
+                found.append(lz.nn.functional.conv1d(x, weight, padding=1).numpy())
+        np.testing.assert_allclose(*found, atol=1e-5)

@@ -136,7 +136,10 @@ def _resized(work: Recording, job: Job, sizes: Iterator[int]) -> Job:
                 raise ShapeError(f"{call} does not fit {specs[slot]}.")
     outputs = tuple(in_graph[slot] for slot in job.results)
     for new, old in job.replaces:
-        specs[old] = specs[old] if old in known else specs[outputs[new]]
+        if old not in known:
+            specs[old] = specs[outputs[new]]
+        elif specs[old].shape != specs[outputs[new]].shape:  # a guard: it may be so only by chance
+            raise ShapeError(f"{specs[outputs[new]]} cannot take the place of {specs[old]}.")
     descriptors: Sequence[Any] = job.descriptors
     return job._replace(
         graph=Graph(tuple(specs[: len(graph.inputs)]), graph.equations, outputs).pruned(),
