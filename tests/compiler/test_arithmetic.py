@@ -281,4 +281,5 @@ def test_no_target_needs_a_compiler_runtime(level):
     if not needed:
         pytest.skip("only ELF objects keep their symbols' names in a section")
     assert b"fmod" in needed
+    needed.discard(b"__chkstk")  # Windows' probe of a large stack frame, which ntdll exports
     assert needed <= {b"kernel", b"fmod", b"fmodf", b"sin", b"cos", b"erf", b"pow", b"atan2"}

@@ -1,9 +1,11 @@
 """Where MLX differs from NumPy, and the "mps" back end has to make up for it."""
 
 import os
+import pickle
 import platform
 import re
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -167,3 +169,10 @@ def test_a_short_run_of_the_demo_learns(capsys):
         assert main(["demo", "--epochs", "1", "--device", "mps"]) == 0
     assert {launch.name for launch in report.kernels} == {"(mlx)"}
     assert float(re.search(r"Test accuracy: ([\d.]+)", capsys.readouterr().out)[1]) > 0.6
+
+
+def test_a_new_process_unpickles_a_tensor_on_it():
+    script = "import pickle, sys; print(pickle.loads(sys.stdin.buffer.read()) + 1)"
+    given = pickle.dumps(lz.ones(1, device="mps"))
+    printed = subprocess.check_output([sys.executable, "-c", script], input=given)
+    assert printed.strip() == b"tensor([2.], device='mps')"

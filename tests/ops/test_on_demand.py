@@ -34,4 +34,4 @@ assert pickle.loads(sys.stdin.buffer.read()).cumsum(0).sort().values[-1] == 2
 from lazulite import *
 assert ones(1, dtype=float64).item() == 1
 """
-    subprocess.run([sys.executable, "-c", script], input=pickle.dumps(lz.ones(2)), check=True)
+    subprocess.run([sys.executable, "-c", script], input=pickle.dumps(lz.ones(2).cpu()), check=True)

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any, overload
 
+from lazulite.core import devices
 from lazulite.core.devices import Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
@@ -137,7 +138,7 @@ def __deepcopy__(x: Tensor, memo: dict[int, Any]) -> Tensor:
 
 
 def _unpickled(cls: type[Tensor], array: Any, device: Device, requires_grad: bool) -> Tensor:
-    new = object.__new__(cls)
+    new, device = object.__new__(cls), devices.device(device)  # a new process has yet to open it
     Tensor.__init__(new, from_array(array, dtypes.as_dtype(array.dtype), device)._current())
     return new.requires_grad_(requires_grad)
 
