@@ -49,10 +49,12 @@ def on_floats(formula: Formula, slopes: Callable[..., Any] | None = None) -> For
 
 def _logarithm(base: int) -> Formula:
     def logarithm(x: Tensor) -> Tensor:
+        if x.dtype is not dtypes.float64:  # the last rounding makes a power's logarithm whole
+            return cast(cast(x, dtypes.float64).log() * (1 / math.log(base)), x.dtype)
         # The quotient is rounded twice, but that of a power of the base has to be whole.
-        y = cast(x, dtypes.float64).log() / math.log(base)
+        y = x.log() / math.log(base)
         whole = y.round()
-        return cast(where((y - whole).abs() <= whole.abs() * 2**-51, whole, y), x.dtype)
+        return where((y - whole).abs() <= whole.abs() * 2**-51, whole, y)
 
     return on_floats(logarithm, lambda y, x: 1 / (x * math.log(base)))
 

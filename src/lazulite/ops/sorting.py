@@ -240,6 +240,10 @@ def unique(
     On request, also the position in the result of each one of `x`, and how often each occurs.
     """
     rows = _slices("unique", x, dim)
+    plain = dim is None and not return_inverse and not x.dtype.is_floating_point
+    if plain and x.device.type == "cpu":  # it is faster to sort values than their positions
+        ordered = tensor(np.sort(contents(x), axis=None), x.dtype, x.device)
+        return unique_consecutive(ordered, return_counts=return_counts)
     if rows.shape[1] == 1:
         order = argsort(rows.flatten())
     else:
