@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from benchmarks.models import CLASSES, Workload
+from benchmarks.models import CLASSES, Workload, load
 
 Weights = Callable[..., Array]  # gives the model's next weight, which has this shape
 _LAYOUTS = ("NHWC", "HWIO", "NHWC")
@@ -28,9 +28,11 @@ def norm(w: Weights, x: Array, axes: Any = -1) -> Array:
     return jax.nn.standardize(x, axes) * (1 + w(x.shape[-1])) + w(x.shape[-1])
 
 
-def conv_norm(w: Weights, x: Array, outputs: int, size: int = 3, stride: int = 1) -> Array:
-    kernel, pads = w(size, size, x.shape[-1], outputs), [(size // 2, size // 2)] * 2
-    y = lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=_LAYOUTS)
+def conv_norm(
+    w: Weights, x: Array, outputs: int, size: int = 3, stride: int = 1, groups: int = 1
+) -> Array:
+    kernel, pads = w(size, size, x.shape[-1] // groups, outputs), [(size // 2, size // 2)] * 2
+    y = lax.conv_general_dilated(x, kernel, (stride, stride), pads, None, None, _LAYOUTS, groups)
     return norm(w, y, (0, 1, 2))
 
 
@@ -61,6 +63,52 @@ def unet(w: Weights, x: Array, classes: int) -> Array:
     return dense(w, x, classes)
 
 
+def mobilenet(w: Weights, x: Array, classes: int) -> Array:
+    x = jax.nn.hard_swish(conv_norm(w, x, 16, 3, 2))
+    blocks = load("mobilenet", "lazulite").BLOCKS
+    for number, (size, inner, outer, squeezed, stride) in enumerate(blocks):
+        activation = jax.nn.relu if number < 3 else jax.nn.hard_swish
+        y = x if inner == x.shape[-1] else activation(conv_norm(w, x, inner, 1))
+        y = activation(conv_norm(w, y, inner, size, stride, inner))
+        if squeezed:
+            gate = jax.nn.relu(dense(w, y.mean((1, 2), keepdims=True), squeezed))
+            y *= jax.nn.hard_sigmoid(dense(w, gate, inner))
+        y = conv_norm(w, y, outer, 1)
+        x = x + y if x.shape == y.shape else y
+    x = jax.nn.hard_swish(conv_norm(w, x, 576, 1)).mean((1, 2))
+    return dense(w, jax.nn.hard_swish(dense(w, x, 1024)), classes)
+
+
+def block(w: Weights, x: Array, causal: bool) -> Array:
+    """A transformer's, with heads of 64."""
+    width = x.shape[-1]
+    q, k, v = jnp.split(dense(w, norm(w, x), 3 * width).reshape(*x.shape[:2], -1, 64), 3, 2)
+    x += dense(w, jax.nn.dot_product_attention(q, k, v, is_causal=causal).reshape(x.shape), width)
+    return x + dense(w, jax.nn.gelu(dense(w, norm(w, x), 4 * width), approximate=False), width)
+
+
+def vit(w: Weights, x: Array, classes: int) -> Array:
+    patches = x.reshape(-1, 8, 4, 8, 12).swapaxes(2, 3).reshape(-1, 64, 48)
+    x = jnp.concat([jnp.tile(w(192), (len(x), 1, 1)), dense(w, patches, 192)], axis=1) + w(65, 192)
+    for _ in range(6):
+        x = block(w, x, causal=False)
+    return dense(w, norm(w, x[:, 0]), classes)
+
+
+def poisson(w: Weights, x: Array, classes: int) -> Array:
+    """This one gives the loss itself."""
+    layers = [(w(m, n), w(n)) for m, n in itertools.pairwise((2, 128, 128, 128, 128, 1))]
+
+    def field(x: Array) -> Array:
+        for weight, bias in layers[:-1]:
+            x = jnp.tanh(x @ weight + bias)
+        return (x @ layers[-1][0] + layers[-1][1])[:, 0]
+
+    slope, source = jax.grad(lambda x: field(x).sum()), jnp.sin(x).prod(1)
+    laplacian = sum(jax.grad(lambda x, i=i: slope(x)[:, i].sum())(x)[:, i] for i in range(2))
+    return jnp.square(laplacian + 2 * source).mean() + jnp.square(field(x) - source).mean()
+
+
 def lstm(w: Weights, ids: Array, vocabulary: int) -> Array:
     def layer(x: Array) -> Array:
         def step(state: Any, from_input: Array) -> Any:
@@ -78,9 +126,7 @@ def lstm(w: Weights, ids: Array, vocabulary: int) -> Array:
 def gpt(w: Weights, ids: Array, vocabulary: int) -> Array:
     x = w(vocabulary, 256)[ids] + w(128, 256)
     for _ in range(4):
-        q, k, v = jnp.split(dense(w, norm(w, x), 768).reshape(*ids.shape, 12, 64), 3, 2)
-        x += dense(w, jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape), 256)
-        x += dense(w, jax.nn.gelu(dense(w, norm(w, x), 1024), approximate=False), 256)
+        x = block(w, x, causal=True)
     return norm(w, x) @ w(256, vocabulary)
 
 
@@ -111,6 +157,8 @@ def trainer(workload: Workload) -> Callable[[], float]:
     def loss_of(params: list[Array], x: Array, y: Array) -> Array:
         remaining = iter(params)
         scores = _scores(workload, lambda *shape: next(remaining), x)
+        if not scores.ndim:
+            return scores
         return optax.softmax_cross_entropy_with_integer_labels(scores, y).mean(where=y >= 0)
 
     def update(state: Any, x: Array, y: Array) -> Any:

@@ -32,8 +32,8 @@ class Workload:
     file: str
     optimizer: str
     batch_size: int
-    sample: tuple[int, ...]  # the shape of an image, or the length of a sequence
-    vocabulary: int | None = None  # None for images
+    sample: tuple[int, ...]  # the shape of an image or a point, or the length of a sequence
+    vocabulary: int | None = None  # None for images and points
     label_each: bool = False  # whether each pixel or token has a label
     shortest: int | None = None  # a length, if it changes at every step
     rehearsed: int = 0  # steps taken before timing, so that each length has been met
@@ -72,6 +72,9 @@ _EMBEDDING = Workload("embedding", "Adam", 64, (64,), vocabulary=50_000)
 MODELS = {
     "resnet18": Workload("resnet", "SGD", 32, (3, 64, 64)),
     "unet": Workload("unet", "Adam", 8, (3, 64, 64), label_each=True),
+    "vit": Workload("vit", "AdamW", 32, (3, 32, 32)),
+    "mobilenet": Workload("mobilenet", "SGD", 16, (3, 128, 128)),
+    "poisson": Workload("poisson", "Adam", 2048, (2,)),
     "lstm": Workload("lstm", "Adam", 32, (100,), vocabulary=256, label_each=True),
     "gpt": _GPT,
     "gpt_ragged": replace(_GPT, shortest=113, rehearsed=32),

@@ -39,7 +39,7 @@ def run(options: Options) -> None:
 
 def _layouts(framework: str, workload: Workload) -> list[bool]:
     """Whether to try channels-last, which only PyTorch leaves to the user."""
-    images = "torch" in framework and workload.vocabulary is None
+    images = "torch" in framework and len(workload.sample) == 3
     return [False] if not images else [True, False] if framework == "pytorch" else [True]
 
 
