@@ -15,6 +15,7 @@ class Costs(NamedTuple):
     latency: int = 4  # of a multiply-add
     store: float = 2  # of a contraction's result vector, and its later load
     launch: float = 100  # of a kernel on one slice
+    row: float = 20  # to start on a piece of a row, before the prefetcher follows it
     extra_kernel: float = 500  # such as one that copies an operand
     repack: float = 0.5  # an element of an operand that fits in L2
     repack_uncached: float = 2.5  # and of one that does not

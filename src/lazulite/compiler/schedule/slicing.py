@@ -94,6 +94,9 @@ class NestCosts:
             if self.axes and not factor.strides[self.axes[0]]:
                 strides = zip(nest.sizes, other.strides, factor.strides, strict=True)
                 self.rows = math.prod(size for size, a, b in strides if a and not b)
+        self.cuts = 0  # the contiguous rows of which each slice takes only a piece
+        if self.axes == (nest.vector_axis,) and not nest.factors:
+            self.cuts = math.prod(nest.sizes) // extent - 1
         self.grid = self._choose_grid() if nest.factors and machine.threads > 3 else None
         if self.grid:
             self.local = dict.fromkeys(self.local, 0)
@@ -140,7 +143,7 @@ class NestCosts:
         past_l2 = min(max(working / cached - 1, 0) / 2, 1)
         past_l3 = min(working / machine.l3_share, 1)
         return (
-            slices * (costs.launch + costs.stream * self.shared_bytes)
+            slices * (costs.launch + costs.row * self.cuts + costs.stream * self.shared_bytes)
             + costs.spill * (past_l2 + 2 * past_l3) * self.sliced_bytes
             + self.cycles * max(_FULL_TILE * slices / self.rows - 1, 0)
         )
