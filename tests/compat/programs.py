@@ -30,7 +30,7 @@ if __name__ in ("__main__", "__mp_main__"):
     import torch.nn.functional as F
     from torch import nn
 
-    SERVED = torch.Tensor.__module__.startswith("lazulite")
+    SERVED = "lazulite" in sys.modules
 
 
 def program(function):
@@ -194,6 +194,8 @@ def shapes_types_and_devices_print_and_compare_as_pytorchs():
     x = torch.ones(2, 3)
     assert (str(x.shape), str(x.size()[1:])) == ("torch.Size([2, 3])", "torch.Size([3])")
     assert (str(x.dtype), x.type()) == ("torch.float32", "torch.FloatTensor")
+    assert str(type(x)) == "<class 'torch.Tensor'>"
+    assert str(type(nn.Parameter(x))) == "<class 'torch.nn.parameter.Parameter'>"
     assert (x.device == "cpu") is False
     assert torch.device("cuda").type == "cuda"
     assert torch.__version__ >= "2.8"
@@ -436,6 +438,26 @@ def what_is_lacking_raises_only_when_used():
             use()
 
 
+@program
+def a_captured_step_trains_as_the_plain_one_does():
+    array = np.ones((4, 2), np.float32)
+    models = [model := nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)), copy.deepcopy(model)]
+
+    def step(model, optimizer, x):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), torch.arange(4) % 3).backward()
+        optimizer.step()
+
+    steps = [step, sys.modules["lazulite"].capture(step) if SERVED else step]
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in models]
+    x = torch.from_numpy(array)
+    for i in range(5):
+        array[:] = np.random.default_rng(i).standard_normal(array.shape)
+        for take, model, optimizer in zip(steps, models, optimizers, strict=True):
+            take(model, optimizer, x)
+    same(models[1][0].weight, models[0][0].weight.tolist())
+
+
 # Data
 
 
@@ -526,16 +548,16 @@ def older_names_work():
 
 
 def loss_in_a_worker(x):
-    return torch.Tensor.__module__, F.mse_loss(x[:, None], x).item()
+    return "lazulite" in sys.modules, F.mse_loss(x[:, None], x).item()
 
 
 @program
 def workers_get_the_same_torch():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         found = pool.apply(loss_in_a_worker, (torch.arange(2.0),))
-    assert found == (torch.Tensor.__module__, 0.5)
-    code = "import torch.nn; print(torch.Tensor.__module__)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == found[0]
+    assert found == (SERVED, 0.5)
+    code = "import sys, torch.nn; print('lazulite' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(SERVED)
 
 
 def train_in_a_worker(rank, model, table, row):
@@ -620,6 +642,12 @@ def rarer_spellings_work():
     same(torch.constant_pad_nd(x[0], (1, 0), 7), [7, 1, -2])
     same(torch.embedding(x, torch.tensor([1])), [[3, 4]])
     same(torch.batch_norm(x, None, x[0], None, None, True, 0.1, 1e-12, False), [[0, -3], [2, -1]])
+    same(F.log_softmax(x, 1, _stacklevel=5), x.log_softmax(1).tolist())
+    same(F.softmin(x, 0, 3, torch.float64), (-x).softmax(0).tolist())
+    same(torch.cond(x.sum() > 9, lambda a: a + 1, lambda a: a - 1, (x,))[0], [0, -3])
+    same(torch._VF.relu(x) - torch._C._nn.leaky_relu(x, 0.5), [[0, 1], [0, 0]])
+    first, second = nn.modules.transformer._get_clones(nn.Linear(1, 1), 2)
+    assert first.weight is not second.weight
     assert torch.dropout(x, p=0.5, train=False).equal(x)
     assert F.max_pool1d_with_indices(x[None], 2)[1].tolist() == [[[0], [1]]]
     assert isinstance(nn.LazyLinear(2).weight, nn.UninitializedParameter)

@@ -16,6 +16,7 @@ from lazulite.compat.table import CATALOGUES, SOURCES
 from lazulite.core import strictness
 from lazulite.core.recording.tape import known_calls
 from lazulite.core.tensors.tensor import Tensor
+from lazulite.nn.parameter import Parameter
 
 _PACKAGES = ("torch", "torchvision")
 _STUBS = str(Path(__file__).with_name("path"))
@@ -55,6 +56,8 @@ def install() -> None:
     sys.meta_path.insert(0, _importer)
     strictness.set_strict(True)
     known_calls.clear()
+    # Loggers such as tensorboardX tell a tensor by the name of its class's module.
+    Tensor.__module__, Parameter.__module__ = "torch", "torch.nn.parameter"
     for name, attribute in methods.ATTRIBUTES.items():
         setattr(Tensor, name, attribute)
     namespaces.mark_lacking(Tensor, "torch.Tensor")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,6 +25,21 @@ def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
 
 
 _single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
+
+
+def _get_clones(module: nn.Module, N: int) -> nn.ModuleList:
+    return nn.ModuleList(copy.deepcopy(module) for _ in range(N))
+
+
+def _get_activation_fn(activation: str) -> Any:
+    if activation not in ("relu", "gelu"):
+        raise RuntimeError(f"the activation is relu or gelu, not {activation}.")
+    return getattr(nn.functional, activation)
+
+
+_no_grad_uniform_, _no_grad_normal_ = nn.init.uniform_, nn.init.normal_
+_no_grad_fill_, _no_grad_zero_ = nn.init.constant_, nn.init.zeros_
+_no_grad_trunc_normal_ = nn.init.trunc_normal_
 
 
 class DataParallel(nn.Module):

@@ -1,6 +1,7 @@
 """Names that PyTorch has deprecated, and that older scripts still use."""
 
 from functools import partial
+from typing import Any
 
 from lazulite import nn
 from lazulite.autograd import function
@@ -32,3 +33,20 @@ class Utils:
 
 # Each rule under its name without the underscore.
 Init = type("Init", (), {name.removesuffix("_"): getattr(init, name) for name in init.__all__})
+
+
+def _with_stack_level(function: Any) -> Any:
+    def call(
+        input: Any, dim: Any = None, _stacklevel: int = 3, dtype: Any = None, **names: Any
+    ) -> Any:
+        return function(input, dtype=dtype, **({} if dim is None else {"dim": dim}), **names)
+
+    call.__name__ = call.__qualname__ = function.__name__
+    call.__module__ = "torch.nn.functional"  # so that a model which holds it can be pickled
+    return call
+
+
+class Softmaxes:
+    """Before `dtype`, these take an argument for a warning of PyTorch's, which old code passes."""
+
+    softmax, log_softmax, softmin = map(_with_stack_level, (F.softmax, F.log_softmax, F.softmin))

@@ -84,6 +84,8 @@ SOURCES: dict[str, list[Any]] = {
         inert.Methods(),
     ],
     "torch._C": [inert.Only("lazulite", ["Generator", "Size", "device", "dtype"])],
+    "torch._C._nn": ["lazulite.nn.functional"],
+    "torch._VF": ["torch"],
     "torch._dynamo": [_NOT_COMPILING, _COMPILER_HINTS],
     "torch._utils": ["lazulite.compat.saving"],
     "torch.accelerator": ["lazulite.compat.devices:Accelerator"],
@@ -152,6 +154,7 @@ SOURCES: dict[str, list[Any]] = {
     ],
     "torch.nn.attention": [{"sdpa_kernel": inert.block}],
     "torch.nn.functional": [
+        f"{_OLDER}:Softmaxes",
         "lazulite.nn.functional",
         _NN,
         f"{_OLDER}:Functional",

@@ -62,3 +62,8 @@ def fork_rng(devices: Any = None, enabled: bool = True, **options: Any) -> Itera
 def set_anomaly_enabled(mode: bool) -> None:
     """`autograd.set_detect_anomaly`."""
     lz.autograd.set_detect_anomaly(mode)
+
+
+def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    """`if`, as a function."""
+    return (true_fn if pred else false_fn)(*operands)
