@@ -16,6 +16,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from lazulite.data import Table, coded, read_table, table_files
+from lazulite.data.table import as_table
 
 CLEAN = 'name,mass,tame\nZoë,1.5,yes\n"Al, ""Jr""",NA,no\n#7,-20,\n'
 SEMICOLONS = 'name;mass;tame\nZoë;1,5;yes\n"Al, ""Jr""";;no\n#7;-20;\n'
@@ -396,3 +397,11 @@ def test_case_matters_only_in_short_codes():
 
 def test_a_table_becomes_a_frame(read):
     assert_clean(Table(pd.DataFrame(dict(read(CLEAN)))))
+
+
+def test_a_row_of_a_frame_is_one_record():
+    frame = pd.DataFrame({"size": [1.5, 2], "colour": ["red", "blue"]})
+    table = as_table(frame.iloc[1])
+    assert {name: table[name].tolist() for name in table} == {"size": [2], "colour": ["blue"]}
+    with pytest.raises(ValueError, match="expected a table"):
+        as_table(frame["size"])

@@ -355,6 +355,9 @@ def as_table(data: Any) -> Table:
     """The table in a data frame, a dictionary of lists, records, one record or a matrix."""
     if isinstance(data, Table):
         return data
+    is_series = getattr(data, "ndim", 0) == 1 and hasattr(data, "items")
+    if is_series and all(isinstance(name, str) for name, _ in data.items()):  # a frame's row
+        data = dict(data.items())
     if isinstance(data, Mapping) and not any(map(_is_column, data.values())):
         data = [data]
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
