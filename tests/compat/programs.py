@@ -366,6 +366,34 @@ def a_schedules_state_leaves_the_optimizer_alone():
     assert (optimizer.param_groups[0]["lr"], new.get_last_lr()) == (1, [0.5])
 
 
+@program
+def a_pruning_method_of_ones_own_is_given_what_is_left():
+    from torch.nn.utils import prune
+
+    class First(prune.BasePruningMethod):
+        PRUNING_TYPE = "unstructured"
+
+        def compute_mask(self, t, default_mask):
+            mask = default_mask.clone()
+            mask.view(-1)[0] = 0
+            return mask
+
+    class Column(prune.BasePruningMethod):
+        PRUNING_TYPE, dim = "structured", 1
+
+        def compute_mask(self, t, default_mask):
+            return default_mask * (torch.arange(t.shape[1]) > 0)
+
+    layer = nn.Linear(4, 2)
+    layer.weight.data = torch.arange(8.0, 0, -1).view(2, 4)
+    for method in (First, Column, Column, First):
+        method.apply(layer, "weight")
+    same(layer.weight, [[0, 0, 0, 5], [0, 0, 2, 1]])
+    prune.L1Unstructured.apply(layer, "weight", amount=1)
+    prune.global_unstructured([(layer, "weight")], First)
+    same(layer.weight, [[0, 0, 0, 0], [0, 0, 2, 0]])
+
+
 # What cannot change a result
 
 

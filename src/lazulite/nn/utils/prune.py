@@ -6,9 +6,9 @@ An `amount` is a count, or if a float a share, of what earlier pruning has left.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,20 +25,67 @@ from lazulite.ops.promotion import widened
 from lazulite.ops.random import rand, rand_like
 
 __all__ = [
-    "L1Unstructured", "RandomUnstructured", "custom_from_mask", "global_unstructured", "identity",
-    "is_pruned", "l1_unstructured", "ln_structured", "random_structured", "random_unstructured",
-    "remove",
+    "BasePruningMethod", "L1Unstructured", "RandomUnstructured", "custom_from_mask",
+    "global_unstructured", "identity", "is_pruned", "l1_unstructured", "ln_structured",
+    "random_structured", "random_unstructured", "remove",
 ]  # fmt: skip
 
 
-class L1Unstructured:
-    """For `global_unstructured`: the elements nearest to zero go first."""
+class BasePruningMethod:
+    """A rule for pruning. A subclass defines `compute_mask`, and says what that is given.
+
+    With a `PRUNING_TYPE` of "unstructured", a weight that has been pruned before comes as a vector
+    of what is left. With "structured", it comes without the slices along `self.dim` that are gone.
+    With "global", it always comes whole.
+    """
+
+    PRUNING_TYPE = "global"
+    dim: int
+
+    def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
+        """`default_mask`, with zeros at the elements of `t` to prune."""
+        raise NotImplementedError(f"{type(self).__name__} does not define compute_mask().")
+
+    @classmethod
+    def apply(
+        cls, module: Module, name: str, *args: Any, importance_scores: Any = None, **kwargs: Any
+    ) -> Self:
+        """Prune a module's parameter by the rule that is made from the other arguments."""
+        method, mask = cls(*args, **kwargs), _mask(module, name).clone()
+        scores = getattr(module, name) if importance_scores is None else importance_scores
+        left = method._left(mask) if hasattr(module, f"{name}_orig") else ...
+        mask[left] = method.compute_mask(scores.detach()[left], mask[left].clone()).to(mask.dtype)
+        custom_from_mask(module, name, mask)
+        return method
+
+    def _left(self, mask: Tensor) -> Any:
+        """The index of what earlier pruning has left."""
+        if self.PRUNING_TYPE != "structured":
+            return mask == 1 if self.PRUNING_TYPE == "unstructured" else ...
+        return *[slice(None)] * (self.dim % mask.ndim), (as_matrix(mask, self.dim) != 0).any(1)
+
+
+class _Lowest(BasePruningMethod):
+    PRUNING_TYPE = "unstructured"
+    _scores: Callable[[Tensor], Tensor]
+
+    def __init__(self, amount: float) -> None:
+        self.amount = amount
+
+    def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
+        """`default_mask`, with zeros at the `amount` of elements that score the lowest."""
+        scores = self._scores(t).flatten()
+        return default_mask * _kept(scores, ones_like(scores) != 0, self.amount).view(t.shape)
+
+
+class L1Unstructured(_Lowest):
+    """The elements nearest to zero go first."""
 
     _scores = staticmethod(Tensor.abs)
 
 
-class RandomUnstructured:
-    """For `global_unstructured`: elements go in a random order."""
+class RandomUnstructured(_Lowest):
+    """Elements go in a random order."""
 
     _scores = staticmethod(rand_like)
 
@@ -64,16 +111,19 @@ def identity(module: AnyModule, name: str) -> AnyModule:
 
 def global_unstructured(
     parameters: Iterable[tuple[Module, str]],
-    pruning_method: type[L1Unstructured | RandomUnstructured],
+    pruning_method: type[BasePruningMethod],
     importance_scores: dict[tuple[Module, str], Tensor] | None = None,
-    *,
-    amount: float,
+    **kwargs: Any,
 ) -> None:
-    """Prune the lowest-scoring elements among several (module, name) pairs, taken together."""
+    """Prune several (module, name) pairs as one vector, by `pruning_method(**kwargs)`."""
+    if pruning_method.PRUNING_TYPE != "unstructured":
+        raise TypeError('global_unstructured: needs a PRUNING_TYPE of "unstructured".')
     pairs = list(parameters)
     masks = [_mask(*pair) for pair in pairs]
     values = parameters_to_vector((importance_scores or {}).get(p, getattr(*p)) for p in pairs)
-    kept = _kept(pruning_method._scores(values.detach()), parameters_to_vector(masks) != 0, amount)
+    kept = parameters_to_vector(masks).clone()
+    left = kept != 0
+    kept[left] = pruning_method(**kwargs).compute_mask(values.detach()[left], kept[left]).to(kept)
     for pair, old, new in zip(pairs, masks, kept.split([m.numel() for m in masks]), strict=True):
         custom_from_mask(*pair, new.reshape(old.shape))
 
