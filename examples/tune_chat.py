@@ -10,7 +10,6 @@ from pathlib import Path
 
 import lazulite as lz
 from lazulite.nn import functional as F
-from lazulite.nn.utils.rnn import pad_sequence
 
 
 def read_conversations(path, model, max_length):
@@ -26,14 +25,16 @@ def read_conversations(path, model, max_length):
                 raise SystemExit(f"{path}, line {number}: not a conversation: {error}") from None
             if max(labels[:max_length], default=-1) < 0:
                 raise SystemExit(f"{path}, line {number}: no reply within {max_length} tokens.")
-            samples.append((lz.tensor(ids[:max_length]), lz.tensor(labels[:max_length])))
+            samples.append((ids[:max_length], labels[:max_length]))
     return samples
 
 
 def padded(samples):
     """Padding at the end needs no mask, since no token sees later ones. Its label is ignored."""
-    ids, labels = zip(*samples, strict=True)
-    return pad_sequence(ids, True), pad_sequence(labels, True, padding_value=-100)
+    longest = max(len(ids) for ids, _ in samples)
+    ids = [row + [0] * (longest - len(row)) for row, _ in samples]
+    labels = [row + [-100] * (longest - len(row)) for _, row in samples]
+    return lz.tensor(ids), lz.tensor(labels)
 
 
 def loss(logits, labels):

@@ -84,9 +84,9 @@ class Fields:
             self.refuse(key, _KINDS[kind])
         return value
 
-    def count(self, key: str, default: int, most: int = 2**63) -> int:
-        if not 1 <= (value := self.get(key, int, default)) <= most:
-            self.refuse(key, f"from 1 to {most:,}")
+    def count(self, key: str, default: int, most: int | None = None) -> int:
+        if not 1 <= (value := self.get(key, int, default)) <= (most or value):
+            self.refuse(key, f"from 1 to {most:,}" if most else "at least 1")
         return value
 
     def texts(self, key: str, most: int) -> list[str]:
