@@ -8,6 +8,8 @@ import pytest
 import lazulite as lz
 from lazulite import nn, optim
 from lazulite.core import programs
+from lazulite.core.compiling import compiling
+from lazulite.core.recording.tape import local
 from lazulite.nn import functional as F
 from tests.promises.test_errors import interrupted
 
@@ -132,3 +134,41 @@ def test_a_signal_handler_can_save_while_a_composite_is_traced(tmp_path, interpr
             break
         np.testing.assert_array_equal(lz.load(path)["weight"].numpy(), model.weight.numpy())
     assert point > 50
+
+
+def test_a_signal_handler_that_interrupts_a_compile_does_not_compile(monkeypatch):
+    """It would wait for ever for the threads that generate code."""
+    x, seen = lz.ones(3), []
+    lz.sync()
+
+    def interrupted_compile(work):
+        assert not seen
+        seen.append("handler")
+        with compiling():
+            seen.append((x + 2).tolist())
+        programs.run(work)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(local.tape, "runner", interrupted_compile)
+        with lz.profile() as profile:
+            assert (x * 2).tolist() == [2, 2, 2]
+    assert seen == ["handler", [3, 3, 3]]
+    assert len(profile.flushes) == 1  # the handler's flush went straight to the interpreter
+
+
+def test_a_mask_that_a_failed_step_restores_selects_as_it_did_before():
+    class Flipping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(3, 3)
+            self.register_buffer("mask", lz.tensor([True, False, False]))
+
+        def forward(self, x):
+            self.mask.copy_(~self.mask)
+            return self.linear(x)[self.mask]
+
+    model = Flipping()
+    with pytest.raises(IndexError):
+        F.cross_entropy(model(lz.ones(3, 3)), lz.tensor([0, 7])).item()
+    assert model.mask.tolist() == [True, False, False]
+    assert lz.arange(3)[model.mask].tolist() == [0]

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import gc
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from lazulite.core import forking
 
+_owner: int | None = None  # the thread that is compiling
+
+
+def is_compiling() -> bool:
+    """Whether this thread is inside `compiling`, where a signal handler may find itself."""
+    return _owner == threading.get_ident()
+
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """Keep out forks, other compiling threads and the garbage collector, and lose no Ctrl-C."""
+    global _owner
     dropped: list[BaseException] = []
 
     def unraisable(event: Any) -> None:
@@ -24,13 +33,14 @@ def compiling() -> Iterator[None]:
             hook(event)
 
     with forking.compiling:
-        collects, hook = gc.isenabled(), sys.unraisablehook
+        collects, hook, outer = gc.isenabled(), sys.unraisablehook, _owner
         try:
+            _owner = threading.get_ident()
             gc.disable()  # it would walk a plan's objects over and over, for a fifth of the time
             sys.unraisablehook = unraisable
             yield
         finally:
-            sys.unraisablehook = hook
+            sys.unraisablehook, _owner = hook, outer
             if collects:
                 gc.enable()
     if dropped:

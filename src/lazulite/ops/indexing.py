@@ -330,7 +330,7 @@ def _positions(mask: Tensor) -> Tensor:
     """Where a flattened mask is true. A mask often selects from several tensors in a row."""
     global _last_mask
     value, (known, positions) = mask._current(), _last_mask
-    if known() is not value:
+    if known() is not value or hasattr(value, "undone"):  # a failed step changes its contents
         if mask._spec.size > getattr(value.device.backend, "host_bytes", math.inf):
             return _nonzero_on_device(mask.flatten(), True)[0]
         places = value.stored().read().ravel().nonzero()[0]

@@ -16,6 +16,7 @@ from typing import Any
 
 from lazulite.core import devices, programs
 from lazulite.core.cache import Cache
+from lazulite.core.compiling import is_compiling
 from lazulite.core.devices import CPU, Device
 from lazulite.core.errors import DeviceError, Diverted, OtherDevice
 from lazulite.core.ir.composite import Composite
@@ -235,8 +236,10 @@ class Tape:
         return flush
 
     def _run(self, flush: Flush, awaited: bool) -> None:
+        # A signal handler must not wait for a kernel, or a lock, that its own thread is busy with.
+        runner = programs.run_interpreted if self.flushing and is_compiling() else self.runner
         self.flushing = True
-        errors = flush.run(self.runner, awaited)
+        errors = flush.run(runner, awaited)
         self.started = None
         if errors:
             self.error = self.error or errors.pop(0)
