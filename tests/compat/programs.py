@@ -105,6 +105,16 @@ def numpy_gives_the_tensors_own_memory():
 
 
 @program
+def an_array_of_one_row_goes_on_sharing():
+    x = torch.zeros(2, 2)
+    row = x[1].numpy()
+    x[1, 0] = 8
+    assert row.tolist() == [8, 0]
+    row[1] = 5
+    same(x, [[0, 0], [8, 5]])
+
+
+@program
 def copies_stay_apart():
     array = np.zeros((2, 3), np.float32)
     x = torch.from_numpy(array)

@@ -40,7 +40,12 @@ class Mirror:
     def is_reachable(self) -> bool:
         """Whether anything else may still read or write the array's memory."""
         owns = type(self.array.base) is np.ndarray and self.array.base.base is None
-        return not owns or refcounts.is_shared(self.array, "base")
+        # A view holds the array that owns the memory, but one from `as_strided` holds ours.
+        return (
+            not owns
+            or refcounts.is_shared(self.array, "base")
+            or refcounts.is_shared(self, "array")
+        )
 
     def latest(self, value: Value) -> Value:
         """`value` if the array still holds the same bits, and else a copy of the array."""
