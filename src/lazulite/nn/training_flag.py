@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from itertools import repeat
+from operator import methodcaller
 from typing import Any
 
 
@@ -20,7 +20,7 @@ def any_training(modules: Sequence[Any]) -> bool:
     """Whether one of them is in train mode. Usually, that takes no Python loop."""
     if this_thread.modes:
         return any(module.training for module in modules)
-    return any(map(dict.get, map(vars, modules), repeat("training"), repeat(True)))
+    return any(map(methodcaller("get", "training", True), map(vars, modules)))
 
 
 class TrainingFlag:
