@@ -4,7 +4,7 @@
 PYTHON ?= python3
 QEMU ?= qemu-aarch64-static
 
-.PHONY: demo test test-peers test-arm test-gpu check-gpu bench bench-gpu reference clean
+.PHONY: demo test test-machines test-peers test-arm test-gpu check-gpu bench bench-gpu reference clean
 
 demo: .venvs/demo/installed
 	$(<D)/bin/lazulite demo --pictures runs/demo $(ARGS)
@@ -15,6 +15,10 @@ test: .venvs/test/installed
 	$(<D)/bin/mypy
 	$(<D)/bin/lint-imports
 	$(<D)/bin/pytest -n auto --dist loadgroup $(ARGS)
+
+MACHINES = cores=1 cores=5,l1_bytes=16384,l2_bytes=65536,l3_bytes=1048576 cores=16
+test-machines: .venvs/test/installed
+	for machine in $(MACHINES); do $(<D)/bin/pytest -n auto --dist loadgroup --machine $$machine $(ARGS) || exit; done
 
 test-peers: .venvs/peers/installed
 	$(<D)/bin/pytest tests/peers $(ARGS)

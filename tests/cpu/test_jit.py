@@ -169,3 +169,22 @@ def test_kernels_that_were_started_survive_an_interrupted_load(monkeypatch):
         patch.setattr(generation.Generation, "run", lambda _: signal.default_int_handler(2, None))
         jit.load(*kernels[2], host_target())
     assert list(map(call, jit.load_many(kernels, host_target()))) == [0, 1, 2]
+
+
+def test_ctrl_c_waits_until_llvm_has_been_left(monkeypatch):
+    result, finished = generation.Generation.result, []
+
+    def interrupted(self):
+        signal.raise_signal(signal.SIGINT)
+        finished.append(result(self))
+        return finished[0]
+
+    monkeypatch.setattr(generation.Generation, "result", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            jit.load(*constant(1), host_target())
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert finished

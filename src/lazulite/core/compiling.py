@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
 
 from lazulite.core import forking
@@ -45,3 +47,22 @@ def compiling() -> Iterator[None]:
                 gc.enable()
     if dropped:
         raise dropped.pop()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Delay Ctrl-C, which would leave llvmlite's lock held, or make it free a string twice."""
+    arrived: list[tuple[int, FrameType | None]] = []
+    handlers = {}
+    try:
+        with ExitStack() as stack:
+            is_main = threading.current_thread() is threading.main_thread()
+            for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+                if callable(handler := signal.getsignal(number)):
+                    handlers[int(number)] = handler
+                    stack.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda number, frame: arrived.append((number, frame)))
+            yield
+    finally:
+        for each, frame in arrived:
+            handlers[each](each, frame)

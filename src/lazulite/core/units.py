@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from lazulite.core.cache import Cache
 from lazulite.core.devices import Device
 from lazulite.core.ir.graph import Call
-from lazulite.core.ir.primitives import Scatter, Write
+from lazulite.core.ir.primitives import Scatter, Windows, Write
 from lazulite.core.job import INPUT, PENDING, WEIGHT, Job, Recording, Role
 from lazulite.core.plans import Journal, Plan, Plans
 from lazulite.core.refcounts import UNHELD
@@ -90,6 +90,7 @@ class Units:
     def _plan(self, call: Call) -> tuple[Plan, Any]:
         """Plan one call. If it only changes its first operands, it works in place."""
         writes = not call.primitives.isdisjoint((Write, Scatter))
+        writes &= Windows not in call.primitives  # whose `Write` only pads
         kept = [True] * (len(call.inputs) + len(call.outputs))
         for i, (old, new) in enumerate(zip(call.inputs, call.outputs, strict=False)):
             kept[i] = not (

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from lazulite.backends.cpu import disk_cache
 from lazulite.backends.cpu.generation import JIT_LINK, Generation, initialize, thread_count
 from lazulite.compiler.target import Target, runnable_levels
-from lazulite.core.compiling import compiling
+from lazulite.core.compiling import compiling, uninterrupted
 
 Build = Callable[[], str]
 
@@ -33,7 +33,7 @@ _library_numbers = itertools.count()
 
 def object_code(ir_text: str, target: Target) -> bytes:
     """Compile a module to an object file, for this machine or another."""
-    with compiling():
+    with compiling(), uninterrupted():
         generation = Generation(ir_text, target)
         generation.run()
         return generation.result()
@@ -71,13 +71,15 @@ def start(kernels: Sequence[tuple[str, Build]], target: Target) -> None:
                 _addresses[key, target] = _link(code)
                 statistics.loaded += 1
                 continue
-            generation = Generation(build(), target)
-            generation.offer()
-            _started[key, target] = generation
+            ir_text = build()
+            with uninterrupted():
+                _started[key, target] = Generation(ir_text, target)
+                _started[key, target].offer()
             if len(_started) > 4 * thread_count():
                 _install(*next(iter(_started)))
 
 
+@uninterrupted()
 def _install(key: str, target: Target) -> None:
     try:
         code = _started.pop((key, target)).result()
@@ -89,6 +91,7 @@ def _install(key: str, target: Target) -> None:
     disk_cache.write(disk_cache.entry_name(key, target), code)
 
 
+@uninterrupted()
 def _link(code: bytes) -> int:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     library = builder.export_symbol("kernel").link(_linker(), f"kernel{next(_library_numbers)}")
