@@ -106,8 +106,8 @@ def transformers(folder: Path, dtype: str) -> Generate:
     def generate(ids: list[int], count: int) -> Iterator[int]:
         cache = None
         for _ in range(count):
-            out = model(torch.tensor([ids]), past_key_values=cache, logits_to_keep=1)
-            ids, cache = [int(out.logits[0, -1].argmax())], out.past_key_values
+            out = model(torch.tensor([ids]), cache=cache, logits_to_keep=1)
+            ids, cache = [int(out.logits[0, -1].argmax())], out.cache
             yield ids[0]
 
     return generate

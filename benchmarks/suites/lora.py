@@ -21,7 +21,7 @@ def run(options: Options) -> None:
     makers |= {"PEFT": peft} if options.among("pytorch") else {}
     times, peaks = {}, {}
     for model in MODELS[: 1 if options.quick else None] if makers else ():
-        shape, steps = (batch, length + 1), 2 if options.quick else 7
+        shape, steps = (batch, length + 1), 7  # enough for the median not to be one that plans
         found = {
             name: isolated(measure, make, model, shape, steps) for name, make in makers.items()
         }
