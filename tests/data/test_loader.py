@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lazulite as lz
+from lazulite.core.recording.tape import local
 from lazulite.data import (
     BatchSampler,
     DataLoader,
@@ -373,3 +374,10 @@ def test_collating_keeps_the_structure():
 def test_mistakes_are_named(make, message):
     with pytest.raises((ValueError, TypeError, lz.ShapeError), match=message):
         make()
+
+
+def test_collating_with_tensors_is_no_part_of_the_step():
+    texts = [lz.tensor(np.ones(length)) for length in (3, 5, 2, 4)]
+    for batch in DataLoader(texts, 2, collate_fn=lz.nn.utils.rnn.pad_sequence):
+        assert not local.tape.calls
+        assert batch.numpy().sum() in (8, 6)

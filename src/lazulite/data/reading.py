@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from lazulite.core.recording.tape import flush, local
 from lazulite.data.collate import emptied
 from lazulite.ops.generators import Generator, drawing_from
 
@@ -41,7 +42,18 @@ class Reader:
         self._stream: Iterator[Any] = iter(())
 
     def read(self, task: Task) -> list[Any]:
-        """A list of the one batch, which is empty at the end of a stream."""
+        """A list of the one batch, which is empty at the end of a stream.
+
+        Work that makes a batch runs apart from the step, whose plan would otherwise depend on the
+        size of every sample.
+        """
+        pending = len(local.tape.calls)
+        batches = self._read(task)
+        if len(local.tape.calls) not in (0, pending):
+            flush()
+        return batches
+
+    def _read(self, task: Task) -> list[Any]:
         with drawing_from(generator := Generator().manual_seed(task.seed)):
             if isinstance(task, Streamed):
                 return self._streamed(task)
