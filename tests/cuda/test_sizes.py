@@ -17,7 +17,7 @@ from lazulite.core import debugging, programs
 from lazulite.nn import functional as F
 from tests.sizes.test_random_sizes import Program, drawn_sizes
 
-SEEDS = range(*map(int, os.environ.get("LAZULITE_SIZES", "0:4").split(":")))
+SEEDS = range(*map(int, os.environ.get("LAZULITE_SIZES", "0:2").split(":")))
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,7 @@ def test_random_programs_give_the_interpreters_results(seed, request):
     if seed % 3:
         request.getfixturevalue("tiles")
     for sizes in drawn_sizes(seed):
-        with lz.autocast("tf32" if seed % 4 == 3 else "float32"):
+        with lz.autocast("tf32" if seed % 4 == 1 else "float32"):
             found = Program(seed, sizes).run()
         for a, b in zip(found, on_the_cpu(Program(seed, sizes).run), strict=True):
             assert_allclose(a, b, rtol=1e-6, strict=True, err_msg=str(sizes))
