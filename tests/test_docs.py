@@ -21,8 +21,10 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @each_page
-def test_code_runs_in_order(page, monkeypatch, tmp_path, capsys):
+def test_code_runs_in_order(page, monkeypatch, tmp_path, capsys, pytestconfig):
     """A block that is marked `<!-- not run -->` must still be Python."""
+    if (page.name, pytestconfig.option.device) == ("quantization.md", "mps"):
+        pytest.skip("mps has no quantised weights")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     text, variables = page.read_text("utf-8"), {"__name__": "__main__"}

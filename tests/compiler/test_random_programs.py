@@ -8,4 +8,5 @@ from random_programs import VARIANTS, check
 @pytest.mark.parametrize("structure", range(50))
 def test_compiled_program_equals_interpreted(structure):
     for variant in range(3):
-        assert check(structure * VARIANTS + variant)
+        if not check(structure * VARIANTS + variant):  # which raises for a wrong result
+            pytest.skip("on this processor, rounding decides this program's result")

@@ -1,6 +1,7 @@
 """The loader: its order, its randomness, replays and shares, on every kind of data set."""
 
 import random
+import sys
 import threading
 from collections import namedtuple
 from itertools import count, islice
@@ -281,6 +282,9 @@ forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
     "options", [{}, {"multiprocessing_context": "fork"}, {"worker_init_fn": abs}]
 )
 def test_global_generators_differ_by_worker_and_pass_and_repeat_by_seed(options, persistent):
+    if "fork" in options.values() and sys.platform == "win32":
+        pytest.skip("Windows has no fork")
+
     def draws():
         lz.manual_seed(0)
         np.random.seed(0)  # noqa: NPY002
@@ -306,6 +310,7 @@ def set_offset(worker):
 
 
 @forks
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 def test_each_process_reads_its_own_part_of_a_stream():
     def batches(**options):
         loader = DataLoader(Split(), 2, num_workers=2, persistent_workers=True, **options)
