@@ -17,7 +17,7 @@ from benchmarks.timm_models import SMALLEST, build
 TOLERANCE = 1e-3
 # These miss the tolerance in float32. Rounding can put an input of a ReLU or a pool on the other
 # side of a kink: PyTorch's own float32 gradient for inception_v3 is 0.7% from its float64 one.
-IN_FLOAT64 = {"inception_resnet_v2", "inception_v3"}
+IN_FLOAT64 = {"inception_resnet_v2", "inception_v3", "visformer"}
 
 
 def evaluated(model, images):
