@@ -211,8 +211,9 @@ def test_a_table_that_a_product_has_packed_is_looked_up_without_a_copy():
     assert not any(kernel.name.startswith("copy") for kernel in report.kernels)
 
 
-def test_attention_keeps_no_scores_for_its_gradient(plans):
-    threads = lz.get_num_threads()  # each worker has room for the scores of the head that it is on
+@pytest.mark.parametrize("threads", [2, 5, 16])
+def test_attention_keeps_no_scores_for_its_gradient(threads, plans):
+    """Each worker has room for the scores of the head that it is on."""
     q, k, v = (lz.randn(4, 2 * threads, 256, 16, requires_grad=True) for _ in range(3))
     lz.sync()
     with compiling_for(Machine(host_target(), threads, threads)):  # whose L2 holds those scores

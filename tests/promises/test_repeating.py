@@ -4,10 +4,13 @@ import inspect
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 import lazulite as lz
+from lazulite.backends.cpu.host import host_machine
+from support import compiling_for
 
 
 def train(seed=0):
@@ -37,9 +40,11 @@ def test_a_seed_gives_the_same_bits_whatever_ran_or_is_pending():
 def test_a_new_process_gives_the_same_bits_with_a_cold_and_a_warm_cache(tmp_path):
     script = f"import lazulite as lz\n{inspect.getsource(train)}\nprint(train())"
     source = os.path.dirname(os.path.dirname(lz.__file__))
-    expected = train()
+    with compiling_for(replace(host_machine(), threads=2)):  # as the new processes will
+        expected = train()
     for hash_seed in "12":
         env = {"LAZULITE_CACHE": str(tmp_path), "PYTHONHASHSEED": hash_seed, "PYTHONPATH": source}
+        env["LAZULITE_THREADS"] = "2"
         found = subprocess.check_output([sys.executable, "-c", script], env=os.environ | env)
         assert found.decode().strip() == expected
         assert any(tmp_path.iterdir())

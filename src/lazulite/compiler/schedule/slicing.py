@@ -114,6 +114,9 @@ class NestCosts:
         ]
         if not all(own) or nest.partials or nest.in_blocks:
             return None
+        batched = self.axes and all(factor.strides[self.axes[0]] for factor in nest.factors)
+        if batched and nest.sizes[self.axes[0]] >= machine.threads:
+            return None  # each slice is a product of its own, and shares no operand
         lanes = machine.lanes(nest.itemsize)
         first, second = (max(each, key=lambda a: _in_vectors(nest, a, lanes)) for each in own)
         grain = 2 * lanes if second == nest.vector_axis else 1
