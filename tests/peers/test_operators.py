@@ -53,6 +53,7 @@ SAMPLES = {
         torch.bfloat16: 2,
     },
     "compiler": {torch.float32: 2},
+    "linked": {torch.float32: 6},  # enough for a unit to be used at other sizes
     "complex": {torch.complex128: 12, torch.complex64: 2},  # on the interpreter
 }
 TOLERANCES = {"float64": 1e-7, "float32": 3e-4, "float16": 1e-2, "bfloat16": 6e-2}
