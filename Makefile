@@ -4,6 +4,9 @@
 PYTHON ?= python3
 QEMU ?= qemu-aarch64-static
 
+# Many tests start a new Python, which would otherwise compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-machines test-peers test-arm test-gpu check-gpu bench bench-gpu reference clean
 
 demo: .venvs/demo/installed
