@@ -63,6 +63,49 @@ def test_odd_shapes(seed):
         assert transforms_in((x, weight), padding=pick.randint(0, 2), groups=groups) > 0
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_flat_backgrounds_and_channels_that_are_seldom_active(seed):
+    pick, rng = random.Random(seed), np.random.default_rng(seed)
+    rank, groups = 1 + seed % 2, pick.choice([1, 2])
+    channels, features = (pick.choice([1, 5, 16, 19, 40]) for _ in range(2))
+    sizes = [pick.randint(9, 14), pick.randint(33, 70)][-rank:]
+    weight = rng.normal(size=(groups * features, channels, *[3] * rank))
+
+    def sparse(count):
+        shape, each = (3, groups * count, *sizes), (groups * count, *[1] * rank)
+        active = rng.random(shape) < rng.choice([0, 0.003, 0.03, 1], each)
+        return rng.normal(size=shape) * active
+
+    x, grad = sparse(channels), sparse(features)
+    x[0, ..., 5:30] = x[0, ..., :1].max(-2, keepdims=True) if rank == 2 else x[0, :, :1]
+    x[1, ..., 8:] = 0
+    if seed > 1:
+        x[2, 0, ..., 20], grad[2, ..., 15:25] = np.nan, 0  # a product with 0 is still NaN
+    arrays = [a.astype("f") for a in (x, weight, grad)]
+    with compiling_for(replace(CPU.backend.machine, costs=Costs(winograd=1e9))):
+        results = compared(arrays, padding=1, groups=groups)
+    assert_bounded(results, 2e-3)
+    flat = results[0][0][0, ..., 6:29]
+    assert (flat == flat[..., :1]).all()
+
+
+def compared(arrays, **settings):
+    """The three results; and what they should be, each with its terms' total magnitude."""
+    with programs.engine("compiler"), lz.profile() as report:
+        found = passes(arrays, lz.float32, **settings)
+    assert sum(kernel.name.startswith("guard") for kernel in report.kernels) == 3
+    with programs.engine("interpreter"):
+        expected = passes(arrays, lz.float64, **settings)
+        return found, expected, passes([*map(np.abs, arrays)], lz.float64, **settings)
+
+
+def assert_bounded(results, tolerance):
+    for found, expected, bound in zip(*results, strict=True):
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(found[~finite], expected[~finite])
+        assert (np.abs(found[finite] - expected[finite]) <= tolerance * bound[finite]).all()
+
+
 class Case:
     """Ordinary operands for a test to spoil. They all have one shape, so one program serves."""
 
@@ -74,20 +117,10 @@ class Case:
         self.x, self.weight, self.grad = (self.rng.normal(size=s).astype("f") for s in shapes)
 
     def run(self):
-        """The three results; and what they should be, each with its terms' total magnitude."""
-        arrays = self.x, self.weight, self.grad
-        with programs.engine("compiler"), lz.profile() as report:
-            found = passes(arrays, lz.float32, **self.settings)
-        assert sum(kernel.name.startswith("guard") for kernel in report.kernels) == 3
-        with programs.engine("interpreter"):
-            expected = passes(arrays, lz.float64, **self.settings)
-            return found, expected, passes([*map(np.abs, arrays)], lz.float64, **self.settings)
+        return compared((self.x, self.weight, self.grad), **self.settings)
 
     def check(self, tolerance=5e-4):
-        for found, expected, bound in zip(*self.run(), strict=True):
-            finite = np.isfinite(expected)
-            np.testing.assert_array_equal(found[~finite], expected[~finite])
-            assert (np.abs(found[finite] - expected[finite]) <= tolerance * bound[finite]).all()
+        assert_bounded(self.run(), tolerance)
 
 
 @pytest.fixture(params=[(3, 1), (5, 2)], ids=["3x3", "5x5 in groups"])

@@ -10,15 +10,11 @@ from lazulite.compiler.loops.expressions import Expr, MemRef, Reader, resolved
 from lazulite.compiler.loops.index import ZERO, Affine, Axis, leaves
 from lazulite.compiler.loops.routines import RoutineNest
 from lazulite.compiler.loops.transforms import Guard
-from lazulite.compiler.lower.loop_order import count
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
 from lazulite.core.ir.symbolic import hint
 
 _CYCLES_AN_ELEMENT = 0.4  # of the result and of what it is compared with, when nothing is redone
-# The fewest terms that are summed in registers. A filter's gradient has shorter runs, as all the
-# vectors that it redoes then find each run in L1.
-_RUN, _FILTER_RUN = 48, 12
 
 
 def guard_nest(node: Node, reader: Reader, with_last: Callable[[Node, int], MemRef]) -> RoutineNest:
@@ -85,16 +81,13 @@ def _attempt(op: Guard, node: Node, reader: Reader) -> RoutineNest | tuple[Node,
         for position, size in zip(positions, op.outputs, strict=True):
             for distance in (position, Affine(constant=size - 1) + position * -1):
                 operands.append(Expr("index", dtypes.int64, detail=distance))
-    terms = leaves(terms)
-    run = _FILTER_RUN if op.of_filter else _RUN
-    cut = max((i for i in range(len(terms)) if hint(count(terms[i:])) >= run), default=0)
     return RoutineNest(
         name,
         [*rows, *groups],
         [*cells, free, *terms, *points],
         operands,
         [operands[0].detail],
-        [groups, rows, cells, [free], terms[:cut], terms[cut:], points],
+        [groups, rows, cells, [free], terms, points],
         settings,
         _CYCLES_AN_ELEMENT * hint(cycles),
     )

@@ -17,14 +17,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.codegen.llvm import arithmetic, shuffles
-from lazulite.compiler.codegen.llvm.polynomials import I64, Register, fma, where
-from lazulite.compiler.codegen.llvm.routines import Point, RoutineEmitter, Variable, any_lane
+from lazulite.compiler.codegen.llvm.builder import Integer
+from lazulite.compiler.codegen.llvm.polynomials import I32, I64, Register, fma, where
+from lazulite.compiler.codegen.llvm.routines import Point, RoutineEmitter, Table, Variable, any_lane
 from lazulite.compiler.loops.nest import Instruction
 
 # Ratios, as powers of two.
@@ -38,6 +40,9 @@ _SHORT, _VERY_SHORT = 0xFF, 0xFFFFF
 _INFINITY = 0x7F800000
 _MOST_ACCUMULATORS = 12
 _QUEUE = 256  # vectors of a filter's gradient that are summed in one pass over the terms
+_CACHED = 64  # vectors whose zeros that pass remembers
+_WORD = 32  # terms that share a lane, with a bit for each
+_REMEMBERED = 16  # a flat region has one kind of window, and more along each padded edge
 
 
 def _magnitude(x: Register) -> Register:
@@ -64,6 +69,9 @@ def _is_long(x: Register) -> Register:
     return (x.bits() & _SHORT).ne(0)
 
 
+_Loop = AbstractContextManager[Point]
+
+
 class _Guard(RoutineEmitter):
     """result[cell, free] = sum(source[cell + term] * other[term, free])."""
 
@@ -75,9 +83,8 @@ class _Guard(RoutineEmitter):
     def __init__(self, kernel: Kernel, numbers: Sequence[int | None]) -> None:
         super().__init__(kernel, numbers)
         self.result, self.source, self.other, self.transformed = self.operands[:4]
-        self.groups, self.rows, self.cells, self.free, *roles = self.routine.roles
-        self.runs, self.run_terms, self.points = roles  # a run of terms is summed in registers
-        self.terms = self.search_order = self.runs + self.run_terms
+        self.groups, self.rows, self.cells, self.free, self.terms, self.points = self.routine.roles
+        self.search_order = self.terms
         self.shape, self.probes = self.routine.settings[:2]  # the first is that of the cells
 
     def vector(self, operand: Instruction, point: Point, mask: Any) -> Register:
@@ -96,7 +103,8 @@ class _Guard(RoutineEmitter):
         positions = itertools.product(*map(range, shape))
         return [point | dict(zip(axes, each, strict=True)) for each in positions]
 
-    def is_output(self, point: Point) -> Register:
+    def is_kept(self, cell: Point) -> Register:
+        """Whether the method's result for this cell would be used."""
         return self.flag(True)
 
     @contextmanager
@@ -121,40 +129,37 @@ class _Guard(RoutineEmitter):
         ]
         return _largest(*map(_magnitude, found))
 
-    def is_inaccurate(
+    def inaccurate(
         self, point: Point, mask: Any, results: list[Register], peak: Register
     ) -> Register:
-        """Whether a cell is small beside `peak`, and not because its own terms cancel."""
-        limit = _below(peak, self.doubtful)
-        with self.search() as (found_if, found):
-            found_if(peak > _INFINITY - 1)
-            with self.when(any_lane(_smallest(*results) < limit)):
-                with self.each(self.cells, point) as cell:
-                    doubtful = _magnitude(self.vector(self.result, cell, mask)) < limit
-                    with self.when(any_lane(doubtful) & self.is_output(cell)):
-                        needed = where(doubtful, _below(peak, self.ample), 0).as_float()
-                        found_if(self._falls_short(cell, mask, needed))
+        """The lanes in which a cell is small beside `peak`, and not because its terms cancel."""
+        limit, found = _below(peak, self.doubtful), Variable(peak > _INFINITY - 1)
+        with self.when(any_lane(_smallest(*results) < limit)), self.each(self.cells, point) as cell:
+            doubtful = (_magnitude(self.vector(self.result, cell, mask)) < limit) & ~found.get()
+            with self.when(any_lane(doubtful) & self.is_kept(cell)):
+                needed = where(doubtful, _below(peak, self.ample), 0).as_float()
+                found.set(found.get() | self._falls_short(cell, mask, needed))
         return found.get()
 
     def _falls_short(self, cell: Point, mask: Any, needed: Register) -> Register:
-        """Whether a sample of a cell's terms has less magnitude than is needed, in any lane."""
+        """The lanes in which a sample of a cell's terms has less magnitude than is needed."""
         count = functools.reduce(self.code.times, (self.ranges[a][1] for a in self.terms), 1)
         total, left = Variable(self.zeros("float32")), Variable((self.integer(count) >> 5) + 1024)
-        with self.search() as (found_if, enough):
-            with self.block() as give_up_if, self.each(self.search_order, cell) as term:
-                x, y = self.repeated(self.source, term), self.vector(self.other, term, mask)
-                total.set(fma(abs(x), abs(y), total.get()))
-                found_if(~any_lane(total.get() < needed))
-                left.set(left.get() - 1)
-                give_up_if(left.get().eq(0))
-        return ~enough.get()
+        with self.block() as leave_if, self.each(self.search_order, cell) as term:
+            x, y = self.repeated(self.source, term), self.vector(self.other, term, mask)
+            total.set(fma(abs(x), abs(y), total.get()))
+            left.set(left.get() - 1)
+            leave_if(~any_lane(total.get() < needed) | left.get().eq(0))
+        return total.get() < needed
 
-    def clear(self, point: Point, mask: Any) -> None:
+    def clear(self, point: Point, mask: Any, lanes: Register) -> None:
         with self.each(self.cells, point) as cell:
-            self.code.write(self.place(self.result, cell), self.zeros("float32").value, mask)
+            kept = where(lanes, 0, self.vector(self.result, cell, mask))
+            self.code.write(self.place(self.result, cell), kept.value, mask)
 
-    def add_run(self, run: Point, mask: Any) -> None:
-        """Every cell adds its terms in the same order, so equal windows give equal results."""
+    def add(self, point: Point, mask: Any, lanes: Register, terms: Callable[[], _Loop]) -> None:
+        """Add some terms to these lanes of every cell. The cells all add theirs in the same order,
+        so equal windows give equal results."""
         code, (height, *rest) = self.code, self.shape
         most = max(_MOST_ACCUMULATORS // math.prod(rest), 1)
         rows = next(n for n in range(most, 0, -1) if height % n == 0)
@@ -163,44 +168,47 @@ class _Guard(RoutineEmitter):
             for cell in cells:
                 cell[self.cells[0]] = code.plus(first, cell[self.cells[0]])
             sums = [Variable(self.zeros("float32")) for _ in cells]
-            with self.each(self.run_terms, run) as term:
+            with terms() as term:
                 y = self.vector(self.other, term, mask)
                 for cell, each in zip(cells, sums, strict=True):
                     each.set(fma(self.repeated(self.source, term | cell), y, each.get()))
             for cell, each in zip(cells, sums, strict=True):
-                total = self.vector(self.result, run | cell, mask) + each.get()
-                code.write(self.place(self.result, run | cell), total.value, mask)
+                total = self.vector(self.result, point | cell, mask) + where(lanes, each.get(), 0)
+                code.write(self.place(self.result, point | cell), total.value, mask)
+
+    def across_lanes(self, x: Register, combine: Callable[..., Register]) -> Register:
+        total = shuffles.reduce_lanes(
+            self.code, x.value, lambda a, b: combine(x.wrap(a), x.wrap(b)).value
+        )
+        return x.wrap(total)
 
 
 class FilterGuard(_Guard):
     """For a filter's gradient, whose rows are the filter's summed axis.
 
-    Sparse operands often give a tap no terms at all. Summing one vector again reads all of both
-    operands, so the vectors wait in a queue and share that pass.
+    Summing one vector again reads all of both operands, so the vectors wait in a queue and share
+    that pass. The usual cause is a channel that is seldom active, which leaves a tap few terms or
+    none. So the pass takes a *run* of terms at a time, and visits only those that are not zero.
     """
 
     doubtful, ample = 9, 6
 
     def run(self) -> None:
-        code, axes = self.code, [*self.rows, *self.groups, *self.free]
-        queue, length = code.variable(I64, _QUEUE * max(len(axes), 1)), Variable(self.integer(0))
-
-        def entry(number: Any, field: int) -> Any:
-            return code.element(queue, code.plus(code.times(number, len(axes)), field), "int64")
-
+        axes = [*self.rows, *self.groups, *self.free]
+        queue, length = Table(self, axes, _QUEUE), Variable(self.integer(0))
+        # For each vector that waits: the lanes to sum, and whether even zeros count, beside a NaN.
+        notes = Table(self, ["lanes", "dense"], _QUEUE)
         with self.each([*self.rows, *self.groups], {}) as row:
             with self.each_vector(self.free, row) as (point, mask):
-                with self.when(self._needs_direct_sum(point, mask)):
-                    self.clear(point, mask)
-                    for field, axis in enumerate(axes):
-                        code.store(code.i64(point[axis]), entry(length.get().value, field))
+                lanes, dense = self._needs_direct_sum(point, mask)
+                with self.when(any_lane(lanes)):
+                    self.clear(point, mask, lanes)
+                    queue[length.get().value] = point
+                    notes[length.get().value] = {"lanes": self.as_bits(lanes), "dense": dense.value}
                     length.set(length.get() + 1)
                 waiting = length.get()
                 with self.when(waiting.eq(_QUEUE) | (waiting > 0) & self._is_last(point)):
-                    with self.each(self.runs, {}) as run, code.loop(0, waiting.value) as number:
-                        for field, axis in enumerate(axes):
-                            run[axis] = code.load(entry(number, field), typ=I64)
-                        self.add_run(run, self.mask(self.free, run))
+                    self._sum_directly(queue, notes, waiting)
                     length.set(0)
 
     def _is_last(self, point: Point) -> Register:
@@ -210,15 +218,17 @@ class FilterGuard(_Guard):
             last &= self.integer(self.ranges[axis][1]) <= self.integer(position) + step
         return last
 
-    def _needs_direct_sum(self, point: Point, mask: Any) -> Register:
+    def _needs_direct_sum(self, point: Point, mask: Any) -> tuple[Register, Register]:
+        """The lanes that do; and an integer of all ones if any is not finite, or else 0."""
         results, transformed = self.cell_magnitudes(point, mask), self.probed(point, mask)
         largest = _largest(*results)
-        with self.search() as (found_if, found):
-            found_if(largest < _below(transformed, _CANCELLED))
-            found_if(self.is_inaccurate(point, mask, results, _largest(largest, transformed)))
-            with self.when(any_lane(transformed > 0)):
-                found_if(self._is_short(point, mask))
-        return found.get()
+        peak = _largest(largest, transformed)
+        found = Variable(self.inaccurate(point, mask, results, peak))
+        with self.when(any_lane(transformed > 0)):
+            cancelled = largest < _below(transformed, _CANCELLED)
+            short = where(self._is_short(point, mask), peak > 0, 0)
+            found.set(found.get() | cancelled | short)
+        return found.get(), any_lane(peak > _INFINITY - 1).to("sext", I64)
 
     def _is_short(self, point: Point, mask: Any) -> Register:
         with self.search() as (found_if, long), self.each(self.terms, point) as term:
@@ -226,9 +236,55 @@ class FilterGuard(_Guard):
             found_if(_is_long(x) | _is_long(y))
         return ~long.get()
 
+    def _sum_directly(self, queue: Table, notes: Table, waiting: Register) -> None:
+        code, lanes = self.code, self.kernel.lanes
+        along = self.terms[-1] if self.terms else -1
+        size = self.ranges.get(along, (0, 1))[1]
+        # The vectors share their searches for zeros, in a cache that is keyed by address.
+        keys, found = Table(self, ["key"], _CACHED + 1), code.variable(I32, lanes * (_CACHED + 1))
+        with code.loop(0, _CACHED + 1) as slot:
+            keys[slot] = {"key": 0}
+
+        def nonzero(operand: Instruction, points: list[Point], mask: Any, slot: Integer) -> Any:
+            """Where a vector lies whose lanes have bit i set if term i is not 0 at some point."""
+            at = code.element(found, code.times(slot, lanes), "int32")
+            key = code.ptrtoint(self.place(operand, points[0]), I64)
+            with self.when(self.integer(key).ne(self.integer(keys[slot]["key"]))):
+                keys[slot], bits = {"key": key}, Variable(self.zeros())
+                with code.loop(0, count) as i:
+                    term = {along: code.minus(code.plus(first, count), code.plus(i, 1))}
+                    values = [self.vector(operand, each | term, mask).bits() for each in points]
+                    either = functools.reduce(operator.or_, values) << 1  # without the sign
+                    bits.set((bits.get() << 1) - either.ne(0).to("sext", I32))
+                code.write(at, bits.get().value)
+            return at
+
+        with self.each(self.terms[:-1], {}) as run, code.loop(0, size, _WORD) as first:
+            count = code.least(code.minus(size, first), _WORD)
+            with code.loop(0, waiting.value) as number:
+                point, note = run | queue[number] | {along: first}, notes[number]
+                mask, wanted = self.mask(self.free, point), self.as_lanes(note["lanes"])
+                row, column = (point[axes[-1]] if axes else 0 for axes in (self.rows, self.free))
+                start = {axis: code.rounded_down(row, lanes) for axis in self.rows[-1:]}
+                window = self.every(self.cells, self.shape, point | start)
+                at = nonzero(self.source, window, self.mask(self.rows, start), _CACHED)
+                at = code.element(at, (self.integer(row) & lanes - 1).value, "int32")
+                terms = Register(code, code.read(at, "int32", 1))
+                slot = self.integer(column) >> lanes.bit_length() - 1 & _CACHED - 1
+                at = nonzero(self.other, [point], mask, slot.value)
+                others = where(wanted, Register(code, code.read(at, "int32", lanes)), 0)
+                terms = (terms & self.across_lanes(others, operator.or_)).to("zext", I64)
+                terms |= (self.integer(1) << self.integer(count)) - 1 & self.integer(note["dense"])
+                with self.when(terms.ne(0)):
+                    self.add(point, mask, wanted, lambda: self.each_bit(along, terms, point))
+
 
 class TileGuard(_Guard):
-    """For a convolution or its input's gradient, whose rows are tiles."""
+    """For a convolution or its input's gradient, whose rows are tiles.
+
+    Windows that are quiet or tied are summed one by one. In a flat region they are all equal, so
+    the last few are remembered, and their results copied. Any other doubt redoes the whole tile.
+    """
 
     doubtful, ample = 11, 3
 
@@ -237,30 +293,82 @@ class TileGuard(_Guard):
         self.window = self.routine.settings[2]
         self.taps, self.summed = self.terms[: len(self.window)], self.terms[len(self.window) :]
         self.search_order = (*self.summed, *self.taps)  # the first taps may all be padding
+        self.single = Variable(self.integer(0))  # a bit for each cell that is summed by itself
 
     def is_output(self, point: Point) -> Register:
         distances = [self.scalar(operand, point) for operand in self.operands[4:]]
-        return functools.reduce(Register.__or__, distances) > -1
+        return functools.reduce(operator.or_, distances) > -1
+
+    def is_kept(self, cell: Point) -> Register:
+        return self.is_output(cell) & (self.single.get() & self._bit(cell)).eq(0)
+
+    def _bit(self, cell: Point) -> Register:
+        number = self.integer(0)
+        for axis, size in zip(self.cells, self.shape, strict=True):
+            number = number * size + self.integer(cell[axis])
+        return self.integer(1) << number
 
     def run(self) -> None:
+        remembered = Table(self, [*self.rows, *self.cells], _REMEMBERED)
         with self.each(self.groups, {}) as group:
             special, short = self._survey_filter(group)
+            count = Variable(self.integer(0))
             with self.each(self.rows, group) as tile:
-                peak = self._peak(tile)
+                peak, whole = self._peak(tile), Variable(special)
                 with self.when(any_lane(peak > 0)):  # or else every result is 0 already
-                    with self.search() as (found_if, redo_tile):
-                        found_if(special)
-                        self._check_windows(tile, _below(peak, _QUIET), short, found_if)
-                    with self.each_vector(self.free, tile) as (point, mask):
-                        with self.search() as (found_if, redo):
-                            found_if(redo_tile.get())
-                            results = self.cell_magnitudes(point, mask)
-                            largest = _largest(*results, self.probed(point, mask))
-                            found_if(self.is_inaccurate(point, mask, results, largest))
-                        with self.when(redo.get()):
-                            self.clear(point, mask)
-                            with self.each(self.runs, point) as run:
-                                self.add_run(run, mask)
+                    self.single.set(0)
+                    with self.when(~special):
+                        self._check_windows(tile, _below(peak, _QUIET), short, whole)
+                    with self.when(self.single.get().ne((1 << math.prod(self.shape)) - 1)):
+                        self._check_results(tile, whole.get())
+                    with self.when(self.single.get().ne(0)), self.each(self.cells, tile) as cell:
+                        with self.when((self.single.get() & self._bit(cell)).ne(0)):
+                            self._redo_window(cell, remembered, count)
+
+    def _check_results(self, tile: Point, whole: Register) -> None:
+        with self.each_vector(self.free, tile) as (point, mask):
+            with self.search() as (found_if, redo):
+                found_if(whole)
+                results = self.cell_magnitudes(point, mask)
+                largest = _largest(*results, self.probed(point, mask))
+                found_if(self.inaccurate(point, mask, results, largest))
+            with self.when(redo.get()):
+                lanes = ~self.zeros("bool")
+                self.clear(point, mask, lanes)
+                with self.each(self.taps[:1], point) as run:
+                    self.add(point, mask, lanes, lambda: self.each(self.terms[1:], run))
+
+    def _redo_window(self, cell: Point, remembered: Table, count: Variable) -> None:
+        code = self.code
+        with self.block() as leave_if:
+            with code.loop(0, code.least(count.get().value, _REMEMBERED), runs=False) as age:
+                slot = count.get() - 1 - self.integer(age) & _REMEMBERED - 1
+                earlier = cell | remembered[slot.value]
+                with self.when(self._are_equal(cell, earlier)):
+                    with self.each_vector(self.free, {}) as (point, mask):
+                        known = self.vector(self.result, earlier | point, mask)
+                        code.write(self.place(self.result, cell | point), known.value, mask)
+                    leave_if(self.flag(True))
+            remembered[(count.get() & _REMEMBERED - 1).value] = cell
+            count.set(count.get() + 1)
+            with self.each_vector(self.free, cell) as (point, mask):
+                taps = self.every(self.taps[-1:], self.window[-1:], {})
+                sums = [Variable(self.zeros("float32")) for _ in taps]
+                with self.each([*self.taps[:-1], *self.summed], point) as term:
+                    for tap, each in zip(taps, sums, strict=True):
+                        y = self.vector(self.other, term | tap, mask)
+                        each.set(fma(self.repeated(self.source, term | tap), y, each.get()))
+                total = functools.reduce(operator.add, (each.get() for each in sums))
+                code.write(self.place(self.result, point), total.value, mask)
+
+    def _are_equal(self, window: Point, other: Point) -> Register:
+        with self.search() as (found_if, differ), self.each_vector(self.summed, {}) as (part, mask):
+            pairs = [
+                [self.vector(self.source, at | tap, mask) for at in (window, other)]
+                for tap in self.every(self.taps, self.window, part)
+            ]
+            found_if(functools.reduce(operator.or_, (a.ne(b) for a, b in pairs)))
+        return ~differ.get()
 
     def _survey_filter(self, group: Point) -> tuple[Register, Register]:
         """Whether some lane masks a tap or has only weights such as 1 and -2, so that no tile
@@ -298,18 +406,12 @@ class TileGuard(_Guard):
             line = self.every(self.cells[-1:], [width], point)
             found = [_magnitude(self.vector(self.source, at, mask)) for at in line]
             peak.set(_largest(peak.get(), _largest(*found)))
+        total = self.across_lanes(peak.get(), _largest)
+        return Register(code, arithmetic.splat(code, total.value, self.kernel.lanes))
 
-        def larger(a: Any, b: Any) -> Any:
-            return _largest(Register(code, a), Register(code, b)).value
-
-        total = shuffles.reduce_lanes(code, peak.get().value, larger)
-        return Register(code, arithmetic.splat(code, total, self.kernel.lanes))
-
-    def _check_windows(
-        self, tile: Point, loud: Register, short: Register, found_if: Callable[[Register], None]
-    ) -> None:
-        """Look for a window that is quiet, that could be summed exactly, or that equals a
-        neighbour. A block of windows shares one position, which usually rules all of that out."""
+    def _check_windows(self, tile: Point, loud: Register, short: Register, whole: Variable) -> None:
+        """Look for windows that are quiet, that equal a neighbour, or that could be summed exactly.
+        A block of windows shares one position, which usually rules all of that out."""
         code = self.code
         with ExitStack() as loops:
             blocks = {}
@@ -321,22 +423,24 @@ class TileGuard(_Guard):
             window = tile | {a: loops.enter_context(code.loop(*blocks[a])) for a in blocks}
             loops.enter_context(self.when(self.is_output(window)))
 
-            def has(test: Callable[[Point, Any], Register]) -> Register:
+            def has(test: Callable[[Register], Register]) -> Register:
                 with self.search() as (stop_if, found):
                     with self.each_vector(self.summed, window) as (point, mask):
                         with self.each(self.taps, point) as position:
-                            stop_if(test(position, mask))
+                            stop_if(test(self.vector(self.source, position, mask)))
                 return found.get()
 
-            found_if(
-                ~has(lambda at, mask: ~(_magnitude(self.vector(self.source, at, mask)) < loud))
-            )
-            with self.when(short):
-                found_if(~has(lambda at, mask: _is_long(self.vector(self.source, at, mask))))
-            steps = [loops.enter_context(code.loop(-1, 2)) for _ in self.cells]
-            moves = functools.reduce(Register.__or__, map(self.integer, steps)).ne(0)
-            with self.when(moves & self.is_output(self._moved(window, steps))):
-                found_if(~has(lambda at, mask: self._differs(at, steps, mask)))
+            with self.search() as (found_if, single):
+                found_if(~has(lambda x: ~(_magnitude(x) < loud)))
+                with ExitStack() as around:
+                    steps = [around.enter_context(code.loop(-1, 2)) for _ in self.cells]
+                    moves = functools.reduce(operator.or_, map(self.integer, steps)).ne(0)
+                    neighbour = self._moved(window, steps)
+                    with self.when(moves & self.is_output(neighbour)):
+                        found_if(self._are_equal(window, neighbour))
+                with self.when(short):
+                    whole.set(whole.get() | ~has(_is_long))
+            self.single.set(self.single.get() | where(single.get(), self._bit(window), 0))
 
     def _is_ordinary(self, position: Point, loud: Register, short: Register) -> Register:
         """Whether a position is loud, unlike those around it, and long if the weights are short."""
@@ -344,17 +448,12 @@ class TileGuard(_Guard):
             with self.each_vector(self.summed, position) as (point, mask):
                 x = self.vector(self.source, point, mask)
                 around = filter(any, itertools.product((-1, 0, 1), repeat=len(self.cells)))
-                tests = [any_lane(self._differs(point, steps, mask)) for steps in around]
+                others = [self.vector(self.source, self._moved(point, by), mask) for by in around]
+                tests = [any_lane(x.ne(other)) for other in others]
                 tests += [any_lane(~(_magnitude(x) < loud)), any_lane(_is_long(x)) | ~short]
-                found_if(functools.reduce(Register.__and__, tests))
+                found_if(functools.reduce(operator.and_, tests))
         return ordinary.get()
 
     def _moved(self, point: Point, steps: Sequence[Any]) -> Point:
         pairs = zip(self.cells, steps, strict=True)
         return point | {axis: self.code.plus(point[axis], step) for axis, step in pairs}
-
-    def _differs(self, position: Point, steps: Sequence[Any], mask: Any) -> Register:
-        neighbour = self._moved(position, steps)
-        return self.vector(self.source, position, mask).ne(
-            self.vector(self.source, neighbour, mask)
-        )

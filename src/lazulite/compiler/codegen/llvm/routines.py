@@ -12,7 +12,7 @@ from lazulite.compiler.codegen.kernel import Kernel
 from lazulite.compiler.codegen.llvm.arithmetic import I1
 from lazulite.compiler.codegen.llvm.builder import CodeBuilder, Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Scope
-from lazulite.compiler.codegen.llvm.polynomials import Register, lanes_of
+from lazulite.compiler.codegen.llvm.polynomials import I64, Register, intrinsic, lanes_of, vector_of
 from lazulite.compiler.loops.nest import Instruction
 
 Point = dict[int, Integer]  # a position along some axes; along the others it is 0
@@ -39,6 +39,26 @@ def any_lane(condition: Register) -> Register:
     return condition.wrap(condition.code.bitcast(condition.value, bits)).ne(0)
 
 
+class Table:
+    """Records of integers, such as points, in an array on the stack."""
+
+    def __init__(self, emitter: RoutineEmitter, fields: Sequence[Any], size: int) -> None:
+        self.code, self.fields = emitter.code, fields
+        self.array = self.code.variable(I64, size * max(len(fields), 1))
+
+    def __getitem__(self, row: Integer) -> dict[Any, Integer]:
+        return {field: self.code.load(at, typ=I64) for field, at in self._places(row)}
+
+    def __setitem__(self, row: Integer, record: dict[Any, Integer]) -> None:
+        for field, at in self._places(row):
+            self.code.store(self.code.i64(record[field]), at)
+
+    def _places(self, row: Integer) -> Iterator[tuple[Any, ir.Value]]:
+        first = self.code.times(row, len(self.fields))
+        for offset, field in enumerate(self.fields):
+            yield field, self.code.element(self.array, self.code.plus(first, offset), "int64")
+
+
 class RoutineEmitter(Emitter):
     """A subclass emits one routine, outer loops included, in `run`."""
 
@@ -58,6 +78,15 @@ class RoutineEmitter(Emitter):
 
     def flag(self, value: bool) -> Register:
         return Register(self.code, I1(value))
+
+    def as_bits(self, lanes: Register) -> Integer:
+        return self.code.zext(self.code.bitcast(lanes.value, ir.IntType(self.kernel.lanes)), I64)
+
+    def as_lanes(self, bits: Integer) -> Register:
+        code, lanes = self.code, self.kernel.lanes
+        return Register(
+            code, code.bitcast(code.trunc(bits, ir.IntType(lanes)), vector_of(I1, lanes))
+        )
 
     def scalar(self, operand: Instruction, point: Point) -> Register:
         """An operand that is an index or a constant."""
@@ -88,6 +117,15 @@ class RoutineEmitter(Emitter):
                 turns = self.code.loop(0, self.ranges[axis][1], self.kernel.lanes)
                 point[axis] = loop.enter_context(turns)
             yield point, self.mask(axes, point)
+
+    @contextmanager
+    def each_bit(self, axis: int, bits: Register, point: Point) -> Iterator[Point]:
+        """Loop over the points that lie i steps along an axis, for each bit i. One must be set."""
+        code, left = self.code, Variable(bits)
+        with code.loop(0, bits.call("ctpop").value):
+            steps = intrinsic(code, "llvm.cttz.i64", I64, [left.get().value, I1(True)])
+            yield point | {axis: code.plus(point[axis], steps)}
+            left.set(left.get() & left.get() - 1)
 
     def mask(self, axes: Sequence[int], point: Point) -> ir.Value | None:
         """Which lanes of a vector along the last of these axes lie within it."""
