@@ -34,12 +34,33 @@ def quantized(shape, bits, transposed=False, seed=0):
     return lz.nn.Parameter(from_array(matrix, lz.float32), False), np.asarray(matrix, np.float64)
 
 
-def rounded(x, bits):
-    """Each block of 32 along the last axis, rounded to this many bits."""
-    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 32)])
+def rounded(x):
+    """An input as the kernels round it, which its product with the identity shows."""
+    identity = from_array(Quantized.of(np.eye(x.shape[-1]), 8), lz.float32)
+    return (lz.tensor(x) @ identity.T).numpy().astype(np.float64)
+
+
+def in_8_bits(x):
+    """Each block of 32 along the last axis, rounded to 8 bits."""
+    padded = np.pad(x.astype(np.float64), [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 32)])
     blocks = padded.reshape(*x.shape[:-1], -1, 32)
-    scale = np.abs(blocks).max(-1, keepdims=True).clip(1e-30) / (2 ** (bits - 1) - 1)
+    scale = np.abs(blocks).max(-1, keepdims=True).clip(1e-30) / 127
     return (np.rint(blocks / scale) * scale).reshape(padded.shape)[..., : x.shape[-1]]
+
+
+@pytest.mark.parametrize("level", runnable_levels())
+@pytest.mark.parametrize("tails", [1, 2, 100])
+def test_an_input_is_rounded_about_as_finely_as_to_8_bits(tails, level):
+    x = np.random.default_rng(0).standard_t(tails, (64, 256)).astype(np.float32)
+    with compiling_for(Machine(target_named(level))):
+        error = np.abs(rounded(x) - x)
+    assert error.mean() < 1.15 * np.abs(in_8_bits(x) - x).mean()
+    assert (error.reshape(-1, 32).max(1) <= np.abs(x).reshape(-1, 32).max(1) / 59).all()
+
+
+def test_inputs_of_0_and_1_are_not_rounded():
+    x = np.random.default_rng(0).integers(-1, 2, (64, 128)).astype(np.float32)
+    np.testing.assert_allclose(rounded(x), x, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -55,8 +76,8 @@ def test_random_shapes(seed, guarded):  # noqa: F811
         given = lz.tensor(x.T.copy()).permute(*range(x.ndim)[::-1]) if seed % 2 else lz.tensor(x)
         y = given @ (weight if transposed else weight.T) + lz.tensor(bias)
         found = y.numpy()
-    if instruction := machine.target.dot_product(f"int{bits}"):
-        x = rounded(x.astype(np.float64), instruction.input_bits)
+        if instruction := machine.target.dot_product(f"int{bits}"):
+            x = rounded(x) if instruction.run else in_8_bits(x)
     expected = x @ (exact if transposed else exact.T) + bias
     np.testing.assert_allclose(found, expected, atol=2e-3 if bits == 8 else 2e-4)
 
@@ -98,9 +119,11 @@ def test_the_largest_codes_do_not_overflow(bits):
     matrix = np.ones((16, 128), np.float32)
     matrix[:, ::32] = -1.01  # the largest takes the lowest code, so the others take the highest
     matrix = Quantized.of(matrix, bits)
-    x = np.ones((2, 128), np.float32) * [[1], [-1]]
-    found = lz.tensor(x, dtype=lz.float32) @ from_array(matrix, lz.float32).T
-    np.testing.assert_allclose(found.numpy(), x @ np.asarray(matrix).T, rtol=1e-5)
+    x = np.random.default_rng(0).uniform(0.5, 1, (200, 128)).astype(np.float32)
+    x[::2], x[:2] = -x[::2], [[1], [-1]]
+    found = lz.tensor(x) @ from_array(matrix, lz.float32).T
+    x = rounded(x) if bits == 8 else in_8_bits(x)
+    np.testing.assert_allclose(found.numpy(), x @ np.asarray(matrix).T, rtol=1e-4)
 
 
 def test_a_matrix_is_never_decoded_and_layers_share_their_rounded_input():
@@ -111,8 +134,30 @@ def test_a_matrix_is_never_decoded_and_layers_share_their_rounded_input():
     plan = planned(lambda: lz.cat([(x @ a.T).relu(), x @ b[32:].T], 1), Machine(host_target()))
     names = [call.part.nest.name for stage in plan.stages for call in stage]
     assert sum(name.startswith("contract_int4") for name in names) == 2
-    assert sum(name.startswith("reduce_maximum") for name in names) == 1
+    assert sum(name == "round" for name in names) == 1
     assert plan.arena_bytes < 16 << 10
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x, at: x[:, at, :128],
+        lambda x, at: x[:, :, at : at + 128],
+        lambda x, at: x[:, :, ::2],
+        lambda x, at: x[:, :, :128].flip(2),
+        lambda x, at: x[:, :, :1].expand(2, 8, 128),
+        lambda x, at: x[:1, :1, :128].expand(3, 2, 128),
+        lambda x, at: x[:, :, :16].flatten(1),
+        lambda x, at: x[:, :2, :64].transpose(1, 2).flatten(1),
+        lambda x, at: x[lz.tensor([1, 0, 1]), at, :128],
+        lambda x, at: lz.ones(3, 128),
+    ],
+)
+def test_an_input_may_be_any_view(view):
+    weight, exact = quantized((32, 128), 8)
+    x = lz.tensor(np.random.default_rng(0).integers(-1, 2, (2, 8, 256)), lz.float32)
+    found = (view(x, 5) @ weight.T).numpy()
+    np.testing.assert_allclose(found, view(x, 5).numpy() @ exact.T, atol=1e-3)
 
 
 @pytest.mark.parametrize("rows", [slice(16, 48), slice(3, 40), slice(7, 8), slice(None, None, 2)])
@@ -127,7 +172,7 @@ def test_a_row_count_that_keeps_changing(bits):
     for rows in (9, 12, 10, 13, 5, 3, 2, 1, 14, 70, 67):
         x = np.random.default_rng(rows).normal(size=(rows, 128)).astype(np.float32)
         found = lz.nn.functional.linear(lz.tensor(x), weight).numpy()
-        np.testing.assert_allclose(found, x @ exact.T, atol=0.3)
+        np.testing.assert_allclose(found, x @ exact.T, atol=0.4)
 
 
 def test_a_lookup_decodes_only_its_rows():
@@ -144,7 +189,7 @@ def test_every_instruction_compiles(instruction):
     weight, x = quantized((32, 128), int(instruction.operands[3:]))[0], lz.ones(2, 128)
     lz.sync()
     call = planned(lambda: x @ weight.T, Machine(target)).stages[-1][-1]
-    assert (instruction.name, int(instruction.operands[3:])) in (
+    assert (instruction, int(instruction.operands[3:])) in (
         step.detail for step in call.instance.kernel.code
     )
     assert jit.object_code(emit(*call.instance[:2]), target)
@@ -173,4 +218,4 @@ def test_instructions_that_this_processor_may_lack_in_emulation(name, bits, monk
     x = np.random.default_rng(1).normal(size=(5, 192)).astype(np.float32)
     with compiling_for(Machine(target)):
         found = (lz.tensor(x) @ weight.T).numpy()
-    np.testing.assert_allclose(found, rounded(x.astype(np.float64), 8) @ exact.T, atol=2e-4)
+    np.testing.assert_allclose(found, in_8_bits(x) @ exact.T, atol=2e-4)

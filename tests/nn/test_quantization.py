@@ -48,7 +48,7 @@ def test_a_layer_computes_with_the_weight_that_it_shows(kind, engine):
     np.testing.assert_array_equal((layer.weight + 0).numpy(), weight)
 
     y, by = layer(x), lz.randn(3, 5, 72)
-    assert error(y.numpy(), x.numpy() @ weight.T + layer.bias.numpy()) < 0.006
+    assert error(y.numpy(), x.numpy() @ weight.T + layer.bias.numpy()) < 0.007
     y.backward(by)
     np.testing.assert_allclose(x.grad.numpy(), by.numpy() @ weight, atol=1e-5)
     assert layer.weight.grad is None and layer.bias.grad is not None

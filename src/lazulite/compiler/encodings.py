@@ -24,6 +24,7 @@ from lazulite.core.ir.primitives import (
     Gather,
     Iota,
     Permute,
+    Primitive,
     Reshape,
     Slice,
 )
@@ -130,8 +131,33 @@ class BlockScaled(NamedTuple):
         return builder.make(Permute((1, 0)), matrix) if self.transposed else matrix
 
 
+class Record(NamedTuple):
+    """Where the words of one block of a rounded input lie. Its multipliers, if any, come first."""
+
+    codes: int
+    scale: int
+    correction: int
+    size: int
+
+    @staticmethod
+    def of(run: int) -> Record:
+        words = BLOCK // 4
+        first = words // run if run else 0
+        return Record(first, first + words, first + words + 1, first + words + 2)
+
+
+class RoundBlocks(Primitive):
+    """From (rows, blocks, 32) floats to a `Record` for each block. See `rewrite.blocks`."""
+
+    run: int  # as in `DotProduct`
+    offset: int  # of the codes that it will be multiplied by
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec((*x.shape[:-1], Record.of(self.run).size), dtypes.int32)
+
+
 class BlockContract(Contract):
-    """An input's codes, scales and corrections, and a matrix's words, as in `rewrite.blocks`."""
+    """An input's records, as (..., groups, 2, words), and a matrix's words."""
 
     instruction: DotProduct
     bits: int
@@ -140,5 +166,5 @@ class BlockContract(Contract):
     def function(self) -> str:
         return f"contract_int{self.bits}"
 
-    def infer(self, *operands: Spec) -> Spec:
-        return Spec((*operands[0].shape[:-3], operands[-1].shape[0]), dtypes.float32)
+    def infer(self, records: Spec, words: Spec) -> Spec:
+        return Spec((*records.shape[:-3], words.shape[0]), dtypes.float32)

@@ -13,14 +13,14 @@ class DotProduct(NamedTuple):
     operands: str  # the type of the narrow elements
     feature: str  # LLVM's name for the extension that has it
     vector_bytes: int
-    input_bits: int  # of the elements that they are multiplied by
+    run: int = 0  # words whose products share a 16-bit sum, if the input must be scaled to fit it
 
 
 # For each type of operand, the fastest comes first.
 DOT_PRODUCTS = (
-    DotProduct("vdpbf16ps", "bfloat16", "+avx512bf16", 64, 16),
+    DotProduct("vdpbf16ps", "bfloat16", "+avx512bf16", 64),
     *(
-        DotProduct(name, operands, feature, size, 8)
+        DotProduct(name, operands, feature, size)
         for name, feature, size in (
             ("vpdpbusd", "+avx512vnni", 64),
             ("vpdpbusd", "+avxvnni", 32),
@@ -29,8 +29,8 @@ DOT_PRODUCTS = (
         for operands in ("int8", "int4")
     ),
     *(
-        DotProduct(name, operands, feature, size, bits)
-        for name, operands, bits in (("pmaddwd", "int8", 16), ("pmaddubsw", "int4", 8))
+        DotProduct("pmaddubsw", operands, feature, size, run)
+        for operands, run in (("int8", 2), ("int4", 0))
         for feature, size in (("+avx512bw", 64), ("+avx2", 32), ("+ssse3", 16))
     ),
 )

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from lazulite.compiler.encodings import Widen
+from lazulite.compiler.encodings import RoundBlocks, Widen
 from lazulite.compiler.loops.index import squeezed
 from lazulite.compiler.loops.nest import COSTLY
 from lazulite.compiler.loops.transforms import Guard, Transform
@@ -53,6 +53,7 @@ UNFUSABLE = (
     Check,
     Transform,
     Guard,
+    RoundBlocks,
     Blocked,
     BlockResult,
     Foreign,
@@ -151,7 +152,7 @@ class _Fusion:
                     gathered = isinstance(user.primitive, Gather | Movement)
                     elements += _size(user if gathered else node)
                     multiplied |= isinstance(
-                        user.primitive, Contract | Transform | Blocked | Foreign
+                        user.primitive, Contract | RoundBlocks | Transform | Blocked | Foreign
                     )
             demand[node] = elements, multiplied
         return demand

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lazulite.compiler.encodings import BlockContract, Widen
+from lazulite.compiler.encodings import BlockContract, RoundBlocks, Widen
 from lazulite.compiler.loops.expressions import (
     Access,
     Expr,
@@ -21,7 +21,7 @@ from lazulite.compiler.loops.index import Affine, Axis, Index, address, leaves
 from lazulite.compiler.loops.layout import Layout, in_order, row_major
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.loops.transforms import Guard, Transform, transformed
-from lazulite.compiler.lower.blocks import block_reduction
+from lazulite.compiler.lower.blocks import block_reduction, rounding_nest
 from lazulite.compiler.lower.contractions import Contractions, Factor
 from lazulite.compiler.lower.fusion import FusionGroup, extent
 from lazulite.compiler.lower.guards import guard_nest
@@ -440,6 +440,10 @@ class Lowering:
         self.nests += sorting_nests(node, self._reader())
         self._finish(node, self.nests[-1].stores[0].array)
 
+    def _round(self, node: Node, x: Node) -> None:
+        self.nests.append(rounding_nest(node, self._reader()))
+        self._finish(node, self.nests[-1].stores[0].array)
+
     def _transform(self, node: Any, x: Node) -> None:
         op, shape = node.primitive, node.spec.shape
         kept, vector_dim = len(x.spec.shape) - len(op.matrices), op.order[-1]
@@ -511,6 +515,7 @@ _UNFUSED: dict[type, Callable[..., None]] = {
     Scan: Lowering._scan,
     RunningExtreme: Lowering._scan,
     ArgSort: Lowering._sort,
+    RoundBlocks: Lowering._round,
     Check: Lowering._check,
     Transform: Lowering._transform,
     Guard: Lowering._guard,

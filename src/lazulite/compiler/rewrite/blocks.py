@@ -5,32 +5,26 @@ The other operand is quantised too, in the same blocks. Codes are unsigned, so w
     sum(x * w) = w_scale * (x_scale * sum(x_code * w_code) - z * x_scale * sum(x_code))
 
 The last term does not depend on the weights, and is computed along with the input's codes.
+
+x86 without VNNI sums products in 16 bits, which 8-bit codes on both sides would overflow. So there
+each *run* of a few inputs is scaled until neither its positive codes nor its negative ones add up
+to more than 128. Its scale is the block's times an integer, the *multiplier*, which the instruction
+that widens the sum applies at no cost. An outlier then coarsens only its own run.
 """
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import NamedTuple
 
-from lazulite.compiler.encodings import BlockContract, Dequantize, Typed
+from lazulite.compiler.encodings import BlockContract, Dequantize, RoundBlocks
 from lazulite.compiler.rewrite.simplify import Simplifier
 from lazulite.compiler.target import Target
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
 from lazulite.core.ir.graph import Shape, Spec
-from lazulite.core.ir.primitives import (
-    Broadcast,
-    Cast,
-    Contract,
-    Permute,
-    Reduce,
-    Reshape,
-    Slice,
-    Write,
-)
+from lazulite.core.ir.primitives import Contract, Permute, Reshape, Slice, Write
 from lazulite.ops.quantized import BLOCK, GROUP
-
-_SMALLEST = 1e-30  # of a block's largest magnitude, so that its reciprocal is finite
 
 
 class QuantizedFactor(NamedTuple):
@@ -66,8 +60,8 @@ def in_blocks(builder: Simplifier, op: Contract, a: Node, b: Node, target: Targe
     instruction = target.dot_product(f"int{bits}")
     if instruction is None or x.spec.shape[-1] <= GROUP or count == 1:  # a kernel needs both loops
         return None
-    operands = _quantized(builder, x, instruction.input_bits, offset=1 << bits - 1)
-    y = builder.make(BlockContract(op.left, op.right, op.out, instruction, bits), *operands, words)
+    records = _rounded(builder, x, RoundBlocks(instruction.run, 1 << bits - 1))
+    y = builder.make(BlockContract(op.left, op.right, op.out, instruction, bits), records, words)
     return builder.make(Permute(order), _part(builder, y, 0, count))
 
 
@@ -90,38 +84,10 @@ def _part(builder: Simplifier, x: Node, start: int, size: int) -> Node:
     return builder.make(Slice((*[0] * len(lead), start), (1,) * (len(lead) + 1), (*lead, size)), x)
 
 
-def _quantized(builder: Simplifier, x: Node, bits: int, offset: int) -> tuple[Node, Node, Node]:
-    """For each block of x: its packed codes, its scale, and its term of the formula above."""
+def _rounded(builder: Simplifier, x: Node, op: RoundBlocks) -> Node:
+    """The records of x, which is first padded with zeros to whole groups."""
     lead, groups = x.spec.shape[:-1], -(-x.spec.shape[-1] // GROUP)
     zeros = builder.filled(Spec((*lead, groups * GROUP), dtypes.float32), 0)
     x = builder.make(Write((0,) * (len(lead) + 1), (1,) * (len(lead) + 1)), zeros, x)
-    x = builder.make(Reshape((*lead, groups, 2, BLOCK)), x)
-    within, limit = (len(lead) + 2,), (1 << bits - 1) - 1
-
-    def by(function: str, x: Node, number: float) -> Node:
-        return builder.apply(function, x, builder.filled(x.spec, number))
-
-    def codes(part: Node) -> Node:
-        shape: Shape = part.spec.shape
-        return builder.make(
-            Typed("code", dtypes.int32), part, builder.make(Broadcast(shape), inverse)
-        )
-
-    # As integers, magnitudes compare in the same order, and a NaN is the largest.
-    largest = builder.make(
-        Reduce("maximum", within), builder.make(Typed("magnitude", dtypes.int32), x)
-    )
-    largest = by("maximum", builder.make(Typed("as_float", dtypes.float32), largest), _SMALLEST)
-    inverse = builder.apply("div", builder.filled(largest.spec, limit), largest)
-    scale = by("mul", largest, 1 / limit)
-    total = builder.make(Cast(dtypes.float32), builder.make(Reduce("add", within), codes(x)))
-    fields = [
-        by(
-            "shift_left",
-            by("and", codes(_part(builder, x, i * bits, bits)), 2 * limit + 1),
-            i * bits,
-        )
-        for i in range(32 // bits)
-    ]
-    packed = functools.reduce(functools.partial(builder.apply, "or"), fields)
-    return packed, scale, builder.apply("mul", by("mul", total, -offset), scale)
+    records = builder.make(op, builder.make(Reshape((math.prod(lead), 2 * groups, BLOCK)), x))
+    return builder.make(Reshape((*lead, groups, 2, records.spec.shape[-1])), records)

@@ -330,9 +330,6 @@ OPERATIONS: dict[str, Callable[..., Register]] = {
     "multiply_add": fma,
     "pair": _pair,
     "as_float": Register.as_float,
-    "magnitude": lambda x: abs(x).bits(),
-    # Adding 1.5 * 2^23 rounds a product to an integer, and leaves that in the low bits.
-    "code": lambda x, by: fma(x, by, x.like(1.5 * 2**23)).bits() - 0x4B400000,
     "rank": _rank,
     "sub": operator.sub,
     "mul": operator.mul,

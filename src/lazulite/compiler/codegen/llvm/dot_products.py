@@ -65,8 +65,8 @@ class BlockInstruction:
         """The running sum, with the products of these words added."""
         raise NotImplementedError
 
-    def finish(self, code: ir.IRBuilder, total: ir.Value) -> ir.Value:
-        """That sum, with 32 bits in each lane."""
+    def widen(self, code: ir.IRBuilder, total: ir.Value, by: ir.Value | None = None) -> ir.Value:
+        """That sum, with 32 bits in each lane. Each part of a lane may have a multiplier."""
         return total
 
 
@@ -87,7 +87,7 @@ class _Sdot(BlockInstruction):
 
 
 class _Pmaddubsw(BlockInstruction):
-    """Sums stay in 16 bits for a whole block, as 16 products of 4-bit codes cannot overflow."""
+    """Sums stay in 16 bits: for a whole block of 4-bit codes, or for a run of 8-bit ones."""
 
     sum_bits = 16
 
@@ -95,25 +95,8 @@ class _Pmaddubsw(BlockInstruction):
         pairs = _adjacent(codes.code, "pmaddubsw", 8, codes.value, inputs)
         return codes.code.add(total, pairs)
 
-    def finish(self, code: ir.IRBuilder, total: ir.Value) -> ir.Value:
-        return _adjacent(code, "pmaddwd", 16, total, filled(total.type, 1))
+    def widen(self, code: ir.IRBuilder, total: ir.Value, by: ir.Value | None = None) -> ir.Value:
+        return _adjacent(code, "pmaddwd", 16, total, by or filled(total.type, 1))
 
 
-class _Pmaddwd(BlockInstruction):
-    """8-bit codes would saturate pmaddubsw, so they are widened, and inputs have 16 bits."""
-
-    def unpack(self, words: Register, bits: int, part: int) -> Register:
-        halves = words.wrap(_as(words.code, words.value, 16))
-        return halves >> 8 if part else halves & 0xFF
-
-    def add(self, codes: Register, inputs: ir.Value, total: ir.Value) -> ir.Value:
-        pairs = _adjacent(codes.code, "pmaddwd", 16, codes.value, inputs)
-        return codes.code.add(total, pairs)
-
-
-BLOCK_INSTRUCTIONS = {
-    "vpdpbusd": _Vpdpbusd(),
-    "sdot": _Sdot(),
-    "pmaddubsw": _Pmaddubsw(),
-    "pmaddwd": _Pmaddwd(),
-}
+BLOCK_INSTRUCTIONS = {"vpdpbusd": _Vpdpbusd(), "sdot": _Sdot(), "pmaddubsw": _Pmaddubsw()}

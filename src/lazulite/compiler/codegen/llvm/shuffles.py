@@ -92,6 +92,19 @@ def scan_lanes(code: ir.IRBuilder, vector: ir.Value, combine: Combine) -> ir.Val
     return vector
 
 
+def reduce_runs(code: ir.IRBuilder, vector: ir.Value, combine: Combine, run: int) -> ir.Value:
+    """In each lane, the reduction of the `run` neighbouring lanes that it belongs to."""
+    while run := run // 2:
+        partners = (lane ^ run for lane in range(vector.type.count))
+        vector = combine(vector, _shuffle(code, vector, vector, partners))
+    return vector
+
+
+def every(code: ir.IRBuilder, vector: ir.Value, step: int) -> ir.Value:
+    """The lanes 0, step, 2 * step, and so on."""
+    return _shuffle(code, vector, vector, range(0, vector.type.count, step))
+
+
 def last_lane(code: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     """The last lane, in every lane."""
     return _shuffle(code, vector, vector, [vector.type.count - 1] * vector.type.count)

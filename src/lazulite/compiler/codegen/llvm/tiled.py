@@ -21,6 +21,7 @@ from lazulite.compiler.codegen.llvm.builder import Integer
 from lazulite.compiler.codegen.llvm.emit import Emitter, Range, Scope
 from lazulite.compiler.codegen.llvm.guards import FilterGuard, TileGuard
 from lazulite.compiler.codegen.llvm.polynomials import Register
+from lazulite.compiler.codegen.llvm.rounding import Rounding
 from lazulite.compiler.codegen.llvm.routines import Variable, any_lane
 from lazulite.compiler.codegen.llvm.sorting import InsertionSort, RadixSort
 from lazulite.compiler.loops.nest import Address, Instruction
@@ -30,6 +31,7 @@ _ROUTINES = {
     "guard_filter": FilterGuard,
     "insertion_sort": InsertionSort,
     "radix_sort": RadixSort,
+    "round": Rounding,
 }
 
 
