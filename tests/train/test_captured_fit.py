@@ -90,6 +90,19 @@ def test_checkpoints_callbacks_and_a_last_short_batch(tmp_path, trips):
     assert steps == list(range(1, 13))
 
 
+def test_a_scheduler_of_the_users_own_follows_every_step():
+    class Counting:
+        steps = 0
+
+        def step(self):
+            self.steps += 1
+
+    scheduler, data = Counting(), (lz.randn(ROWS, 4), lz.randint(3, (ROWS,)))
+    options = {"scheduler": scheduler, "schedule_every": "step", "progress": False}
+    lz.fit(nn.Linear(4, 3), data, F.cross_entropy, batch_size=8, capture=True, **options)
+    assert scheduler.steps == ROWS // 8
+
+
 def test_a_captured_run_resumes_from_the_middle_of_an_epoch(tmp_path):
     class Failing(lz.train.Callback):
         def after_step(self, run):

@@ -147,11 +147,8 @@ class StepSchedule(Schedule):
 
 def schedule(scheduler: Any, every: str | None) -> Schedule:
     if every is None:
-        every = (
-            "step"
-            if isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
-            else "epoch"
-        )
+        cyclic = isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
+        every = "step" if cyclic else "epoch"
     if every not in ("step", "epoch"):
         raise ValueError(f"fit: schedule_every is 'step' or 'epoch', not {every!r}.")
     if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau) and (

@@ -2,63 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from lazulite import nn
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core import devices
+from lazulite.data.loader import DataLoader, in_blocks
 from lazulite.ops.capture.function import Captured
 from lazulite.ops.capture.repeating import call_on_slices
-from lazulite.optim import Optimizer
-from lazulite.train.batches import Batch, size_of
-from lazulite.train.objective import Objective
+from lazulite.optim.lr_scheduler import LRScheduler
+from lazulite.train.batches import Batch, on_device, size_of
+from lazulite.train.updates import Updater, apply_gradients
 
 
-def captured_step(
-    objective: Objective,
-    optimizer: Optimizer,
-    clip_grad_norm: float | None,
-    scheduler: Any,
-    keep_gradients: bool,
-) -> Captured:
-    """A function of a step's number and a batch. It closes over no data and no counter."""
+class CapturedUpdater:
+    """Takes an `Updater`'s steps, each with a step of the scheduler, as one captured function."""
 
-    def step(number: Any, *batch: Any) -> None:
-        optimizer.zero_grad()
-        objective.learn(batch, size_of(batch), None, number)
-        if clip_grad_norm is not None:
-            params = [param for group in optimizer.param_groups for param in group["params"]]
-            nn.utils.clip_grad_norm_(params, clip_grad_norm)
-        if keep_gradients:
-            optimizer.step()
-        else:
-            optimizer.step_and_zero_grad()
-        if scheduler is not None:
-            scheduler.step()
+    def __init__(
+        self, updater: Updater, scheduler: LRScheduler | None, keep_gradients: bool
+    ) -> None:
+        self.updater, self.scheduler, self.keep_gradients = updater, scheduler, keep_gradients
+        objective, optimizer, norm = updater.objective, updater.optimizer, updater.clip_grad_norm
 
-    return Captured(step)
+        # It closes over no data and no counter, since a change to one would trace it again.
+        def captured(step: Any, *batch: Any) -> None:
+            optimizer.zero_grad()
+            objective.learn(batch, size_of(batch), None, step)
+            apply_gradients(optimizer, norm, keep_gradients)
+            if scheduler is not None:
+                scheduler.step()
 
+        self.captured = Captured(captured)
 
-def steps_over_blocks(
-    step: Captured,
-    blocks: Iterator[tuple[Tensor, ...]],
-    size: int,
-    number: int,
-    pause_every: int | None,
-    on_the_rest: Callable[[Batch], object] | None,
-) -> Iterator[int]:
-    """Take a step on each batch of `size` rows, and yield how many each native call took.
+    def update(self, batch: Batch, step: int) -> None:
+        """Take the step with this number, from 1."""
+        if not self.updater.is_left_over(size_of(batch)):
+            self.captured(step, *batch)
+            return
+        self.updater.update([batch], step, self.keep_gradients)
+        if self.scheduler is not None:
+            self.scheduler.step()
 
-    `number` steps are done already. A call ends at each multiple of `pause_every`.
-    """
-    for block in blocks:
-        start, rows = 0, len(block[0])
-        while most := (rows - start) // size:
-            if pause_every:
-                most = min(most, pause_every - number % pause_every)
-            done = call_on_slices(step, number + 1, block, slice(start, start + size), most)
-            start, number = start + done * size, number + done
-            yield done
-        if start < rows and on_the_rest is not None:
-            on_the_rest(tuple(x[start:].clone() for x in block))
-            yield 1
+    def epoch(self, data: Any, done: int, pause_every: int | None) -> Iterator[int] | None:
+        """A whole pass that yields how many steps each native call took, if the data allows one.
+
+        `done` steps came before it. A call ends at each multiple of `pause_every`.
+        """
+        on_cpu = self.updater.objective.device is devices.CPU is devices.default
+        blocks = in_blocks(data) if on_cpu and type(data) is DataLoader else None
+        if blocks is None:
+            return None
+        return self._calls(data, on_device(blocks, devices.CPU), done, pause_every)
+
+    def _calls(
+        self, loader: Any, blocks: Iterator[Batch], done: int, pause_every: int | None
+    ) -> Iterator[int]:
+        size = loader.batch_size
+        for block in blocks:
+            start, rows = 0, len(block[0])
+            while most := (rows - start) // size:
+                self.updater.batched |= size > 1
+                if pause_every:
+                    most = min(most, pause_every - done % pause_every)
+                first = slice(start, start + size)
+                taken = call_on_slices(self.captured, done + 1, block, first, most)
+                start, done = start + taken * size, done + taken
+                yield taken
+            if start < rows and not loader.drop_last:
+                self.update(tuple(x[start:].clone() for x in block), done + 1)
+                yield 1

@@ -22,8 +22,9 @@ from lazulite.train.checkpoints import Checkpoints
 from lazulite.train.history import History
 from lazulite.train.objective import Loss, Objective, checked_metrics
 from lazulite.train.progress import showing_progress
-from lazulite.train.run import Run, parameters_of
+from lazulite.train.run import Run
 from lazulite.train.shares import check_same
+from lazulite.train.updates import parameters_of
 
 
 def fit(

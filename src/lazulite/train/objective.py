@@ -154,31 +154,28 @@ class Objective:
         for note in notes:
             if note.loss is loss:
                 return output, note
-        reduction = getattr(self.loss, "keywords", getattr(self.loss, "__dict__", {})).get(
-            "reduction"
-        )
-        return output, Note(loss, None, "", reduction or "mean")
+        # A `partial` or a loss module may still say that it sums.
+        settings = getattr(self.loss, "keywords", getattr(self.loss, "__dict__", {}))
+        return output, Note(loss, None, "", settings.get("reduction") or "mean")
 
     def _add(
         self, note: Note, count: int, whole: int | None, step: int | None
     ) -> tuple[Tensor, Tensor | None]:
         """Add to the sums. Returns the loss's own gradient, which fails for NaN, and a weight."""
         self.averages = note.reduction != "sum"
+        labels = note.labels if self.averages else None
+        weights = None if labels is None else note.class_weights
         specs: list[Any] = [spec_of(self._sums), spec_of(note.loss), _INT]
         operands = [current_value(self._sums), current_value(note.loss), count]
-        for number in (whole, step):
+        for number in (whole, step):  # a captured step's number is a tensor
             specs.append(None if number is None else _INT)
-            operands += (
-                []
-                if number is None
-                else [current_value(number) if isinstance(number, Tensor) else number]
-            )
-        labels = note.labels if self.averages else None
-        for x in (labels, None if labels is None else note.class_weights):
-            if x is not None and x.__class__ is not Tensor:
-                x = received(x, note.loss.device)
+            if number is not None:
+                operands.append(current_value(number) if isinstance(number, Tensor) else number)
+        for x in (labels, weights):
+            if x is not None:
+                x = x if x.__class__ is Tensor else received(x, note.loss.device)
+                operands.append(current_value(x))
             specs.append(None if x is None else spec_of(x))
-            operands += [] if x is None else [current_value(x)]
         static = {"summed": not self.averages, "ignored": note.ignored}
         sums, seed, weight = record_values(call_for(_tally, specs, static), operands)
         store(self._sums, sums)

@@ -5,30 +5,27 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazulite import nn
-from lazulite.core import devices
-from lazulite.core.recording.tape import flush
 from lazulite.core.tensors.tensor import Tensor
-from lazulite.data.loader import DataLoader, in_blocks
-from lazulite.nn.layers.normalization import BatchNorm
-from lazulite.nn.modes import Modes, evaluating
+from lazulite.nn.modes import Modes
 from lazulite.nn.parameter import UnshapedParameter
 from lazulite.optim import Optimizer
 from lazulite.optim.lr_scheduler import LRScheduler
 from lazulite.train import randomness, ranks
-from lazulite.train.batches import Batch, is_loader, on_device, size_of
+from lazulite.train.batches import Batch, on_device
 from lazulite.train.callbacks import Callback, StepSchedule, is_built_in, weights_of
 from lazulite.train.evaluation import measured
 from lazulite.train.history import History
-from lazulite.train.objective import Objective, reweighted
-from lazulite.train.replicas import Replicas
+from lazulite.train.objective import Objective
 from lazulite.train.shares import shares
+from lazulite.train.updates import Updater
+
+if TYPE_CHECKING:
+    from lazulite.train.capturing import CapturedUpdater
 
 
 class Run:
@@ -56,9 +53,9 @@ class Run:
         self.objective = objective
         # Its own metrics, so that a callback may use the user's in the middle of an epoch.
         self._training = Objective(self.model, objective.loss, copy.deepcopy(objective.metrics))
-        self._replicas: Replicas | None = None
+        self._updater = Updater(self._training, optimizer, clip_grad_norm)
+        self._captured: CapturedUpdater | None = None
         self._position = 0  # the batches of this epoch that are done
-        self._batched = False  # whether any batch has had more than one sample
         self._epoch_began: dict[str, Any] | None = None  # the random state, then
         try:
             self._length: int | None = len(data)  # type: ignore[arg-type]
@@ -92,10 +89,13 @@ class Run:
         self._pause_every = pause_every
         self._modes = Modes(self.model)
         self._notify("before_fit")
-        alone = self.accumulate == 1 and ranks.world_size() == 1
-        self._captures = capture and alone and self._training.can_be_captured()
-        self._captured: Any = None
         try:
+            self._hooked = [callback for callback in self.callbacks if _has_after_step(callback)]
+            self._keep_gradients = not all(map(is_built_in, self._hooked))
+            if ranks.world_size() > 1:
+                self._updater.replicate(self.resumed)
+            elif capture and self.accumulate == 1 and self._training.can_be_captured():
+                self._capture()
             self._train_epochs(resumable)
         except BaseException:
             for callback in self.callbacks:
@@ -104,9 +104,19 @@ class Run:
         self._notify("after_fit")
         self._check_weights()
 
+    def _capture(self) -> None:
+        """A built-in scheduler is stepped inside the captured step, and so loses its hook."""
+        from lazulite.train.capturing import CapturedUpdater
+
+        scheduler = None
+        for callback in self._hooked:
+            if isinstance(callback, StepSchedule) and isinstance(callback.scheduler, LRScheduler):
+                scheduler = callback.scheduler
+                self._hooked.remove(callback)
+                break
+        self._captured = CapturedUpdater(self._updater, scheduler, self._keep_gradients)
+
     def _train_epochs(self, resumable: bool) -> None:
-        if ranks.world_size() > 1:
-            self._replicas = _replicated(self.model, self.optimizer, self.resumed)
         while self.epoch < self.epochs and not self.stopped:
             if not self._position:
                 (self._training.zero_ if self._captured else self._training.reset)()
@@ -125,31 +135,24 @@ class Run:
     def _agree_on_stopping(self) -> None:
         self.stopped = ranks.anyone("the end of fit's callbacks", self.stopped)
 
-    def _remaining_batches(self) -> Iterator[Any]:
+    def _remaining_batches(self) -> Iterator[Batch]:
         """This epoch's batches. To resume in the middle, its start is played again."""
         if not self._position:
-            return shares(self.data)
+            return on_device(shares(self.data), self._training.device)
         assert self._epoch_began is not None
         now = randomness.capture(self.data)
         randomness.restore(self._epoch_began, self.data)
         batches = shares(self.data, start=self._position)
         randomness.restore(now, self.data)
-        return batches
+        return on_device(batches, self._training.device)
 
     def _train_epoch(self) -> None:
-        inside = self._scheduler_to_capture()
-        hooks = [c.after_step for c in self.callbacks if _has_after_step(c) and c is not inside]
-        readers = [c for c in self.callbacks if _has_after_step(c) and not is_built_in(c)]
-        others_may_stop = self._replicas is not None and ranks.anyone("an epoch", bool(hooks))
-        if self._captures:
-            steps = ((n, n) for n in self._captured_steps(inside, bool(readers)))
-        else:
-            steps = ((1, count) for count in self._plain_steps(bool(readers)))
-        for updates, count in steps:
-            self.step += updates
-            self._position += count
-            for hook in hooks:
-                hook(self)
+        others_may_stop = ranks.world_size() > 1 and ranks.anyone("an epoch", bool(self._hooked))
+        for steps, batches in self._many_steps() or self._single_steps():
+            self.step += steps
+            self._position += batches
+            for callback in self._hooked:
+                callback.after_step(self)
                 self._modes.undo_eval()
             if others_may_stop:
                 self._agree_on_stopping()
@@ -158,102 +161,25 @@ class Run:
         if not self._position:
             raise ValueError(f"fit: the data gave no batches in epoch {self.epoch + 1}.")
 
-    def _plain_steps(self, keep_gradients: bool) -> Iterator[int]:
-        """Take each step of the epoch, and yield how many batches it had."""
-        batches = on_device(self._remaining_batches(), self._training.device)
+    def _single_steps(self) -> Iterator[tuple[int, int]]:
+        """Take the rest of the epoch. After each step, yield 1 and the number of its batches."""
+        batches = self._remaining_batches()
         while group := list(islice(batches, self.accumulate)):
             count = len(group)
             self._modes.undo_eval()  # the data's own code may have run the model, as a callback may
-            self._update(group, keep_gradients)
-            yield count
+            if self._captured is None:
+                self._updater.update(group, self.step + 1, self._keep_gradients)
+            else:
+                self._captured.update(group.pop(), self.step + 1)
+            yield 1, count
 
-    def _scheduler_to_capture(self) -> StepSchedule | None:
-        schedules = (c for c in self.callbacks if type(c) is StepSchedule and self._captures)
-        return next((c for c in schedules if isinstance(c.scheduler, LRScheduler)), None)
-
-    def _captured_steps(self, schedule: StepSchedule | None, watched: bool) -> Iterator[int]:
-        """Take the epoch's steps, and yield how many each call took: one, if they are `watched`."""
-        from lazulite.train.capturing import captured_step, steps_over_blocks
-
-        self._captured = step = self._captured or captured_step(
-            self._training,
-            self.optimizer,
-            self.clip_grad_norm,
-            schedule and schedule.scheduler,
-            watched,
-        )
-
-        def single(batch: Batch) -> None:
-            self._modes.undo_eval()
-            if size_of(batch) > 1 or not self._batched:
-                self._batched = size_of(batch) > 1
-                step(self.step + 1, *batch)
-            else:  # see `_learn`
-                self._update([batch], watched)
-                if schedule is not None:
-                    schedule.after_step(self)
-
-        data: Any = self.data
-        whole = is_loader(data) and type(data) is DataLoader and not (watched or self._position)
-        on_cpu = self._training.device is devices.CPU is devices.default
-        if whole and on_cpu and (blocks := in_blocks(data)) is not None:
-            self._batched |= data.batch_size > 1 and len(data.sampler) >= data.batch_size
-            every = self._pause_every
-            rest = None if data.drop_last else single
-            blocks = on_device(blocks, devices.CPU)
-            yield from steps_over_blocks(step, blocks, data.batch_size, self.step, every, rest)
-            return
-        for batch in on_device(self._remaining_batches(), self._training.device):
-            single(batch)
-            yield 1
-
-    def _update(self, group: list[Batch], keep_gradients: bool) -> None:
-        """One step. All of it is recorded before `optimizer.step()` runs it as one program."""
-        self.optimizer.zero_grad()
-        if self._replicas is None:
-            self._learn_all(group)
-        else:
-            self._learn_together(group, self._replicas)
-        if self.clip_grad_norm is not None:
-            nn.utils.clip_grad_norm_(parameters_of(self.optimizer), self.clip_grad_norm)
-        if keep_gradients:
-            self.optimizer.step()
-        else:
-            self.optimizer.step_and_zero_grad()
-
-    def _learn_all(self, group: list[Batch]) -> Tensor | None:
-        """Record a group's gradients, as of one large batch. Returns its labels' weight, if any."""
-        if len(group) == 1:
-            return self._learn(group.pop(), None)  # if it were kept, the program would store it
-        whole, total = sum(map(size_of, group)), None
-        while group:
-            if (weight := self._learn(group.pop(0), whole)) is not None:
-                total = weight if total is None else total + weight
-            flush()  # so that only one batch's activations are in memory
-        if total is not None:
-            for param in dict.fromkeys([*self.model.parameters(), *parameters_of(self.optimizer)]):
-                if param.grad is not None:
-                    param.grad = reweighted(param.grad, whole, total.to(param.device))
-        return total
-
-    def _learn_together(self, group: list[Batch], replicas: Replicas) -> None:
-        """With other ranks, the exchange of gradients cuts the step's program in two."""
-        group[:] = filter(size_of, group)
-        count = sum(map(size_of, group))
-        with randomness.apart(self.step):
-            weight = self._learn_all(group)
-        replicas.average_grads(count, self._training.averages, weight)
-
-    def _learn(self, batch: Batch, whole: int | None) -> Tensor | None:
-        count = size_of(batch)
-        if count > 1 or not self._batched:
-            self._batched = count > 1
-            return self._training.learn(batch, count, whole, self.step + 1)
-        with ExitStack() as stack:  # a sample that is left over has no statistics of its own
-            for module in self.model.modules():
-                if isinstance(module, BatchNorm):
-                    stack.enter_context(evaluating(module))
-            return self._training.learn(batch, count, whole, self.step + 1)
+    def _many_steps(self) -> Iterator[tuple[int, int]] | None:
+        """The same with many steps for each yield, unless something has to follow each one."""
+        followed = self._keep_gradients or any(isinstance(c, StepSchedule) for c in self._hooked)
+        if self._captured is None or followed or self._position:
+            return None
+        calls = self._captured.epoch(self.data, self.step, self._pause_every)
+        return None if calls is None else ((count, count) for count in calls)
 
     def _finish_epoch(self) -> None:
         self._training.gather()
@@ -290,7 +216,7 @@ class Run:
             "epoch": self.epoch,
             "step": self.step,
             "stopped": self.stopped,
-            "batched": self._batched,
+            "batched": self._updater.batched,
         }
         if self._position:
             totals, *others = ranks.gathered("a checkpoint's totals", self._training.state_dict())
@@ -306,7 +232,7 @@ class Run:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on from what `state_dict` gave."""
         self.epoch, self.step = _count(state["epoch"]), _count(state["step"])
-        self.stopped, self._batched = bool(state["stopped"]), bool(state["batched"])
+        self.stopped, self._updater.batched = bool(state["stopped"]), bool(state["batched"])
         for name, values in state["history"].items():
             if not isinstance(name, str) or not isinstance(values, list) or not values:
                 raise ValueError("its history is damaged")
@@ -336,20 +262,8 @@ class Run:
             yield f"{kinds[place]}.{kinds[:place].count(kinds[place])}", callback
 
 
-def _replicated(model: nn.Module, optimizer: Optimizer, resumed: bool) -> Replicas:
-    """Start all ranks from rank 0's weights, and from what its optimizer remembers."""
-    replicas = Replicas([model, *parameters_of(optimizer)])
-    if not resumed and ranks.anyone("the start of fit()", bool(optimizer.state)):
-        optimizer.load_state_dict(ranks.sent_by(0, "the start of fit()", optimizer.state_dict))
-    return replicas
-
-
 def _has_after_step(callback: Callback) -> bool:
     return getattr(callback.after_step, "__func__", None) is not Callback.after_step
-
-
-def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [param for group in optimizer.param_groups for param in group["params"]]
 
 
 def _count(saved: Any) -> int:
