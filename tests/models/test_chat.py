@@ -185,6 +185,16 @@ def test_the_command_keeps_a_conversation(folder, scripted, monkeypatch, capsys)
     assert err.count("forgetting the oldest") == 2
 
 
+def test_the_command_reads_and_writes_utf8_through_pipes(folder, scripted, monkeypatch):
+    prompts = scripted("→ é")
+    pipes = [io.TextIOWrapper(io.BytesIO(x), "cp1252") for x in ("größe\n".encode(), b"")]
+    monkeypatch.setattr("sys.stdin", pipes[0])
+    monkeypatch.setattr("sys.stdout", pipes[1])
+    assert main(["chat", "--model", str(folder)]) == 0
+    assert "größe" in prompts[0]
+    assert pipes[1].buffer.getvalue().decode().strip() == "→ é"
+
+
 @pytest.mark.parametrize(
     ("args", "cause"),
     [(["x" * 400], "context length"), (["--top-p", "2"], "top_p"), (["--model", "./no"], "folder")],

@@ -5,6 +5,7 @@ A subcommand is a module with a `SUMMARY`, `add_arguments(parser)`, `run(args)` 
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -50,6 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         command.add_arguments(subparser)
     args = parser.parse_args(argv)
+    # So that any name or reply can be written under any locale, or to a pipe on Windows.
+    if args.command != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
     try:
         COMMANDS[args.command].run(args)

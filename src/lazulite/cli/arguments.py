@@ -1,9 +1,7 @@
 """Argument types, options and checks that the subcommands share."""
 
 import argparse
-import io
 import math
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -46,10 +44,10 @@ def utf8(text: str) -> str:
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
-def print_in_utf8() -> None:
-    """So that a user's names and classes can be written under any locale."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="cpu", help="one that `lazulite info` lists (default: cpu)"
+    )
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

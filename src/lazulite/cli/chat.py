@@ -1,13 +1,14 @@
 """`lazulite chat`: a conversation with a language model."""
 
 import argparse
+import io
 import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import lazulite as lz
-from lazulite.cli.arguments import at_least
+from lazulite.cli.arguments import at_least, utf8
 from lazulite.models import language
 
 SUMMARY = "Chat with a language model: each line that you type is a message."
@@ -25,7 +26,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # which could steer th
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("message", nargs="?", metavar="MESSAGE", help="answer just this, and exit")
+    add("message", nargs="?", type=utf8, metavar="MESSAGE", help="answer just this, and exit")
     add(
         "--model",
         default=language.DEFAULT,
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a model on the Hugging Face hub, or a folder (default: %(default)s)",
     )
     add_model_options(parser)
-    add("--system", metavar="TEXT", help="instructions that come before the conversation")
+    add("--system", type=utf8, metavar="TEXT", help="instructions that come before the messages")
     add("--max-new-tokens", type=at_least(1), default=1024, metavar="N", help="(default: 1024)")
     add = parser.add_argument_group("sampling (default: the model's own settings)").add_argument
     add("--temperature", type=float, metavar="T", help="0 always takes the likeliest token")
@@ -88,6 +89,8 @@ def _lines() -> Iterator[str]:
     typed = sys.stdin.isatty()
     if typed:
         print("Type a message. Ctrl-C ends the chat.", file=sys.stderr)
+    elif isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8", errors="replace")
     while True:
         try:
             line = input("> " if typed else "")

@@ -8,9 +8,9 @@ import lazulite as lz
 from lazulite.cli.arguments import (
     DEFAULT_CLASSIFIER,
     add_classifier_options,
+    add_device_option,
     at_least,
     one_line,
-    print_in_utf8,
     utf8,
 )
 from lazulite.data import find_images
@@ -28,11 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("photos", type=Path, nargs="+", metavar="PHOTO", help="an image, or a folder with images")
     add("--top", type=at_least(1), default=5, metavar="K", help="labels to show (default: 5)")
     add_classifier_options(add)
-    add("--device", default="cpu", help="one that `lazulite info` lists (default: cpu)")
+    add_device_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    print_in_utf8()
     photos = [photo for path in args.photos for photo in _photos_at(path)]
     lz.set_default_device(args.device)
     model = CLASSIFIERS[args.model or DEFAULT_CLASSIFIER].load(args.weights or True, None)

@@ -8,7 +8,7 @@ import numpy as np
 
 import lazulite as lz
 from lazulite import nn, optim
-from lazulite.cli.arguments import at_least, check_destination
+from lazulite.cli.arguments import add_device_option, at_least, check_destination
 from lazulite.core.extras import require
 from lazulite.data import FASHION_MNIST_SAMPLE, FashionMNIST, read_mnist
 from lazulite.metrics import Accuracy
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=at_least(0), default=0, help="for the weights and the order (default: 0)"
     )
-    parser.add_argument("--device", help="cpu, cuda or mps (default: cpu)")
+    add_device_option(parser)
     parser.add_argument(
         "--pictures",
         type=Path,
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         check_destination(args.pictures / "curves.png")
     train, test = read_mnist(args.data), read_mnist(args.data, train=False)
 
-    lz.set_default_device(lz.device(args.device))
+    lz.set_default_device(args.device)
     lz.manual_seed(args.seed)
     classes = int(max(train[1].max(), test[1].max())) + 1
     model = lenet(classes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import lazulite as lz
 from lazulite import nn
-from lazulite.cli.arguments import check_destination, print_in_utf8, utf8
+from lazulite.cli.arguments import check_destination, utf8
 from lazulite.data import ngrams
 from lazulite.models import Predictor, load_predictor
 from lazulite.models.processing import Quantity, TableInputs
@@ -63,7 +63,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_destination(args.out, args.model, args.model / "model.safetensors")
-    print_in_utf8()
     model = load_predictor(args.model)
     example = tuple(model.description.inputs.example())
     lz.export_onnx(_Answering(model), example, args.out, metadata=_metadata(model))

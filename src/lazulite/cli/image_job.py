@@ -121,10 +121,9 @@ def _pretrained(folder: ImageFolder, args: argparse.Namespace) -> tuple[Predicto
         if isinstance(module, nn.BatchNorm2d):
             module.freeze()
     inputs = ImageInputs(size, list(network.preprocess.mean), list(network.preprocess.std))
-    model = Predictor(Description(Classifier(name), inputs, Classes(folder.classes)))
-    model.network = network
     print(f"Fine-tuning {name}")
-    return model, inputs
+    description = Description(Classifier(name), inputs, Classes(folder.classes))
+    return Predictor(description, network), inputs
 
 
 def _class_folders(root: Path) -> ImageFolder:

@@ -12,10 +12,10 @@ from typing import Any, TextIO
 import lazulite as lz
 from lazulite.cli.arguments import (
     TABLE_OPTIONS,
+    add_device_option,
     add_table_options,
     check_destination,
     one_line,
-    print_in_utf8,
     refuse,
     table_options,
     utf8,
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, metavar="DATA", help="a table, an image, or a folder with images")
     add("--out", type=Path, metavar="FILE", help="the CSV to write (default: standard output)")
     add("--probabilities", action="store_true", help="add a column for each class")
-    add("--device", default="cpu", help="one that `lazulite info` lists (default: cpu)")
+    add_device_option(parser)
     add = add_table_options(parser).add_argument
     add("--keep", action="append", type=utf8, metavar="COLUMN", help="copy it out; may repeat")
 
@@ -50,7 +50,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out is not None:
         check_destination(args.out, args.model, args.model / "model.safetensors", args.data)
-    print_in_utf8()
     lz.set_default_device(args.device)
     model = load_predictor(args.model)
 

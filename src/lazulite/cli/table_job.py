@@ -110,12 +110,11 @@ def _target(table: Table, args: argparse.Namespace) -> str:
     name = table.find(args.target[0])
     if name in map(table.find, args.ignore):
         raise ValueError(f"column {name!r} cannot be both the target and ignored.")
-    if f"{name}.1" in table.drop(*args.ignore).names and any(
-        repr(f"{name}.1") in n for n in table.notes
-    ):
+    twin = f"{name}.1"  # what the reader calls a second column of this name, with a note
+    if twin in table.drop(*args.ignore).names and any(repr(twin) in n for n in table.notes):
         raise ValueError(
             f"more than one column is named {name!r}. To predict the first, leave out the second"
-            f" with --ignore {name + '.1'!r}."
+            f" with --ignore {twin!r}."
         )
     return name
 

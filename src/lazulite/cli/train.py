@@ -7,11 +7,11 @@ from typing import Any
 import lazulite as lz
 from lazulite.cli.arguments import (
     add_classifier_options,
+    add_device_option,
     add_table_options,
     at_least,
     between,
     check_destination,
-    print_in_utf8,
     utf8,
 )
 from lazulite.cli.image_job import SCRATCH, train_on_images
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=at_least(1), metavar="N", help="(default: by the size of the data)")
     add("--lr", type=between(0), metavar="RATE", help="the peak learning rate")
     add("--seed", type=at_least(0), default=0, metavar="N", help="random seed (default: 0)")
-    add("--device", default="cpu", help="one that `lazulite info` lists (default: cpu)")
+    add_device_option(parser)
     add("--quiet", action="store_true", help="show no progress")
 
     add = parser.add_mutually_exclusive_group().add_argument
@@ -75,7 +75,6 @@ def run(args: argparse.Namespace) -> None:
         require("matplotlib", "plot")
     lz.set_default_device(args.device)
     lz.manual_seed(args.seed)
-    print_in_utf8()
 
     try:
         trained = train_on_images(args) if args.data.is_dir() else train_on_table(args)
