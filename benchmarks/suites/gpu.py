@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -33,14 +32,16 @@ def run(options: Options) -> None:
 
 
 def first_card() -> str | None:
-    """The name and the driver of the GPU. If there is none, this says so."""
-    from lazulite import cuda
-
-    if not isolated(cuda.is_available):
+    """The name of the GPU. If there is none, this says so."""
+    if not (name := isolated(_card_name)):
         print("\nThere is no NVIDIA GPU, so this suite is skipped.")
-        return None
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    return subprocess.run(query, capture_output=True, text=True).stdout.partition("\n")[0] or "GPU"
+    return name
+
+
+def _card_name() -> str | None:
+    import lazulite as lz
+
+    return lz.device(DEVICE).backend.properties().name if lz.cuda.is_available() else None
 
 
 def table(
@@ -87,11 +88,8 @@ def reference_step(framework: str, name: str, quick: bool) -> float:
         os.environ.update(JAX_PLATFORMS=DEVICE, JAX_DEFAULT_MATMUL_PRECISION="tensorfloat32")
         from benchmarks.frameworks import jax_loops
 
-        return (
-            epoch_seconds(next(jax_loops.jitted(network, Loop.PLAIN)), quick)
-            / RESIDENT_BATCHES
-            * 1e6
-        )
+        epoch = next(jax_loops.jitted(network, Loop.PLAIN))
+        return epoch_seconds(epoch, quick) / RESIDENT_BATCHES * 1e6
     captures, framework = framework == OURS_CAPTURED, framework.replace(OURS_CAPTURED, "lazulite")
     lib = loaded(framework)
     model = placed(network.layers(lib.nn), lib, network.convolutional)
