@@ -1,5 +1,6 @@
 """Arrays on their way to and from a GPU."""
 
+import ctypes
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,6 +32,15 @@ def test_an_array_larger_than_all_the_slots_may_be_changed_at_once(monkeypatch):
     x = lz.tensor(array)
     array[:] = 0
     assert_array_equal(x.numpy(), np.arange(100_003))
+
+
+def test_a_small_array_in_pinned_memory_may_be_changed_at_once(gpu):
+    pinned = gpu.driver.allocate_pinned(16)  # as the batches of PyTorch's `pin_memory` are
+    array = np.ctypeslib.as_array((ctypes.c_float * 4).from_address(pinned.ptr))
+    array[:] = 1
+    x = lz.tensor(array)
+    array[:] = 0
+    assert x.tolist() == [1] * 4
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 3, 4)])

@@ -28,14 +28,14 @@ class Pass(NamedTuple):
     shapes: dict[str, list[Shape]]  # of what each module that ran returned last, by path
 
 
-class _Notebook(Tape):
-    """A tape that notes who recorded what. Unless the model reads a value, none of it need run."""
+class _Observer(Tape):
+    """A tape that notes which module recorded what. Nothing runs unless the model reads a value."""
 
     def __init__(self) -> None:
         super().__init__()
         self.grad_enabled = False
         self.within: tuple[str, ...] = ()
-        self.owners: list[tuple[str, ...]] = []  # for each place
+        self.owners: list[tuple[str, ...]] = []  # for each of the tape's slots
         self.noted: list[Operation] = []
 
     def move(self, within: tuple[str, ...]) -> None:
@@ -47,11 +47,11 @@ class _Notebook(Tape):
         self.move(self.within)
         values = list(self.slots)
         recording = self.decoded()
-        on_tape = {inner: place for place, inner in recording.in_graph.items()}
-        for node, places in recording.graph.numbered():
+        on_tape = {inner: slot for slot, inner in recording.in_graph.items()}
+        for node, slots in recording.graph.numbered():
             inputs = [values[on_tape[i]] for i in node.inputs if i in on_tape]  # not the numbers
-            outputs = [values[on_tape[i]] for i in places]
-            yield Operation(node.call, inputs, outputs, self.owners[on_tape[places[0]]])
+            outputs = [values[on_tape[i]] for i in slots]
+            yield Operation(node.call, inputs, outputs, self.owners[on_tape[slots[0]]])
 
     def passing(self, landmark: object) -> None:
         pass
@@ -75,22 +75,22 @@ def observe(model: Module, *args: Any, **kwargs: Any) -> Pass:
     """Call a model in eval mode and without history. Each module's mode is then put back."""
     if not isinstance(model, Module):
         raise TypeError(f"expected a Module, not {type(model).__name__}.")
-    notebook = _Notebook()
+    observer = _Observer()
     shapes: dict[str, list[Shape]] = {}
     inputs: list[Value] = []
 
     def enter(module: Module, args: Any) -> None:
-        if local.tape is not notebook:  # another thread is using the model
+        if local.tape is not observer:  # another thread is using the model
             return
-        if not notebook.within:  # by now, arrays have become tensors
+        if not observer.within:  # by now, arrays have become tensors
             inputs.extend(current_value(x) for x in tensors_in((args, kwargs)))
-        notebook.move((*notebook.within, paths[id(module)]))
+        observer.move((*observer.within, paths[id(module)]))
 
     def leave(module: Module, args: Any, output: Any) -> None:
-        if local.tape is not notebook:
+        if local.tape is not observer:
             return
         shapes[paths[id(module)]] = [x.shape for x in tensors_in(output)]
-        notebook.move(notebook.within[:-1])
+        observer.move(observer.within[:-1])
 
     paths = {id(module): path for path, module in model.named_modules()}
     sync()
@@ -100,6 +100,6 @@ def observe(model: Module, *args: Any, **kwargs: Any) -> Pass:
             undo.enter_context(module.register_forward_hook(leave))
         undo.enter_context(evaluating(model))
         undo.callback(setattr, local, "tape", local.tape)
-        local.tape = notebook
+        local.tape = observer
         outputs = [current_value(x) for x in tensors_in(model(*args, **kwargs))]
-    return Pass(inputs, outputs, [*notebook.noted, *notebook.operations()], shapes)
+    return Pass(inputs, outputs, [*observer.noted, *observer.operations()], shapes)

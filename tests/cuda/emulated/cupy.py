@@ -75,6 +75,7 @@ class Module:
         def launch(grid, block, args, stream):
             assert (len(args), block, _device()) == (parameters, (BLOCK,), device)
             assert all(type(x) is np.int64 for x in args) and 0 < grid[0] < 2**31
+            assert 8 * len(args) <= 4096  # bytes of parameters
             machine.counts["launch"] += 1
             arguments = np.array(args).tobytes()
             stream.put(lambda: run(arguments, *grid))

@@ -26,7 +26,6 @@ _CONVOLUTIONS = {  # each takes the request's two inputs in their order
 _POINTWISE = (1, 1), ((0, 0), (0, 0)), (1, 1)  # a stride, padding and dilation
 _UNWANTED = ("NONDETERMINISTIC", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION")
 
-
 # The front end reports these as "not supported" too. Only its message tells them apart.
 _FAULT = re.compile(
     r"CUDNN_STATUS_\w*(INTERNAL_ERROR|EXECUTION_FAILED|ALLOC|SUBLIBRARY|PREREQUISITE|INCOMPATIBLE_CUDA)"
@@ -180,12 +179,8 @@ def described(cudnn: Any, request: Request, **target: Any) -> Any:
         scale = 1 / math.sqrt(request.inputs[0].shape[-1])
         settings: dict[str, Any] = {"attn_scale": scale, "use_causal_mask": request.causal}
         if request.dropout:
-            number = {
-                "dim": [1] * 4,
-                "stride": [1] * 4,
-                "data_type": wide,
-                "is_pass_by_value": True,
-            }
+            ones = [1] * 4
+            number = {"dim": ones, "stride": ones, "data_type": wide, "is_pass_by_value": True}
             factors = (graph.tensor(uid=uid, **number) for uid in _factors(request))
             settings["dropout"] = (inputs.pop(), *factors)
         if request.bias:

@@ -43,7 +43,7 @@ Undo = Callable[[], Exception]  # undoes a flush whose check has failed, and giv
 
 
 class Gpu:
-    """But for `wait`, its methods are for use inside `with gpu.driver.lock, gpu.driver.selected:`.
+    """Call its methods, other than `wait`, inside `with driver.lock, driver.selected:`.
 
     A program with checks is committed before they have run. Its outcome is looked at once the
     next program is queued, so the GPU is never left idle. If it failed, the flag in the table has
@@ -61,7 +61,7 @@ class Gpu:
         with self.driver.lock, self.driver.selected:
             self.table = self.allocate(8 * TABLE_SLOTS)
             self.pinned = self.driver.allocate_pinned(16)
-            # Two programs may be under way, so they take turns at two places to report to.
+            # Two programs may be under way, so they report failures to alternate words.
             self.reports = (ctypes.c_int64 * 2).from_address(self.pinned.ptr)
             self.turn = 0
             self.unchecked: tuple[Undo, int, Any] | None = None  # with its turn and its end

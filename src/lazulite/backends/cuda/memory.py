@@ -71,19 +71,18 @@ class Uploader:
         """A copy of an array, as described. The caller may change the array at once."""
         gpu = self.gpu
         with gpu.driver.lock, gpu.driver.selected:
+            buffer = Buffer(gpu, descriptor)
             if hasattr(array, "__cuda_array_interface__"):
-                buffer, ready = (
-                    Buffer(gpu, descriptor),
-                    gpu.driver.contiguous(array, descriptor.stored.dtype.numpy),
-                )
+                ready = gpu.driver.contiguous(array, descriptor.stored.dtype.numpy)
                 gpu.driver.copy(buffer.address, ready.data.ptr, ready.nbytes)
                 gpu.driver.stream.synchronize()
                 return buffer
-            buffer = Buffer(gpu, descriptor)
             flat = _laid_out(as_stored(array, descriptor), descriptor)
             source, size = flat.ctypes.data, flat.nbytes
             if size <= _SMALL:
-                gpu.driver.copy(buffer.address, source, size)
+                # The array may lie in pinned memory, which the driver would read only later.
+                pageable = flat.copy()
+                gpu.driver.copy(buffer.address, pageable.ctypes.data, size)
                 return buffer
             for start in range(0, size, _SLOT_BYTES):
                 self._send(buffer.address + start, source + start, min(size - start, _SLOT_BYTES))
@@ -111,7 +110,6 @@ def _laid_out(array: Any, descriptor: Descriptor) -> np.ndarray[Any, Any]:
     if descriptor.layout == Descriptor(descriptor.stored).layout:
         return np.ascontiguousarray(array, descriptor.stored.dtype.numpy)
     flat = np.zeros(descriptor.layout.span, descriptor.stored.dtype.numpy)
-    np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides)[...] = array.reshape(
-        descriptor.pieces
-    )
+    pieces = np.ndarray(descriptor.pieces, flat.dtype, flat, 0, descriptor.strides)
+    pieces[...] = array.reshape(descriptor.pieces)
     return flat

@@ -68,7 +68,7 @@ class Call(NamedTuple):
     moves: bool  # whether an operand may lie elsewhere at the next run
 
     def queued(self, table: Table) -> Queued:
-        """A library overwrites no source."""
+        """It is harmless to call twice, as a library overwrites none of its inputs."""
         return partial(self.routine.run, *(table[slot] + at for slot, at in self.pointers)), True
 
 

@@ -33,7 +33,7 @@ def _compute(arrays: Any) -> None:
 
 
 class Buffer:
-    """An array that has been computed. MLX keeps its layout, so its form is only its spec."""
+    """An array that has been computed. MLX keeps its layout, so its descriptor is the plain one."""
 
     __slots__ = ("array", "descriptor", "device")
 
@@ -62,29 +62,29 @@ class _Folding(Builder):
         return super().make(Constant(number.item(), node.spec.dtype))
 
 
-def _split(network: PrimitiveGraph, sources: int) -> tuple[PrimitiveGraph, PrimitiveGraph]:
+def _split(graph: PrimitiveGraph, sources: int) -> tuple[PrimitiveGraph, PrimitiveGraph]:
     """The arithmetic on Python's numbers alone, and the rest, which takes its results as inputs.
 
     NumPy does the first part, as it needs float64: think of Adam's `1 - beta2`.
     """
-    constants = {node for node in network.nodes if isinstance(node.primitive, Constant)}
-    numbers = {*network.inputs[sources:], *constants}
+    constants = {node for node in graph.nodes if isinstance(node.primitive, Constant)}
+    numbers = {*graph.inputs[sources:], *constants}
     host, rest = [], []
-    for node in network.nodes:
+    for node in graph.nodes:
         if node.inputs and not node.spec.shape and numbers.issuperset(node.inputs):
             numbers.add(node)
             host.append(node)
         else:
             rest.append(node)
     # A check's operands are outputs too, so that a failure can name the bad value.
-    checks = [node for node in network.checks if node not in numbers]
-    outputs = [*network.outputs, *(x for node in checks for x in (node, *node.inputs))]
+    checks = [node for node in graph.checks if node not in numbers]
+    outputs = [*graph.outputs, *(x for node in checks for x in (node, *node.inputs))]
     read = dict.fromkeys([*(x for node in rest for x in node.inputs), *outputs])
     handed = [x for x in read if x in numbers and x not in constants]
     used = list(dict.fromkeys(x for node in host for x in node.inputs if x in constants))
     return (
-        PrimitiveGraph(network.inputs[sources:], used + host, handed, []),
-        PrimitiveGraph(network.inputs[:sources] + handed, rest, outputs, checks),
+        PrimitiveGraph(graph.inputs[sources:], used + host, handed, []),
+        PrimitiveGraph(graph.inputs[:sources] + handed, rest, outputs, checks),
     )
 
 
@@ -94,20 +94,20 @@ class Program:
     def __init__(self, job: Job, compiled: bool) -> None:
         self.job, self.descriptors = job, job.descriptors
         self.name = "(mlx)" if compiled else INTERPRETER
-        self.host, self.network = _split(expand(job.graph, _Folding), len(job.sources))
-        function = functools.partial(evaluated, self.network)
+        self.host, self.graph = _split(expand(job.graph, _Folding), len(job.sources))
+        function = functools.partial(evaluated, self.graph)
         self.function = mx.compile(function) if compiled else function
 
     def run(self, buffers: list[Any], scalars: Sequence[Any], completion: Recording) -> None:
         numbers = zip(interpreter.evaluate(self.host, scalars), self.host.outputs, strict=True)
-        inputs = [buffers[place].array for place in self.job.sources]
+        inputs = [buffers[slot].array for slot in self.job.sources]
         inputs += [from_numpy(number, node.spec.dtype) for number, node in numbers]
         arrays = self.function(inputs)
         _compute(arrays)
-        found = {x: Buffer(a, x.spec) for x, a in zip(self.network.outputs, arrays, strict=True)}
-        for check in self.network.checks:
+        found = {x: Buffer(a, x.spec) for x, a in zip(self.graph.outputs, arrays, strict=True)}
+        for check in self.graph.checks:
             if not found[check].read():
                 check.primitive.evaluate(*(found[x].read() for x in check.inputs))  # raises
-        for place, node in zip(self.job.results, self.network.outputs, strict=False):
-            buffers[place] = found[node]
+        for slot, node in zip(self.job.results, self.graph.outputs, strict=False):
+            buffers[slot] = found[node]
         completion.status = [FINISHED]

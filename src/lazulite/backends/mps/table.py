@@ -142,9 +142,8 @@ def _box(op: p.Slice | p.Write, whole: Shape, part: Shape, offsets: Sequence[Arr
         sizes.append(abs(step) * (size - 1) + 1)
         first = mx.array(start) if start is not None else next(given).astype(mx.int32)
         corner.append(mx.clip(first - (sizes[-1] - 1) * (step < 0), 0, limit - sizes[-1]))
-    return (mx.stack(corner), range(len(part)), sizes), tuple(
-        slice(None, None, s) for s in op.steps
-    )
+    steps = tuple(slice(None, None, step) for step in op.steps)
+    return (mx.stack(corner), range(len(part)), sizes), steps
 
 
 def _slice(op: p.Slice, x: Array, *offsets: Array) -> Array:
@@ -198,9 +197,8 @@ def _argsort(op: p.ArgSort, x: Array) -> Array:
     x = x.astype(mx.int8) if x.dtype == mx.bool_ else x
     if not op.descending:
         return mx.argsort(x, -1)[..., : op.size]
-    return (x.shape[-1] - 1 - mx.argsort(x[..., ::-1], -1).astype(mx.int64))[..., ::-1][
-        ..., : op.size
-    ]
+    order = x.shape[-1] - 1 - mx.argsort(x[..., ::-1], -1).astype(mx.int64)
+    return order[..., ::-1][..., : op.size]
 
 
 def _running_extreme(op: p.RunningExtreme, x: Array) -> Array:
@@ -251,10 +249,10 @@ def _applied(node: Node, operands: Sequence[Array]) -> Array:
     return TABLE[type(node.primitive)](node.primitive, *operands).astype(kind)
 
 
-def evaluated(network: PrimitiveGraph, inputs: Sequence[Array]) -> list[Array]:
-    """The network's outputs, as arrays that are yet to be computed."""
-    known = dict(zip(network.inputs, inputs, strict=True))
-    for node in network.nodes:
+def evaluated(graph: PrimitiveGraph, inputs: Sequence[Array]) -> list[Array]:
+    """The graph's outputs, as arrays that are yet to be computed."""
+    known = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
         operands = [known[x] for x in node.inputs]
         if _needs_cpu(node):
             with mx.stream(mx.cpu):  # `contiguous` stops fusion, which there needs a C++ compiler
@@ -262,4 +260,4 @@ def evaluated(network: PrimitiveGraph, inputs: Sequence[Array]) -> list[Array]:
         else:
             known[node] = _applied(node, operands)
     # A small view of a large temporary must not keep all of it.
-    return [known[x] if _needs_cpu(x) else mx.contiguous(known[x]) for x in network.outputs]
+    return [known[x] if _needs_cpu(x) else mx.contiguous(known[x]) for x in graph.outputs]

@@ -50,13 +50,9 @@ class GridLowering(Lowering):
                     model = MemRef.laid_out(operand.dtype, operand.layout)
                     if x not in self.arrays:
                         self.keeps_layout_of.setdefault(x, model)
-                    elif self.arrays[x].unassigned:
-                        weight = self.arrays[x]
-                        weight.layout, weight.span, weight.unassigned = (
-                            model.layout,
-                            model.span,
-                            False,
-                        )
+                    elif (weight := self.arrays[x]).unassigned:
+                        weight.layout, weight.span = model.layout, model.span
+                        weight.unassigned = False
         super().lower(graph, groups)
 
     def _lay_out_tables(self, graph: PrimitiveGraph, contractions: list[Node]) -> None:
@@ -106,9 +102,8 @@ class GridLowering(Lowering):
         axes, index = fresh((*shape[:dim], runs.size, *shape[dim + 1 :]))
         row = flattened([index[d] for d in dims], tuple(shape[d] for d in dims))
         key, start, length = (load(x, row * runs.size + index[dim]) for x in runs[:3])
-        member = Axis(
-            max(hint(ordered.size) // hint(runs.size), 2)
-        )  # the mean length chooses the team
+        # A run's true length is read from memory. Its mean length chooses the team.
+        member = Axis(max(hint(ordered.size) // hint(runs.size), 2))
         if node.primitive.adds:
             slot = looked_up(start, ordered.size) + Affine.of(member)
         else:
@@ -171,7 +166,9 @@ class GridLowering(Lowering):
         """One kernel, or two if there are too few results to keep the device busy."""
         whole, across = in_memory_order(function, body, outer, summed)
         parts = grids.parts_for(hint(count(whole.order)), hint(count(summed)), along=not across)
+        if parts == 1:
+            return whole
         split = choose_split(hinted_sizes(whole.summed), parts)
         if split.run > _VECTOR**2:  # so that each part starts on a vector
             split = split._replace(run=-(-split.run // _VECTOR) * _VECTOR)
-        return in_parts(whole, split, "partial_" + function, self.nests) if parts > 1 else whole
+        return in_parts(whole, split, "partial_" + function, self.nests)
