@@ -470,3 +470,16 @@ def test_an_installed_functions_globals_are_followed_or_its_write_is_refused():
     with pytest.raises(RuntimeError, match="a tensor that it makes itself, or finds"):
         lz.capture(lambda x: add(x))(lz.ones(2))
     assert package["total"].tolist() == [4, 4]
+
+
+def test_a_random_permutation_is_drawn_afresh():
+    def shuffled(x):
+        return x[lz.randperm(len(x))]
+
+    def draws(function):
+        lz.manual_seed(0)
+        return [function(lz.arange(9)).tolist() for _ in range(3)]
+
+    captured = lz.capture(shuffled)
+    assert draws(captured) == draws(shuffled)
+    assert captured.traces == 1

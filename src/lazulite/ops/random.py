@@ -13,7 +13,7 @@ from lazulite.core.ir.dtypes import DType, Kind
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import ArgSort, Iota
 from lazulite.core.record import Composite, record_on
-from lazulite.core.tensors.tensor import Tensor, method
+from lazulite.core.tensors.tensor import Tensor, current_value, method
 from lazulite.core.tensors.writes import assign
 from lazulite.ops.arguments import integers, placed
 from lazulite.ops.creation import finished, options_like, tensor
@@ -203,7 +203,8 @@ def randperm(
     dtype = placed(dtype) or dtypes.int64
     _check_holds("randperm", dtype, 0, n)
     keys = record_on(device, _sort_keys, (next_key(generator),), {"size": index(n)})
-    if 8 * len(keys) > getattr(keys.device.backend, "host_bytes", math.inf):
+    large = 8 * len(keys) > getattr(keys.device.backend, "host_bytes", math.inf)
+    if large or current_value(keys).tape.diverts:  # a traced function cannot read its keys
         return cast(ArgSort(len(keys), False)(keys), dtype).requires_grad_(requires_grad)
     order = np.sort(keys.numpy())
     return tensor(order & 2 ** len(order).bit_length() - 1, dtype, device, requires_grad)
