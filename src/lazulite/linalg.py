@@ -129,7 +129,8 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
     """`(inverse, info)`, where `info` is not zero for a singular matrix."""
     need_matrices("linalg.inv_ex", A, square=True)
-    return Inverse(*core.inverted(A, name="linalg.inv_ex" if check_errors else None))
+    name = "linalg.inv_ex" if check_errors else None
+    return Inverse(*core.promptly(core.inverted(A, name=name), name))
 
 
 def _solve(name: str | None, a: Tensor, b: Tensor, left: bool) -> Any:
@@ -138,7 +139,7 @@ def _solve(name: str | None, a: Tensor, b: Tensor, left: bool) -> Any:
     need_system("linalg.solve", a, b, left, takes_complex=True)
     solver = functools.partial(core.complex_solved if a.is_complex() else core.solved, name=name)
     x, info = core.sharing_matrices(solver, *((a, b) if left else (a.mT, b.mT)))
-    return Solution(x.squeeze(-1) if vectors else x if left else x.mT, info)
+    return core.promptly(Solution(x.squeeze(-1) if vectors else x if left else x.mT, info), name)
 
 
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
@@ -170,7 +171,7 @@ def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tens
 
 def _cholesky(name: str | None, a: Tensor, upper: bool) -> Any:
     need_matrices("linalg.cholesky", a, square=True)
-    lower, info = core.cholesky_factor(a.mT if upper else a, name=name)
+    lower, info = core.promptly(core.cholesky_factor(a.mT if upper else a, name=name), name)
     return Cholesky(lower.mT if upper else lower, info)
 
 
@@ -215,13 +216,13 @@ def eigvals(A: Tensor) -> Tensor:
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Any:
     """`(U, S, Vh)`, where A = U @ diag(S) @ Vh and `S` is in falling order."""
     need_matrices("linalg.svd", A)
-    return SVD(*core.singular_triples(A, full=bool(full_matrices)))
+    return core.promptly(SVD(*core.singular_triples(A, full=bool(full_matrices))), "linalg.svd")
 
 
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The `S` of `svd`."""
     need_matrices("linalg.svdvals", A)
-    return core.singular_values(A)
+    return core.promptly(core.singular_values(A), "linalg.svdvals")
 
 
 def qr(A: Tensor, mode: str = "reduced") -> Any:

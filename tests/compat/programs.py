@@ -737,6 +737,164 @@ def files_are_fetched_once_checked_and_unpacked():
         assert utils.check_integrity(folder / "out/a/b.txt", hashlib.md5(b"text").hexdigest())
 
 
+# Habits that working programs depend on
+
+
+@program
+def an_optimizers_lr_is_an_attribute_like_any_other():
+    w = nn.Parameter(torch.ones(1))
+    optimizer = torch.optim.SGD([w], 0.25)
+    assert not hasattr(optimizer, "lr")
+    optimizer.lr = 100
+    w.sum().backward()
+    optimizer.step()
+    same(w, [0.75])
+    assert optimizer.lr == 100
+
+
+@program
+def a_parameter_that_is_listed_twice_is_updated_twice():
+    for make, twice, once in (
+        (lambda params: torch.optim.SGD(params, 1, momentum=0.5), -5.25, -2.5),
+        (lambda params: torch.optim.Adam(params, 1), -4, -2),
+    ):
+        shared, own = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
+        optimizer = make([shared, own, shared])
+        for _ in range(2):
+            optimizer.zero_grad()
+            (shared + own).backward()
+            optimizer.step()
+        same(torch.stack([shared, own]), [twice, once])
+
+
+@program
+def a_copied_model_has_no_gradients():
+    layer = nn.Linear(2, 2)
+    layer(torch.ones(2)).sum().backward()
+    assert copy.deepcopy(layer).weight.grad is None
+
+
+@program
+def gradients_are_zeroed_in_their_own_memory():
+    layer, flat = nn.Linear(1, 2), torch.ones(4)
+    layer.weight.grad, layer.bias.grad = flat[:2].view(2, 1), flat[2:]
+    layer.zero_grad(set_to_none=False)
+    same(flat, [0, 0, 0, 0])
+    layer(torch.tensor([3.0])).sum().backward()
+    same(flat, [3, 3, 1, 1])
+
+
+@program
+def a_layer_can_be_hidden_from_its_owner():
+    model = nn.Linear(1, 1)
+    model.__dict__["average"] = nn.Linear(1, 1)
+    object.__setattr__(model, "scale", nn.Parameter(torch.ones(1)))
+    for each in (model, copy.deepcopy(model)):
+        assert list(each.state_dict()) == ["weight", "bias"]
+        assert each.eval().average.training
+        assert not each._modules
+
+
+@program
+def converting_a_module_leaves_the_tensor_that_was_its_buffer():
+    weight = torch.ones(2)
+    loss = nn.CrossEntropyLoss(weight).double()
+    assert (weight.dtype, loss.state_dict()["weight"].dtype) == (torch.float32, torch.float64)
+
+
+@program
+def a_subclass_of_parameter_is_made_in_its_new():
+    class Tagged(nn.Parameter):
+        def __new__(cls, data, tag):
+            new = super().__new__(cls, 2 * data)
+            new.tag = tag
+            return new
+
+    param = Tagged(torch.ones(1), 0)
+    same(param, [2])
+    assert param.requires_grad and param.tag == 0
+
+
+@program
+def layers_are_found_by_their_private_bases():
+    pooling, padding = nn.modules.pooling, nn.modules.padding
+    kinds = {
+        nn.modules.dropout._DropoutNd: nn.Dropout2d(),
+        pooling._MaxPoolNd: nn.MaxPool1d(2),
+        pooling._AvgPoolNd: nn.AvgPool2d(2),
+        pooling._AdaptiveAvgPoolNd: nn.AdaptiveAvgPool2d(1),
+        padding._ConstantPadNd: nn.ZeroPad2d(1),
+        padding._ReflectionPadNd: nn.ReflectionPad1d(1),
+    }
+    for kind, layer in kinds.items():
+        assert [each for each in kinds.values() if isinstance(each, kind)] == [layer]
+
+
+@program
+def attention_reads_the_weights_of_its_projection_and_does_not_call_it():
+    layer, x, calls = nn.MultiheadAttention(2, 1), torch.ones(3, 2), []
+    layer.out_proj.register_forward_hook(lambda *args: calls.append(args))
+    layer(x, x, x)
+    assert not calls
+
+
+@program
+def an_encoder_gives_zeros_for_padding_in_inference():
+    x, at_the_end = torch.randn(2, 3, 4), torch.tensor([[False, False, True], [False] * 3])
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 2).eval()
+    tracked = encoder(x, src_key_padding_mask=at_the_end)
+    assert tracked[0, 2].any()
+    with torch.no_grad():
+        expected = tracked * ~at_the_end[..., None]
+        assert torch.allclose(encoder(x, src_key_padding_mask=at_the_end), expected, atol=1e-5)
+        assert encoder(x, src_key_padding_mask=at_the_end.flip(1)).any(-1).all()
+
+
+@program
+def a_failed_factorization_is_caught_at_its_call():
+    linalg, zeros = torch.linalg, torch.zeros(2, 2)
+    for function in (linalg.cholesky, torch.inverse, linalg.lu_factor):
+        with raises(RuntimeError):
+            function(zeros)
+    with raises(linalg.LinAlgError):
+        linalg.solve(zeros, torch.ones(2))
+    with raises(linalg.LinAlgError):
+        linalg.svd(zeros * math.nan)
+    same(linalg.cholesky(zeros + 4 * torch.eye(2)), [[2, 0], [0, 2]])
+    same(torch.vmap(torch.inverse)(2 * torch.ones(3, 1, 1)), [[[0.5]]] * 3)
+
+
+@program
+def a_reentrant_checkpoint_has_a_gradient_only_if_an_input_needs_one():
+    from torch.utils.checkpoint import checkpoint
+
+    layer, x = nn.Linear(1, 1), torch.ones(1)
+    assert not checkpoint(layer, x, use_reentrant=True).requires_grad
+    assert checkpoint(layer, x, use_reentrant=False).requires_grad
+
+
+@program
+def the_indices_of_subsets_are_joined_by_adding():
+    from torch.utils.data import Subset, default_collate, random_split
+
+    first, second = random_split(range(4), [2, 2])
+    assert sorted(first.indices + second.indices) == [0, 1, 2, 3]
+    chosen = [3]
+    subset = Subset(range(4), chosen)
+    chosen.append(0)
+    assert list(subset) == [3, 0]
+    assert default_collate([1, 2.5]).dtype == torch.float32
+
+
+@program
+def a_setting_reads_back():
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    assert torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(mode=False)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     failures = {}

@@ -12,8 +12,9 @@ from lazulite.core.autodiff.backward import gradients
 from lazulite.core.autodiff.vjp import consumers_first
 from lazulite.core.errors import ShapeError
 from lazulite.core.ir.primitives import Barrier
-from lazulite.core.recording.grad_mode import in_grad_mode, is_grad_enabled
+from lazulite.core.recording.grad_mode import in_grad_mode, is_grad_enabled, no_grad
 from lazulite.core.recording.tape import local
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.history import LEAF, Custom, GradNode, behind, output_of
 from lazulite.core.tensors.tensor import Tensor, current_value, history_of, spec_of
 from lazulite.ops.generators import current_generator, drawing_from
@@ -116,6 +117,9 @@ def checkpoint(
     tensors = [x for x in leaves((args, kwargs)) if _is_real(x)]
     if not is_grad_enabled() or any(current_value(x).tape.diverts for x in tensors):
         return function(*args, **kwargs)
+    reentrant = use_reentrant is not False and not Difference.CLOSED_OVER.holds()
+    if reentrant and not any(isinstance(x, Tensor) and x.requires_grad for x in args):
+        return no_grad(function)(*args, **kwargs)
     rule = _Recomputation(function, (args, kwargs), preserve_rng_state)
     result, starts = rule.run(lambda x: x, marks=not any(rule.origins))
     outputs = list(filter(_is_real, leaves(result)))
@@ -147,7 +151,7 @@ def checkpoint_sequential(
     functions: Any, segments: int, input: Any, use_reentrant: bool | None = None, **options: Any
 ) -> Any:
     """Layers in turn, cut into segments, with a `checkpoint` for each but the last."""
-    layers = list(functions)
+    layers, options["use_reentrant"] = list(functions), use_reentrant
     if not 0 < segments <= len(layers):
         raise ValueError(
             f"checkpoint_sequential: {len(layers)} layers make no {segments} segments."

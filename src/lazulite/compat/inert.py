@@ -50,6 +50,16 @@ def always(answer: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: answer
 
 
+def setting(setter: str, getter: str, default: Any) -> dict[str, Callable[..., Any]]:
+    """A setting that cannot change a result, but that a program may read back."""
+    values = [default]
+
+    def change(*args: Any, warn_only: bool = False, **named: Any) -> None:
+        (values[0],) = (*args, *named.values())
+
+    return {setter: change, getter: lambda: values[0]}
+
+
 def check(cond: Any, message: Callable[[], str] | None = None) -> None:
     """`require`, with a message that is only made if it is needed."""
     if not cond:

@@ -11,13 +11,17 @@ from lazulite import nn
 from lazulite.compat.inert import block
 from lazulite.compat.processes import need_group
 from lazulite.nn import parameter
-from lazulite.nn.layers import convolution, losses, normalization
+from lazulite.nn.layers import convolution, losses, normalization, other_pooling, pooling
+from lazulite.nn.layers.dropout import Dropping
 
 ScriptModule = nn.Module
 _BatchNorm, _InstanceNorm = normalization.BatchNorm, normalization.InstanceNorm
 _NormBase = normalization.ChannelNorm
 _ConvNd, _ConvTransposeNd = convolution.Convolution, convolution.TransposedConvolution
 _Loss, _WeightedLoss = losses.Loss, losses.WeightedLoss
+_DropoutNd, _MaxPoolNd, _AvgPoolNd = Dropping, pooling.MaxPool, pooling.AvgPool
+_AdaptiveAvgPoolNd, _AdaptiveMaxPoolNd = pooling.AdaptiveAvgPool, pooling.AdaptiveMaxPool
+_LPPoolNd, _MaxUnpoolNd = other_pooling.LPPool, other_pooling.MaxUnpool
 
 
 def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
@@ -113,7 +117,7 @@ def is_lazy(param: Any) -> bool:
 class _CheckedOnly(type):
     """A class that `isinstance` can ask about, but that cannot be made."""
 
-    stands_for: type
+    stands_for: Any  # a class, or a tuple of them
 
     def __instancecheck__(cls, other: Any) -> bool:
         return isinstance(other, cls.stands_for)
@@ -126,6 +130,15 @@ class UninitializedParameter(metaclass=_CheckedOnly):
     stands_for = parameter.UnshapedParameter
 
 
+def _padding(*kinds: str) -> type:
+    layers = tuple(getattr(nn, f"{kind}Pad{axes}d") for kind in kinds for axes in (1, 2, 3))
+    return _CheckedOnly(f"_{kinds[0]}PadNd", (), {"stands_for": layers})
+
+
+_ConstantPadNd, _CircularPadNd = _padding("Constant", "Zero"), _padding("Circular")
+_ReflectionPadNd, _ReplicationPadNd = _padding("Reflection"), _padding("Replication")
+
+
 def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
     """Take a prefix off each key that has it, in place."""
     for key in [key for key in state_dict if key.startswith(prefix)]:
@@ -136,7 +149,7 @@ class OptimizedModule(nn.Module):
     """What `compile` makes of a module: the same, with "_orig_mod." before each saved name."""
 
     def __init__(self, module: nn.Module) -> None:
-        vars(self)["_orig_mod"] = module
+        self._register("_orig_mod", module, None)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._orig_mod(*args, **kwargs)

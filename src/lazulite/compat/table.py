@@ -12,7 +12,7 @@ import typing
 from typing import Any
 
 from lazulite.compat import inert
-from lazulite.compat.inert import always, decorator, ignored, unchanged
+from lazulite.compat.inert import always, decorator, ignored, setting, unchanged
 
 _AMP, _NN, _TENSORS = "lazulite.compat.amp", "lazulite.compat.modules", "lazulite.compat.tensors"
 _OLDER, _VISION = "lazulite.compat.older_names", "lazulite.compat.vision"
@@ -65,14 +65,12 @@ SOURCES: dict[str, list[Any]] = {
             "legacy_contiguous_format": "contiguous_format",
             "set_deterministic_debug_mode": ignored,
             "set_warn_always": ignored,
-            "are_deterministic_algorithms_enabled": always(False),
-            "get_float32_matmul_precision": always("highest"),
             "get_num_interop_threads": always(1),
-            "set_float32_matmul_precision": ignored,
             "set_flush_denormal": always(False),
             "set_num_interop_threads": ignored,
-            "use_deterministic_algorithms": ignored,
         },
+        setting("use_deterministic_algorithms", "are_deterministic_algorithms_enabled", False),
+        setting("set_float32_matmul_precision", "get_float32_matmul_precision", "highest"),
         _AMP,
         _TENSORS,
         "lazulite.compat.saving",

@@ -45,6 +45,15 @@ class Difference(Enum):
     KEPT_PLACE = "a layer that keeps the place of the None that it replaces, among the attributes"
     COPIED_GROUPS = "an optimizer that copies the dicts of its groups"
     RESTORED_RATES = "a schedule that restores its optimizer's rates"
+    RATE_ATTRIBUTE = "an optimizer whose `lr` attribute is the learning rate of its groups"
+    SINGLE_UPDATES = "one update of a parameter that an optimizer's group lists twice"
+    ANY_ATTRIBUTE = "layers and parameters that are found although they bypassed `__setattr__`"
+    CONVERTED_BUFFERS = "a module's `to` that converts the very tensors that are its buffers"
+    CALLED_PROJECTION = "attention that calls its `out_proj`, with any hooks"
+    COMPUTED_PADDING = "an encoder's outputs at padded positions in inference"
+    DEFERRED_FAILURES = "a factorization that raises only when the pending work runs"
+    CLOSED_OVER = "a reentrant checkpoint that has a gradient although its inputs need none"
+    INDEX_ARRAYS = "a subset that turns its indices into an array"
 
     def holds(self) -> bool:
         """Whether to do as lazulite does, rather than as PyTorch does."""

@@ -29,7 +29,9 @@ def default_collate(samples: Sequence[Any]) -> Any:
         _check_alike({len(sample) for sample in samples}, "length")
         return _like(first, [default_collate(parts) for parts in zip(*samples, strict=True)])
     if isinstance(first, (int, float, np.generic)):
-        return received(np.array(samples))
+        array = np.array(samples)  # of float64 only if that is the type of the first
+        mixed = isinstance(first, int) and array.dtype.kind == "f"
+        return received(array.astype(np.float32) if mixed else array)
     if not hasattr(first, "__array__"):
         raise TypeError(
             f"cannot make a batch of {type(first).__name__}.\n"

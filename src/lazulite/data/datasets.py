@@ -13,6 +13,7 @@ import numpy as np
 
 from lazulite.core.arrays import is_pytorch
 from lazulite.core.errors import ShapeError
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.columns import Columns, as_column
 from lazulite.ops.creation import received
@@ -73,13 +74,15 @@ class Subset(Dataset[Sample]):
 
     def __init__(self, dataset: Any, indices: Any) -> None:
         self.dataset = dataset
-        self.indices = checked_indices(indices, len(dataset))
+        as_array = Difference.INDEX_ARRAYS.holds()
+        self.indices = checked_indices(indices, len(dataset)) if as_array else indices
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, index: Any) -> Sample:
-        return self.dataset[np.asarray(self.indices[index]).tolist()]
+        indices = np.asarray(self.indices) if isinstance(index, list) else self.indices
+        return self.dataset[np.asarray(indices[index]).tolist()]
 
     def _columns(self) -> Columns | None:
         whole = columns_of(self.dataset)

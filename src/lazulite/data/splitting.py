@@ -68,7 +68,7 @@ def random_split(
     if counts.dtype.kind != "i" or counts.sum() != size or counts.min() < 0:
         raise ValueError(f"random_split: {lengths} are neither shares of 1 nor parts of {size}.")
     order = np.random.default_rng(next_key(generator)).permutation(size)
-    return [Subset(dataset, part) for part in np.split(order, counts.cumsum()[:-1])]
+    return [Subset(dataset, part.tolist()) for part in np.split(order, counts.cumsum()[:-1])]
 
 
 def time_order(table: Table) -> tuple[str, np.ndarray] | None:
@@ -97,7 +97,7 @@ def time_order(table: Table) -> tuple[str, np.ndarray] | None:
 def _labels(data: Any) -> Any:
     if isinstance(data, Subset):
         whole = _labels(data.dataset)
-        return None if whole is None else np.asarray(whole)[data.indices]
+        return None if whole is None else np.asarray(whole)[np.asarray(data.indices)]
     if isinstance(data, (tuple, TensorDataset)):
         arrays = data if isinstance(data, tuple) else data.tensors
         return arrays[-1] if len(arrays) > 1 and np.ndim(arrays[-1]) <= 2 else None

@@ -177,6 +177,8 @@ class Module(Holder):
         if role and old is None and not declared and not Difference.KEPT_PLACE.holds():
             vars(self).pop(name, None)
         object.__setattr__(self, name, value)
+        if role:
+            self._note_assigned(name)
         if role and declared:
             self._declare(name, None)
         elif value is None and role_shown_by(old):  # an empty place, as in PyTorch's dicts
@@ -516,8 +518,12 @@ class Module(Holder):
         if recurse:
             visit_children(self, "apply", lambda _, child: child._apply(fn))
         with no_grad():
-            for _, x in tensors_of(self, Role.PARAMETER, *_BUFFERS):
-                if not isinstance(x, Unshaped) and (new := fn(x)) is not x:
+            for name, x in tensors_of(self, Role.PARAMETER, *_BUFFERS):
+                if isinstance(x, Unshaped) or (new := fn(x)) is x:
+                    continue
+                if self._role_of(name) in _BUFFERS and not Difference.CONVERTED_BUFFERS.holds():
+                    setattr(self, name, new)
+                else:
                     views.rebind(as_real(x), as_real(new))
                     x.grad = None if x.grad is None else fn(x.grad)
         return self
@@ -595,7 +601,8 @@ def clear_gradients(params: Any, set_to_none: bool) -> None:
         if set_to_none or param.grad is None:
             param.grad = None
         else:
-            param.grad = filled(param.grad, 0)
+            grad = param.grad = param.grad.detach() if param.grad.requires_grad else param.grad
+            grad.copy_(filled(grad, 0))  # in place, for whatever shares its memory
 
 
 def _once_each(named: Any) -> Iterator[Any]:

@@ -49,15 +49,28 @@ class Parameter(Tensor):
 
     def __new__(cls, data: Any = None, *args: Any, **kwargs: Any) -> Any:
         is_complex = cls is Parameter and isinstance(data, ComplexTensor)
-        return object.__new__(ComplexParameter if is_complex else cls)
+        new = object.__new__(ComplexParameter if is_complex else cls)
+        if cls.__new__ is not Parameter.__new__:  # as for PyTorch, a subclass does its work there
+            new._start(data, *args, **kwargs)
+        return new
 
-    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+    def __init__(self, data: Any = None, requires_grad: bool = True, *args: Any, **kwargs: Any):
+        if type(self).__new__ is Parameter.__new__:
+            self._start(data, requires_grad, *args, **kwargs)
+
+    def _start(self, data: Tensor | None, requires_grad: bool = True) -> None:
         data = Tensor() if data is None else data
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a tensor, not {type(data).__name__}.")
-        super().__init__(current_value(data))
+        Tensor.__init__(self, current_value(data))
         views.share(self, data)
         self.requires_grad_(requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """The copy has no gradient, so that a copied model does not add to the original's."""
+        new = super().__deepcopy__(memo)
+        new.grad = None
+        return new
 
     def _redraw(self, rule: Rule) -> None:
         with no_grad():

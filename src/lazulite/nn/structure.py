@@ -32,11 +32,20 @@ class Holder:
     _declared_roles: Mapping[str, Role] = MappingProxyType({})
 
     def _role_of(self, name: str) -> Role | None:
-        return role_shown_by(vars(self).get(name)) or self._declared_roles.get(name)
+        shown = self._shows(name) and role_shown_by(vars(self).get(name))
+        return shown or self._declared_roles.get(name)
+
+    def _shows(self, name: str) -> bool:
+        """Whether a layer or parameter counts. PyTorch's users hide one by writing `__dict__`."""
+        return Difference.ANY_ATTRIBUTE.holds() or name in vars(self).get("_assigned", ())
+
+    def _note_assigned(self, name: str) -> None:
+        vars(self).setdefault("_assigned", set()).add(name)
 
     def _register(self, name: str, value: Any, role: Role | None) -> None:
         """Set an attribute and its role, with no check."""
         vars(self)[name] = value
+        self._note_assigned(name)
         self._declare(name, role)
         if role not in (Role.BUFFER, Role.UNSAVED_BUFFER):
             note_change()
@@ -74,11 +83,11 @@ def contents(name: str, value: Any, within: tuple[int, ...] = ()) -> Iterator[tu
 
 def members(module: Holder, kind: Any) -> list[tuple[str, Any]]:
     """What a module itself holds of some kind, in attributes or in plain containers."""
-    found = []
+    found, any_name = [], Difference.ANY_ATTRIBUTE.holds()
     for name, value in list(vars(module).items()):
         if isinstance(value, CONTAINERS):
             found += [member for member in contents(name, value) if isinstance(member[1], kind)]
-        elif isinstance(value, kind):
+        elif isinstance(value, kind) and (any_name or module._role_of(name)):
             found.append((name, value))
     return found
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.primitives import Check, host_call
 from lazulite.core.record import composite, gradient_of
-from lazulite.core.tensors.tensor import Tensor
+from lazulite.core.recording.tape import local
+from lazulite.core.strictness import Difference
+from lazulite.core.tensors.tensor import Tensor, sync
 from lazulite.ops import lapack
 from lazulite.ops.complex_tensor import ComplexTensor, as_real
 from lazulite.ops.creation import eye
@@ -26,6 +28,7 @@ from lazulite.ops.joining import cat
 from lazulite.ops.promotion import common_shape
 
 Pair = tuple[Tensor, Tensor]
+Results = TypeVar("Results")
 
 
 class LinAlgError(RuntimeError):
@@ -71,6 +74,13 @@ def _info(a: Tensor) -> Spec:
 def _refuse(name: str | None, info: Tensor, problem: str) -> None:
     if name is not None:
         Check(LinAlgError, f"{name}: {problem}.")(info == 0, info)
+
+
+def promptly(results: Results, name: str | None) -> Results:
+    """PyTorch's programs catch a failure at its call, to add jitter or to use `pinv` instead."""
+    if name is not None and not Difference.DEFERRED_FAILURES.holds() and not local.tape.tracing:
+        sync()
+    return results
 
 
 def _over(top: Tensor, bottom: Tensor) -> Tensor:

@@ -32,8 +32,10 @@ def inverse(x: Tensor) -> Tensor:
     """The inverse of each matrix. A singular one raises `linalg.LinAlgError`."""
     need_matrices("linalg.inv", x, square=True, takes_complex=True)
     if x.dtype.is_complex:
-        return core.complex_solved(x, identity_like(x).expand(x.shape), name="linalg.inv")[0]
-    return core.inverted(x, name="linalg.inv")[0]
+        found = core.complex_solved(x, identity_like(x).expand(x.shape), name="linalg.inv")
+    else:
+        found = core.inverted(x, name="linalg.inv")
+    return core.promptly(found[0], "linalg.inv")
 
 
 @method()
@@ -153,7 +155,7 @@ def pivoted(x: Tensor, pivot: bool, name: str | None) -> tuple[Tensor, ...]:
     need_matrices("lu_factor", x)
     if not pivot:
         raise ValueError("lu_factor: always pivots, so pivot=False is not supported.")
-    return core.lu_factors(x, name=name)
+    return core.promptly(core.lu_factors(x, name=name), name)
 
 
 @method()

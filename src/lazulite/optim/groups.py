@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.module import Module
 from lazulite.nn.structure import Watch
@@ -18,6 +20,8 @@ class Groups:
 
     A group that lists a parameter has the first claim on it, and then that of the smaller module.
     """
+
+    turns = 1  # the most times that a group lists one parameter
 
     def __init__(self) -> None:
         self.all: list[Group] = []
@@ -33,6 +37,7 @@ class Groups:
             group["params"] = _listed(source)
             if not self._claimed().isdisjoint(map(id, group["params"])):
                 raise ValueError("some parameters are in more than one group.")
+            self.turns = max([self.turns, *Counter(map(id, group["params"])).values()])
         self.all.append(group)
         self.refresh()
 
@@ -58,7 +63,7 @@ class Groups:
 def _listed(source: Tensor | Iterable[Any]) -> list[Tensor]:
     if isinstance(source, set):
         raise TypeError("a set has no order, so saved state would not match it: pass a list.")
-    params = {}
+    params = []
     for item in [source] if isinstance(source, Tensor) else source:
         named = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str)
         param = item[1] if named else item
@@ -69,5 +74,5 @@ def _listed(source: Tensor | Iterable[Any]) -> list[Tensor]:
                 "an optimizer trains leaves, and this tensor was computed from others.\n"
                 "  fix: pass x.detach().requires_grad_()."
             )
-        params[id(param)] = as_real(param)
-    return list(params.values())
+        params.append(as_real(param))
+    return list(dict.fromkeys(params)) if Difference.SINGLE_UPDATES.holds() else params

@@ -124,8 +124,8 @@ class Adafactor(Optimizer):
         group, step = self.group, int(state.get("step", 0)) + 1
         tiny, least = group["eps"]
         numbers = (
-            min(self.lr, step**-0.5) * (-1 if group["maximize"] else 1),
-            1 - self.lr * group["weight_decay"],
+            min(group["lr"], step**-0.5) * (-1 if group["maximize"] else 1),
+            1 - group["lr"] * group["weight_decay"],
             step ** group["beta2_decay"],
             finfo(param.dtype).eps if tiny is None else tiny,
             least,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any
@@ -112,13 +112,15 @@ class Optimizer:
     @property
     def lr(self) -> float:
         """The learning rate of `group`. Setting it sets that of every group."""
+        if not (Difference.RATE_ATTRIBUTE.holds() or self._updating or "lr" in vars(self)):
+            raise AttributeError(f"{type(self).__name__} has no attribute 'lr'.")
         lr: float = vars(self)["lr"] if "lr" in vars(self) else self.group["lr"]
         return lr
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        if type(self).update is Optimizer.update:  # written for PyTorch, where it is any attribute
-            vars(self)["lr"] = lr
+        if type(self).update is Optimizer.update or not Difference.RATE_ATTRIBUTE.holds():
+            vars(self)["lr"] = lr  # written for PyTorch, where it is any attribute
             return
         for group in self.param_groups:
             group["lr"] = lr
@@ -157,10 +159,11 @@ class Optimizer:
         loss = None if closure is None else enable_grad(closure)()
         if self._failures != Failed.count:
             self._drop_failed_gradients()
-        try:
-            self._step(None)
-        except DeviceError:  # raised before anything is written
-            self._step_on_each_device()
+        for turn in range(self._groups.turns):
+            try:
+                self._step(None, turn)
+            except DeviceError:  # raised before anything is written
+                self._step_on_each_device(turn)
         return loss
 
     def step_and_zero_grad(self) -> None:
@@ -174,21 +177,23 @@ class Optimizer:
             self._spends_gradients = False
         self.zero_grad()
 
-    def _step_on_each_device(self) -> None:
+    def _step_on_each_device(self, turn: int) -> None:
         """The step for parameters that have moved since the last one, or are on several devices."""
         sync()  # so that a bad label raises before the first of them changes
         for param, state in self.state.items():
             state |= {k: x.to(param.device) for k, x in state.items() if isinstance(x, Tensor)}
         for device in dict.fromkeys(param.device for param in self._parameters()):
-            self._step(device)
+            self._step(device, turn)
 
-    def _step(self, only_on: Device | None) -> None:
+    def _step(self, only_on: Device | None, turn: int) -> None:
         if current.capture is not None:
             current.capture.require_reached(self)
         groups = self.param_groups
         chosen = [
             [param for param in group["params"] if param.grad is not None] for group in groups
         ]
+        if self._groups.turns > 1:
+            chosen = [self._due(params, turn) for params in chosen]
         if only_on is not None:
             chosen = [[param for param in params if param.device is only_on] for params in chosen]
         every = chosen[0] if len(chosen) == 1 else [param for params in chosen for param in params]
@@ -206,9 +211,13 @@ class Optimizer:
                     self._prepare(group, params, writes, changes)
             record_writes(writes, (self.state, changes))
         del writes  # or the flush would store whatever they hold
-        if self._spends_gradients and only_on is None:
+        if self._spends_gradients and only_on is None and self._groups.turns == 1:
             self.zero_grad()
         flush()
+
+    def _due(self, params: list[Tensor], turn: int) -> list[Tensor]:
+        """The parameters that a group lists often enough to be updated on this turn of a step."""
+        return [param for param, count in Counter(params).items() if count > turn]
 
     def _prepare(
         self, group: Group, params: list[Any], writes: list[Write], changes: Changes

@@ -51,6 +51,16 @@ class SGD(Fused):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("SGD: nesterov needs a momentum, and no dampening.")
 
+    def _due(self, params: list[Tensor], turn: int) -> list[Tensor]:
+        """As in PyTorch, each turn of a parameter's first step starts its velocity anew."""
+        due, starting = super()._due(params, turn), vars(self).setdefault("_starting", {})
+        for param in due:
+            if not turn:
+                starting[param] = not self.state.get(param)
+            elif starting[param]:
+                self.state.pop(param, None)
+        return due
+
     def _plan(self, group: Group, step: int) -> Plan:
         momentum, dampening = optional(group["momentum"]), group["dampening"]
         share = None if not dampening else 1.0 - dampening if step > 1 else 1.0

@@ -169,7 +169,7 @@ class Log(Callback):
 
     def after_epoch(self, run: Run) -> None:
         latest = {name: values[-1] for name, values in run.history.curves().items()}
-        for name, value in {**latest, "lr": run.optimizer.lr}.items():
+        for name, value in {**latest, "lr": run.optimizer.group["lr"]}.items():
             self.writer.add_scalar(name, value, run.epoch)
 
 

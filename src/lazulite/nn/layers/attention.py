@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
+from lazulite.nn.functional.dense import linear
 from lazulite.nn.functional.multihead import attend, check_heads, check_inputs, projected
 from lazulite.nn.functional.noise import check_probability
 from lazulite.nn.layers.linear import Linear
@@ -103,7 +105,9 @@ class MultiheadAttention(Module):
             average_attn_weights,
             is_causal,
         )
-        return self.out_proj(out), weights
+        if Difference.CALLED_PROJECTION.holds():
+            return self.out_proj(out), weights
+        return linear(out, self.out_proj.weight, self.out_proj.bias), weights
 
     def extra_repr(self) -> str:
         same = {"kdim": self.embed_dim, "vdim": self.embed_dim}

@@ -11,10 +11,13 @@ from typing import Any
 
 from lazulite.core.ir import dtypes
 from lazulite.core.record import record_on
+from lazulite.core.recording.grad_mode import is_grad_enabled
+from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn import init
 from lazulite.nn.functional.activations import gelu, relu
 from lazulite.nn.functional.attention import causal_mask
+from lazulite.nn.layers.activations import GELU, ReLU
 from lazulite.nn.layers.affine import Activation
 from lazulite.nn.layers.attention import MultiheadAttention
 from lazulite.nn.layers.containers import ModuleList
@@ -162,11 +165,18 @@ class TransformerStack(Module):
     def _through(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
+        return x
+
+    def _normalized(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.norm(x)
 
 
 class TransformerEncoder(TransformerStack):
-    """A stack of encoder layers. `enable_nested_tensor` and `mask_check` change nothing."""
+    """A stack of encoder layers.
+
+    `enable_nested_tensor` and `mask_check` matter only under `lazulite run`, where padded positions
+    become zeros whenever PyTorch would skip them.
+    """
 
     def __init__(
         self,
@@ -177,6 +187,8 @@ class TransformerEncoder(TransformerStack):
         mask_check: bool = True,
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _is_usual(encoder_layer)
 
     def forward(
         self,
@@ -185,9 +197,37 @@ class TransformerEncoder(TransformerStack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        return self._through(
-            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
+        padding, skipped = src_key_padding_mask, None
+        if padding is not None and mask is None and self._skips_padding(src):
+            hidden = padding.bool()
+            if not (self.mask_check and (hidden[:, :-1] & ~hidden[:, 1:]).any()):
+                padding = skipped = hidden.cumsum(1) > 0
+        x = self._through(
+            src, src_mask=mask, src_key_padding_mask=padding, is_causal=bool(is_causal)
         )
+        return self._normalized(x if skipped is None else x.masked_fill(skipped[..., None], 0))
+
+    def _skips_padding(self, src: Tensor) -> bool:
+        if Difference.COMPUTED_PADDING.holds() or not self.use_nested_tensor or src.ndim != 3:
+            return False
+        first = self.layers[0]
+        tracked = is_grad_enabled() and any(x.requires_grad for x in (src, *first.parameters()))
+        return not (first.training or tracked)
+
+
+def _is_usual(layer: Module) -> bool:
+    """Whether PyTorch has a fast path for a stack of these, on which it leaves padding out."""
+    if not isinstance(layer, TransformerEncoderLayer):
+        return False
+    heads, activation = layer.self_attn, layer.activation
+    return (
+        isinstance(heads, MultiheadAttention)
+        and heads.batch_first
+        and heads.in_proj_bias is not None
+        and heads.num_heads % 2 == 0
+        and not layer.norm_first
+        and (activation in (relu, gelu) or isinstance(activation, ReLU | GELU))
+    )
 
 
 class TransformerDecoder(TransformerStack):
@@ -197,7 +237,7 @@ class TransformerDecoder(TransformerStack):
         super().__init__(decoder_layer, num_layers, norm)
 
     def forward(self, tgt: Tensor, memory: Tensor, *masks: Any, **named_masks: Any) -> Tensor:
-        return self._through(tgt, memory, *masks, **named_masks)
+        return self._normalized(self._through(tgt, memory, *masks, **named_masks))
 
 
 class Transformer(Module):
