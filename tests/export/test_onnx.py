@@ -286,9 +286,36 @@ def test_a_padded_max_pool_takes_odd_and_even_sizes(ceil_mode):
         assert_reproduces(PATH, model, normal(*shape))
 
 
-def test_a_recurrent_layer_needs_a_fixed_length():
-    with pytest.raises(ExportError, match="(?s)length of 6 than.*leave 1 out of free_dims"):
-        exported(nn.GRU(8, 4, batch_first=True), SEQUENCE, free_dims={1: "length"})
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.RNN(8, 4, nonlinearity="relu", bias=False, batch_first=True),
+        lambda: nn.GRU(8, 4, 2, batch_first=True),
+        lambda: nn.LSTM(8, 4, 2, batch_first=True, bidirectional=True, proj_size=3),
+    ],
+)
+def test_a_recurrent_layers_length_can_be_free(make):
+    model = exported(make(), SEQUENCE, free_dims={1: "length"})
+    loops = [node for node in onnx.load(PATH).graph.node if node.op_type == "Scan"]
+    assert len(loops) == model.num_layers * (1 + model.bidirectional)
+    assert all(len(loop.output) <= 4 for loop in loops)  # no gate is kept for all the steps
+    for shape in (1, 1), (3, 2), (2, 13), (1, 40):
+        assert_reproduces(PATH, model, normal(*shape, 8))
+
+
+def test_one_recurrent_layer_can_start_from_the_state_of_another():
+    class Translator(nn.Module):
+        def __init__(self):
+            self.words, self.layer = nn.Embedding(10, 8), nn.LSTM(8, 4, batch_first=True)
+
+        def forward(self, words):
+            x = self.words(words)
+            return self.layer(x.flip(1), self.layer(x)[1])[0][:, -1]
+
+    model, words = Translator(), np.random.default_rng(0).integers(10, size=(3, 9))
+    lz.export_onnx(model, words[:1, :1], PATH, free_dims={1: "length"})
+    assert_reproduces(PATH, model, words)
+    assert_reproduces(PATH, model, words[:1, :1])
 
 
 def test_state_is_refused_and_left_as_it_was():

@@ -16,6 +16,8 @@ from lazulite.core.ir.symbolic import always_equal, is_symbolic
 
 # Beside ONNX's own operators. All but a constant have a name among their attributes.
 INPUT, WEIGHT, CONSTANT, REFUSED = "input", "weight", "constant", "refused"
+# What the body of a `Scan` takes and gives on each step, and one of that node's own results.
+STEP_INPUT, STEP_OUTPUT, RESULT = "step input", "step output", "result"
 
 
 class ExportError(RuntimeError, ValueError):
@@ -28,7 +30,8 @@ class OnnxNode:
     inputs: tuple[OnnxNode, ...]
     attributes: dict[str, Any]
     origin: str  # the operation that the model called
-    data: Any = field(default=None, repr=False)  # an array, a weight, or a symbolic size
+    data: Any = field(default=None, repr=False)  # an array, a weight, a size or a step's output
+    loop: int = 0  # the number of the loop in whose body it is, if it depends on a step's inputs
 
 
 class Symbol(NamedTuple):
@@ -61,7 +64,9 @@ class OnnxBuilder:
         for name, x in attributes.items():  # these are constants, so they pin symbolic sizes
             if isinstance(x, tuple | list):
                 attributes[name] = list(map(index, x))
-        return OnnxNode(op, tuple(map(self.node, operands)), attributes, self.origin)
+        inputs = tuple(map(self.node, operands))
+        loop = max((x.loop for x in inputs), default=0)
+        return OnnxNode(op, inputs, attributes, self.origin, loop=loop)
 
     def node(self, x: Any) -> OnnxNode:
         """An operand at its full shape."""

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Call, Graph, Spec
+from lazulite.core.ir.loop import Loop
 from lazulite.core.ir.lowerings import operator_of
 from lazulite.core.recording.tape import call_for
 from lazulite.core.recording.values import Value
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.export.composites import COMPOSITES
 from lazulite.export.elementwise import FORMULAS
+from lazulite.export.loops import scan, with_bodies
 from lazulite.export.nodes import (
     INPUT,
     REFUSED,
@@ -21,7 +23,6 @@ from lazulite.export.nodes import (
     OnnxBuilder,
     OnnxNode,
     Symbol,
-    in_order,
 )
 from lazulite.export.primitives import PRIMITIVES
 from lazulite.export.recording import Recorded
@@ -55,7 +56,7 @@ def translate(
     for guard in guards():
         add.require(*guard)
     inputs, outputs = [given[p] for p in places], [add.checked(known[p]) for p in graph.outputs]
-    nodes = in_order([x.node for x in (*inputs, *outputs)])
+    nodes = with_bodies([x.node for x in (*inputs, *outputs)])
     for node in nodes:
         if node.op == REFUSED:
             reason = node.attributes["name"]
@@ -73,6 +74,7 @@ class _Translator(OnnxBuilder):
     def __init__(self) -> None:
         super().__init__()
         self.checks: list[OnnxNode] = []
+        self.loops = 0
 
     def constant(self, x: Any, spec: Spec) -> Symbol:
         self.origin = "a constant"
@@ -85,6 +87,9 @@ class _Translator(OnnxBuilder):
 
     def call(self, call: Call, inputs: Sequence[Symbol]) -> list[Symbol]:
         out, name = call.outputs[0], call.op.name
+        if isinstance(call.op, Loop) and not call.checks and not any(x.node.loop for x in inputs):
+            self.loops += 1  # any other is unrolled: its checks or results would leave a body
+            return scan(self, self.call, self.loops, call, inputs)
         if call.body is None:
             if name in FORMULAS and out.dtype.is_floating_point:
                 return self.call(call_for(FORMULAS[name], call.operands, {}), inputs)
