@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import importlib
+import math
 import os
 import pkgutil
 from importlib.util import find_spec
@@ -41,6 +42,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="all of Fashion-MNIST, as IDX")
     parser.add_argument("--tables", type=Path, metavar="FOLDER", help="CSV files to score on")
     parser.add_argument("--scripts", type=Path, metavar="FOLDER", help="PyTorch scripts to time")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="for scripts and timm")
+    parser.add_argument("--planned", action="store_true", help="plan timm's models at once")
     parser.add_argument("--seed", type=int, default=0, help="for drawn networks and sizes")
     parser.add_argument("--avx2", action="store_true", help="hold every framework to AVX2")
     parser.add_argument(
@@ -66,6 +69,7 @@ def main() -> None:
         args.networks, args.models, args.frameworks, args.quick, args.data, args.seed, args.loops
     )
     options = dataclasses.replace(options, scripts=args.scripts, tables=args.tables, jobs=args.jobs)
+    options = dataclasses.replace(options, minutes=args.minutes, planned=args.planned)
     print_machine(packages(args.frameworks), args.quick)
     for name in chosen:
         importlib.import_module(f"{suites.__name__}.{name}").run(options)

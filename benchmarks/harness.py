@@ -30,6 +30,8 @@ class Options:
     scripts: Path | None = None
     tables: Path | None = None
     jobs: Sequence[str] = ()
+    minutes: float = math.inf
+    planned: bool = False
 
     def among(self, *frameworks: str) -> list[str]:
         """Those of `frameworks` that the user chose."""
@@ -42,10 +44,10 @@ def isolated(function: Callable[..., T], *args: Any) -> T:
         return pool.submit(function, *args).result()
 
 
-def for_a_while(items: Sequence[T], seed: int, seconds: float = 120) -> Iterator[T]:
-    """The items in a random order until the time is up, as a fair sample of a long suite."""
-    stop = time.monotonic() + seconds
-    for item in random.Random(seed).sample(items, len(items)):
+def for_a_while(items: Sequence[T], options: Options) -> Iterator[T]:
+    """The items in a random order until `--minutes` are up, so that any part is a fair sample."""
+    stop = time.monotonic() + 60 * options.minutes
+    for item in random.Random(options.seed).sample(items, len(items)):
         if time.monotonic() > stop:
             return
         yield item

@@ -2,7 +2,7 @@
 
 Each `.py` file in the folder is run without arguments, unless the folder has a `commands.txt`. Each
 line of that names a script and its arguments, quoted as for a shell. Each runs in its own folder.
-With `--quick`, scripts are drawn by `--seed` for about two minutes, and each is timed once.
+With `--quick`, each is timed once. They are taken in a random order until `--minutes` are up.
 """
 
 import os
@@ -25,7 +25,7 @@ def run(options: Options) -> None:
         print("\nThe scripts suite needs --scripts FOLDER.")
         return
     chosen, warm, cold = commands(options.scripts), {}, {}
-    for script, *arguments in for_a_while(chosen, options.seed) if options.quick else chosen:
+    for script, *arguments in for_a_while(chosen, options):
         try:
             times = {
                 framework: launches(framework, options.scripts / script, arguments, options.quick)
@@ -35,7 +35,9 @@ def run(options: Options) -> None:
             reason = error.stderr.strip().rpartition("\n")[2]
             print(f"`{shlex.join(error.cmd)}` fails, and is left out: {reason}", file=sys.stderr)
             continue
-        name = shlex.join([script, *arguments])[:70]
+        name = shlex.join([script, *arguments])
+        print(name, {key: list(map(round, taken)) for key, taken in times.items()}, file=sys.stderr)
+        name = name if name[:70] in warm else name[:70]
         warm[name] = {key: statistics.median(taken[1:] or taken) for key, taken in times.items()}
         cold[name] = warm[name] | {key: times[key][0] for key in options.among("lazulite")}
     for results, cache in ((warm, "a warm"), (cold, "an empty")) if warm else ():

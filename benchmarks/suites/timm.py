@@ -1,8 +1,10 @@
 """A training step of the smallest model of each timm family, as `lazulite run` would run it.
 
-With `--quick`, families are drawn by `--seed` for about a minute and a half.
+The steps after the third are timed. A large model then runs linked, as it does for hundreds of
+steps, unless `--planned` is given. Families are taken in a random order until `--minutes` are up.
 """
 
+import gc
 import sys
 from contextlib import AbstractContextManager, nullcontext
 
@@ -10,19 +12,23 @@ from benchmarks.harness import Candidates, Options, Turns, for_a_while
 from benchmarks.report import print_comparison, print_geometric_mean
 from benchmarks.timm_models import SMALLEST, build
 
-BATCH = 8
+# A step on 8 images takes these more than a second on one core, so they get 2.
+HEAVY = """
+    beit byoanet convmixer crossvit deepseek_vit efficientformer gemma4_vit mobilenetv5 naflexvit
+    nasnet pnasnet res2net vgg vision_transformer_sam
+""".split()  # noqa: SIM905
 
 
 def run(options: Options) -> None:
-    frameworks = options.among("lazulite", "pytorch")
     results = {}
-    for family in for_a_while([*SMALLEST], options.seed, 90) if options.quick else SMALLEST:
-        with Turns(frameworks, options.quick) as turns:  # anew, so that no model's memory stays
-            found = turns.seconds(candidates, family)
-        results[SMALLEST[family][0]] = {name: 1e3 * times["step"] for name, times in found.items()}
-        print(family, results[SMALLEST[family][0]], file=sys.stderr)  # the whole suite takes long
-    note = f"Milliseconds for a step of SGD on {BATCH} images, of the size in `timm_models.py`."
-    print_comparison("timm", note, results)
+    with Turns(options.among("lazulite", "pytorch"), options.quick) as turns:
+        for family in for_a_while([*SMALLEST], options):
+            found = turns.seconds(candidates, family, options.planned)
+            name = SMALLEST[family][0] + ", 2 images" * (family in HEAVY)
+            results[name] = {key: round(1e3 * times["step"], 1) for key, times in found.items()}
+            print(name, results[name], file=sys.stderr)  # the whole suite takes long
+    note = "Milliseconds for a step of SGD on 8 images, of the size in `timm_models.py`."
+    print_comparison("timm", note, dict(sorted(results.items())))
     print_geometric_mean(results)
 
 
@@ -34,7 +40,8 @@ def planning(framework: str) -> AbstractContextManager[None]:
     return programs.engine("compiler")
 
 
-def candidates(framework: str, family: str) -> Candidates:
+def candidates(framework: str, family: str, planned: bool) -> Candidates:
+    gc.collect()  # the last model
     if framework == "lazulite":
         from lazulite import compat
 
@@ -43,7 +50,8 @@ def candidates(framework: str, family: str) -> Candidates:
 
     model, shape = build(family)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
-    images, labels = torch.randn(BATCH, *shape), torch.arange(BATCH)
+    batch = 2 if family in HEAVY else 8
+    images, labels = torch.randn(batch, *shape), torch.arange(batch)
 
     def step() -> float:
         optimizer.zero_grad()
@@ -52,10 +60,8 @@ def candidates(framework: str, family: str) -> Candidates:
         optimizer.step()
         return loss.item()
 
-    # The first step makes the optimizer's state. A large model would then run linked for hundreds
-    # of steps before it had paid for its plan.
-    step()
-    with planning(framework):
+    step()  # which makes the optimizer's state
+    with planning(framework) if planned else nullcontext():
         step()
     step()
     return [("step", step)]
