@@ -1,6 +1,8 @@
 """Deep learning that reads like PyTorch, and runs each step of a plain loop as one program."""
 
+import gc as _gc
 import importlib as _importlib
+from types import ModuleType as _ModuleType
 
 from lazulite import einops_backend as _einops_backend
 from lazulite import launcher as _launcher
@@ -27,21 +29,31 @@ _FUNCTIONS |= dict.fromkeys(("load", "load_metadata", "save"), "files")
 _FUNCTIONS |= dict.fromkeys(("evaluate", "fit", "predict"), "train")
 
 
+def _load(name: str) -> _ModuleType:
+    collects = _gc.isenabled()
+    _gc.disable()  # importing makes no garbage, and looking for some takes a tenth of its time
+    try:
+        return _importlib.import_module(f"lazulite.{name}")
+    finally:
+        if collects:
+            _gc.enable()
+
+
 def _everyday() -> dict[str, object]:
     """Tensors and their common functions. Like all the rest, they are loaded on first use."""
-    found = vars(_importlib.import_module("lazulite.namespace"))
+    found = vars(_load("namespace"))
     return {name: x for name, x in found.items() if not name.startswith("_")}
 
 
 def _rare() -> dict[str, object]:
-    return dict(_importlib.import_module("lazulite.ops.on_demand").functions())
+    return dict(_load("ops.on_demand").functions())
 
 
 def __getattr__(name: str) -> object:
     if name in _FUNCTIONS:
         return getattr(__getattr__(_FUNCTIONS[name]), name)
     if name in (*_SUBMODULES, *_WITH_EXTRAS):
-        return _importlib.import_module(f"lazulite.{name}")
+        return _load(name)
     if name == "__all__":
         return list(_everyday())
     for load in () if name.startswith("_") else (_everyday, _rare):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
 from collections.abc import Callable
 
 from lazulite.core import profile
@@ -25,4 +24,4 @@ def note(message: str, error: BaseException | None = None) -> None:
     if level:
         print(f"lazulite: {message}", file=sys.stderr)
     if level > 1 and error is not None:
-        traceback.print_exception(error)
+        sys.__excepthook__(type(error), error, error.__traceback__)
