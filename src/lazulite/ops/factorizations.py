@@ -173,7 +173,10 @@ def _cholesky_gradient(grad: Any, out: Any, a: Tensor, *, name: Any) -> Tensor:
 
 @composite
 def cholesky_solved(lower: Tensor, b: Tensor) -> Tensor:
-    return substituted(lower.mT, substituted(lower, b, upper=False), upper=True)
+    def solver(lower: Tensor, b: Tensor) -> Pair:
+        return _on_host(lapack.cholesky_solve, (b.shape,), lower, b), b.new_zeros(b.shape[:-2])
+
+    return sharing_matrices(solver, lower, b)[0]
 
 
 @gradient_of(cholesky_solved)
@@ -294,7 +297,7 @@ def singular_triples(a: Tensor, *, full: bool) -> tuple[Tensor, Tensor, Tensor]:
 @composite
 def singular_values(a: Tensor) -> Tensor:
     _need_finite(a)
-    return _on_host(_svd, ((*a.shape[:-2], min(a.shape[-2:])),), a, compute_uv=False)
+    return _on_host(lapack.singular_values, ((*a.shape[:-2], min(a.shape[-2:])),), a)
 
 
 @gradient_of(singular_triples)

@@ -37,20 +37,28 @@ def _split(z: Array) -> Array:
     return np.ascontiguousarray(z)[..., None].view(z.real.dtype)
 
 
+def _unscaled(transform: Any, x: Array, sizes: list[int], dims: Dims, inverse: bool) -> Array:
+    """NumPy keeps to float32, and is up to 7 times as fast, only where it divides by the size."""
+    plain, divided = ("forward", "backward") if inverse else ("backward", "forward")
+    single = x.real.dtype == np.float32
+    y: Array = transform(x, sizes, dims, divided if single else plain)
+    y = _split(y) if np.iscomplexobj(y) else y
+    return np.multiply(y, math.prod(sizes), out=y) if single else y
+
+
 def _fft(parts: Array, dims: Dims, inverse: bool) -> Array:
-    if inverse:
-        return _split(np.fft.ifftn(_joined(parts), axes=dims, norm="forward"))
-    return _split(np.fft.fftn(_joined(parts), axes=dims))
+    z, transform = _joined(parts), np.fft.ifftn if inverse else np.fft.fftn
+    return _unscaled(transform, z, [z.shape[d] for d in dims], dims, inverse)
 
 
 def _rfft(x: Array, dims: Dims) -> Array:
-    return _split(np.fft.rfftn(x, axes=dims))
+    return _unscaled(np.fft.rfftn, x, [x.shape[d] for d in dims], dims, inverse=False)
 
 
 def _irfft(parts: Array, dims: Dims, odd: bool) -> Array:
     z = _joined(parts)
     sizes = [*(z.shape[d] for d in dims[:-1]), 2 * (z.shape[dims[-1]] - 1) + odd]
-    return np.fft.irfftn(z, sizes, dims, norm="forward")
+    return _unscaled(np.fft.irfftn, z, sizes, dims, inverse=True)
 
 
 for _function in (_fft, _rfft, _irfft):

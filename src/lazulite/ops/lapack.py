@@ -7,15 +7,28 @@ pivot that failed, counting from 1.
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _umath_linalg
 
 Array = np.ndarray[Any, Any]
 
-_BLOCK = 64  # up to here, a general solver is quicker than halving a triangular matrix again
+_BLOCK = 48  # up to here, a general solver is quicker than halving a triangular matrix again
+_UPPER = ~np.tri(_BLOCK, k=-1, dtype=bool)
+
+
+def _routine(name: str, *operands: Array) -> Array:
+    """The ufunc behind a function of `np.linalg`, which itself would work in float64."""
+    with np.errstate(all="ignore", invalid="raise"):  # the flag is how it reports a failure
+        try:
+            result: Array = getattr(_umath_linalg, name)(*operands)
+        except FloatingPointError:
+            raise np.linalg.LinAlgError(f"{name} failed.") from None
+    return result
 
 
 def _no_failures(a: Array) -> Array:
@@ -24,20 +37,33 @@ def _no_failures(a: Array) -> Array:
 
 def solve_triangular(a: Array, b: Array, upper: bool) -> Array:
     """NumPy has no such routine. Its `solve` does plain substitution on an upper triangle."""
-    if not upper:
-        return solve_triangular(a[..., ::-1, ::-1], b[..., ::-1, :], True)[..., ::-1, :]
+    for block in (_BLOCK, 1):
+        x = np.array(b, np.result_type(a, b), order="C")
+        with np.errstate(all="ignore"):
+            _substitute(a, x, upper, block)
+        # The general solver refuses a zero pivot, and multiplies the zeros below by any NaN.
+        if np.isfinite(x).all():
+            break
+    return x
+
+
+def _substitute(a: Array, x: Array, upper: bool, block: int) -> None:
+    """Solve in place, by halves, down to `block` rows."""
     size = a.shape[-1]
-    if size < 2:
-        return b / a if size else b
-    # The general solver refuses a zero pivot, and multiplies the zeros below by any NaN.
-    if size <= _BLOCK and a.diagonal(0, -2, -1).all():
-        triangle = np.triu(a)
-        if np.isfinite(triangle).all() and np.isfinite(b).all():
-            return np.linalg.solve(triangle, b)
-    cut = size // 2
-    below = solve_triangular(a[..., cut:, cut:], b[..., cut:, :], True)
-    left = b[..., :cut, :] - np.ascontiguousarray(a[..., :cut, cut:]) @ np.ascontiguousarray(below)
-    return np.concatenate([solve_triangular(a[..., :cut, :cut], left, True), below], -2)
+    if size == 1:
+        x /= a
+    elif size <= block:
+        a, x = (a, x) if upper else (a[..., ::-1, ::-1], x[..., ::-1, :])
+        x[...] = _umath_linalg.solve(np.where(_UPPER[:size, :size], a, 0), x)
+    else:
+        first, then = (slice(size // 2), slice(size // 2, None))[:: -1 if upper else 1]
+        _substitute(a[..., first, first], x[..., first, :], upper, block)
+        x[..., then, :] -= a[..., then, first] @ x[..., first, :]
+        _substitute(a[..., then, then], x[..., then, :], upper, block)
+
+
+def cholesky_solve(lower: Array, b: Array) -> Array:
+    return solve_triangular(lower.mT, solve_triangular(lower, b, upper=False), upper=True)
 
 
 def lu_factor(a: Array) -> tuple[Array, Array, Array]:
@@ -66,7 +92,7 @@ def row_order(pivots: Array, rows: int) -> Array:
 
 def solve(a: Array, b: Array) -> tuple[Array, Array]:
     try:
-        return np.linalg.solve(a, b), _no_failures(a)
+        return _routine("solve", a, b), _no_failures(a)
     except np.linalg.LinAlgError:
         lu, pivots, info = lu_factor(a.astype(np.float64))
         swapped = np.take_along_axis(b, row_order(pivots, a.shape[-1])[..., None], -2)
@@ -79,14 +105,14 @@ def solve(a: Array, b: Array) -> tuple[Array, Array]:
 
 def _is_positive_definite(a: Array) -> bool:
     try:
-        return bool(np.isfinite(np.linalg.cholesky(a)).all())
+        return bool(np.isfinite(_routine("cholesky_lo", a)).all())
     except np.linalg.LinAlgError:
         return False
 
 
 def cholesky(a: Array) -> tuple[Array, Array]:
     try:
-        lower = np.linalg.cholesky(a)
+        lower = _routine("cholesky_lo", a)
         if not np.isnan(lower.diagonal(0, -2, -1)).any():
             return lower, _no_failures(a)
     except np.linalg.LinAlgError:
@@ -99,7 +125,7 @@ def cholesky(a: Array) -> tuple[Array, Array]:
             False,
             key=lambda n, m=matrix: not _is_positive_definite(m[:n, :n]),  # type: ignore[misc]
         )
-        lower[place][:good, :good] = np.linalg.cholesky(matrix[:good, :good])
+        lower[place][:good, :good] = _routine("cholesky_lo", matrix[:good, :good])
         info[place] = 0 if good == size else good + 1
     return np.tril(lower), info
 
@@ -113,6 +139,10 @@ def where_finite(factorize: Callable[..., Any], a: Array, **options: Any) -> Any
     for part in found if isinstance(found, tuple) else (found,):
         part[~finite] = np.nan
     return found
+
+
+def singular_values(a: Array) -> Array:
+    return where_finite(functools.partial(_routine, "svd"), a)
 
 
 def cofactors(a: Array) -> Array:
