@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 
 import lazulite as lz
 from lazulite import nn, optim
+from lazulite.core import programs
 from lazulite.files.saving import FormatError
 from lazulite.ops.quantized import Quantized, quantized_form
 
@@ -127,3 +128,10 @@ def test_errors_name_the_cause_and_change_nothing():
         lz.quantize(network().double(), "int8")
     with pytest.raises(ValueError, match="call the model once"):
         lz.quantize(nn.Linear(10), "int8")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_linked_step_reads_quantised_weights(kind):
+    layer, x = lz.quantize(nn.Linear(200, 72, bias=False), kind), lz.randn(3, 200)
+    with programs.engine("linked"):
+        assert error(layer(x).numpy(), x.numpy() @ layer.weight.numpy().T) < 1e-5

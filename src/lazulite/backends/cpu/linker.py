@@ -15,6 +15,8 @@ from itertools import chain, compress
 from operator import attrgetter, is_not
 from typing import Any
 
+import numpy as np
+
 from lazulite.backends.cpu import linking, running
 from lazulite.backends.cpu.memory import Buffer, Descriptor, arena, stored
 from lazulite.core import forking
@@ -205,6 +207,6 @@ class Linked:
             if not buffer.descriptor.is_plain:
                 pins = slot in updated and _unpackings[0] > _UNPACKINGS
                 sources[position] = stored(
-                    buffer.read(), Descriptor(buffer.descriptor.spec, None, pins)
+                    np.asarray(buffer.read()), Descriptor(buffer.descriptor.spec, None, pins)
                 )
         return sources
