@@ -34,7 +34,7 @@ The LLVM IR below implements this algorithm, with the same function names:
 
     serve(me):                                # a pool thread's main loop
         while not (me == 0 and over):
-            if not await(me): sleep(me)       # spin for about 0.5 ms, then block
+            if not await(me): sleep(me)       # spin for about 3 ms, then block
             stage = the posted one
             if me > 0: wake_children(me)
             for owner in me, and then the other workers:
@@ -116,7 +116,7 @@ def source(target: Target) -> str:
 # other threads between rounds, and in the end it sleeps.
 ROUND_SECONDS = 4e-6
 _EAGER_ROUNDS = 4
-_ROUNDS = 128  # long enough to cover the Python that runs between two steps
+_ROUNDS = 750  # covers the Python between two steps, even if it tokenizes a text or samples a token
 _NAP_MICROSECONDS = 50  # how long a caller sleeps while it waits for another caller
 
 # The posted stage's first ticket, which is 0 while the rest is being written; its counts and
