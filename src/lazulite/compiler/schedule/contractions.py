@@ -146,8 +146,9 @@ def _cycles(c: ContractionSummary, axis: int, machine: Machine) -> float:
     if rows.itemsize < columns.itemsize or (axis in c.summed and rows.itemsize != columns.itemsize):
         cycles *= _WIDENING
 
-    def repacking(elements: int) -> float:
-        each = costs.repack_uncached if 4 * elements > machine.l2_bytes else costs.repack
+    def repacking(elements: int, itemsize: int) -> float:
+        uncached = costs.repack_uncached * min(itemsize / 4, 1)  # it waits for memory
+        each = uncached if 4 * elements > machine.l2_bytes else costs.repack
         return costs.extra_kernel + elements * each
 
     for factor in c.factors:
@@ -157,9 +158,9 @@ def _cycles(c: ContractionSummary, axis: int, machine: Machine) -> float:
             elif factor is columns and axis in c.outer and size > lanes and not in_both:
                 cycles *= _RAGGED_WINDOWS if size % lanes else 1
             if factor.is_strided(axis) and factor.strides[axis] not in factor.transposed:
-                cycles += repacking(factor.span)
+                cycles += repacking(factor.span, factor.itemsize)
         elif factor.is_strided(axis):
-            cycles += repacking(c.elements(factor)) / factor.readers
+            cycles += repacking(c.elements(factor), factor.itemsize) / factor.readers
     if axis in c.summed:
         return cycles + costs.extra_kernel + costs.lane_sum * c.count(c.outer)
 
