@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import lazulite as lz
 from lazulite.backends.cpu import jit
+from lazulite.core import programs
 from lazulite.models import language_model
 from lazulite.models.language.sampling import Sampler
 from lazulite.nn import functional as F
@@ -59,9 +60,10 @@ def test_weights_stay_narrow_and_the_cache_stays_in_place(load):
 
     model = load("llama")
     cache = model.new_cache(256)
-    model.next_logits(IDS[:5], cache)
-    places = [buffer.address for buffer in buffers(cache.keys + cache.values)]
-    assert_close(model.next_logits(IDS[5:6], cache), tiny.logits("llama", IDS[:6])[-1])
+    with programs.engine("compiler"):
+        model.next_logits(IDS[:5], cache).numpy()
+        places = [buffer.address for buffer in buffers(cache.keys + cache.values)]
+        assert_close(model.next_logits(IDS[5:6], cache), tiny.logits("llama", IDS[:6])[-1])
     assert [buffer.address for buffer in buffers(cache.keys + cache.values)] == places
     matrices = [p for p in model.parameters() if p.ndim == 2]
     assert {p.dtype for p in matrices} == {lz.float32}
@@ -198,3 +200,12 @@ def test_tokens_are_drawn_in_proportion(sampler, weights):
     assert_allclose(np.bincount(drawn, minlength=4) / 300, weights / np.sum(weights), atol=0.005)
     with pytest.raises(ValueError, match="a logit of nan"):
         sampler.choose(np.float32([0, np.nan]), 0.5)
+
+
+def test_a_bad_id_leaves_the_cache_as_it_was(load):
+    model = load("llama")
+    cache = model.new_cache()
+    model.next_logits(IDS[:5], cache)
+    with pytest.raises(ValueError, match="next_logits: 1000000 in ids"):
+        model.next_logits([1, 10**6], cache)
+    assert_close(model.next_logits(IDS[5:6], cache), tiny.logits("llama", IDS[:6])[-1])

@@ -13,8 +13,6 @@ from lazulite.nn import functional as F
 
 Rotation = tuple[Tensor | None, Tensor | None]  # the cosine and sine of each position's angles
 
-_KEYS_AT_ONCE = 16  # a cache is read in whole vectors, so most steps have the sizes of the last
-
 
 class Window:
     """The tokens that a forward pass reads: their positions, and the cache of earlier ones.
@@ -35,9 +33,6 @@ class Window:
             order = lz.where(mask, real, real[:, -1:] + padding) - 1
             self.positions = lz.tensor(starts, device=ids.device) + order
         self._in_order = mask is None and cache is None
-        self._masks: dict[int | None, Tensor] = {}
-        if cache:
-            self._visible(None)  # here, so that the first layer records the same as the others
 
     def attend(
         self,
@@ -58,26 +53,22 @@ class Window:
         if cache := self.cache:
             stored = cache.keys[layer], cache.values[layer]
             out, cache.keys[layer], cache.values[layer] = _attend_to_cache(
-                q, k, v, *stored, self.positions, self._visible(reach), *rotation
+                q, k, v, *stored, self.positions, *rotation, size=self.end, reach=reach
             )
             return out
         causal = self._in_order and reach is None
-        mask = None if causal else self._visible(reach)
+        mask = None if causal else _visible(self.positions, self.positions, reach=reach)
         q, k, v = _heads(q, k, v, *rotation, head_size=size)
         return merge_heads(
             F.scaled_dot_product_attention(q, k, v, mask, p, causal, enable_gqa=True)
         )
 
-    def _visible(self, reach: int | None) -> Tensor:
-        """Which keys each query sees, as (batch, 1, queries, keys)."""
-        if reach not in self._masks:
-            queries, keys = self.positions[:, None, :, None], self.positions[:, None, None]
-            if self.cache:
-                span = min(self.end + -self.end % _KEYS_AT_ONCE, self.cache.capacity)
-                keys = lz.arange(span, device=queries.device)
-            visible = keys <= queries
-            self._masks[reach] = visible if reach is None else visible & (keys > queries - reach)
-        return self._masks[reach]
+
+@composite
+def _visible(queries: Tensor, keys: Tensor, *, reach: int | None) -> Tensor:
+    """Which keys each query sees, from their positions, as (batch, 1, queries, keys)."""
+    queries, keys = queries[:, None, :, None], keys[:, None, None]
+    return keys <= queries if reach is None else (keys <= queries) & (keys > queries - reach)
 
 
 @composite
@@ -88,16 +79,22 @@ def _attend_to_cache(
     keys: Tensor,
     values: Tensor,
     places: Tensor,
-    visible: Tensor,
     cos: Tensor | None,
     sin: Tensor | None,
+    *,
+    size: int,
+    reach: int | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The result of attention, and the cache with `k` and `v` in their places."""
+    """The result of attention, and the cache with `k` and `v` in their places.
+
+    It reads the first `size` places of the cache, which are those that have been filled.
+    """
     q, k, v = _heads(q, k, v, cos, sin, head_size=keys.shape[-1])
-    index, span = places[:, None, :, None].expand(k.shape), visible.shape[-1]
+    index = places[:, None, :, None].expand(k.shape)
+    visible = _visible(places, lz.arange(size)[None], reach=reach)
     keys, values = keys.scatter(2, index, k), values.scatter(2, index, v)
     out = F.scaled_dot_product_attention(
-        q, keys[:, :, :span], values[:, :, :span], visible, enable_gqa=True
+        q, keys[:, :, :size], values[:, :, :size], visible, enable_gqa=True
     )
     return merge_heads(out), keys, values
 

@@ -41,7 +41,7 @@ class Cache:
         def gather(*tensors: Tensor) -> Tensor:
             pieces = [x[rows] for x, (_, rows) in zip(tensors, parts, strict=True)]
             whole = lz.cat([F.pad(x, (0, 0, 0, capacity - x.shape[2])) for x in pieces])
-            lz.sync()  # one at a time, so that the temporaries stay small
+            lz.sync()  # or the temporaries of every layer would be alive together
             return whole
 
         keys = list(map(gather, *(cache.keys for cache, _ in parts)))

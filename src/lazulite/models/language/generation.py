@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from lazulite.core import programs
 from lazulite.models.language.cache import Cache
 from lazulite.models.language.sampling import Sampler
 from lazulite.models.language.streaming import TextStream
@@ -84,7 +85,8 @@ class Batch:
 
     def step(self) -> list[tuple[Generation, Any]]:
         """Decode a token for each generation, or read a chunk of its prompt. Give what is new."""
-        with self._model.inferring():  # for each step, so that the caller sees no change
+        # For each step, so that the caller sees no change.
+        with self._model.inferring(), programs.always_compiling():
             ready = [*self._decode(), *self._read()]
         news = [(g, piece) for g, logits in ready if not g.ending for piece in g.advance(logits)]
         self._regroup([g for g, _ in ready if g in self._reading])
@@ -103,8 +105,9 @@ class Batch:
                 continue
             chunk = generation.ids[cache.length : cache.length + LONGEST_CHUNK]
             logits = self._model.extend(cache, [chunk], room=len(generation.ids))
+            (row,) = logits.float().numpy()
             if cache.length == len(generation.ids):
-                yield generation, logits.float().numpy()[0]
+                yield generation, row
 
     def _regroup(self, joining: list[Generation]) -> None:
         """Drop the sequences that have ended from the cache, and add those that are now read."""

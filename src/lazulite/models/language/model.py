@@ -126,16 +126,16 @@ class LanguageModel(PublishedModel):
         return Cache.empty(layers, (batch_size, heads, capacity, size), like.dtype, like.device)
 
     def room_for(self, length: int) -> int:
-        """The capacity that a cache grows to, when it has to hold this many tokens."""
-        return min(max(1 << (length - 1).bit_length(), _FIRST_CAPACITY), self.context_length)
+        """The capacity of a cache that has to hold this many tokens, and will seldom be copied."""
+        return min(max(length + length // 2, _FIRST_CAPACITY), self.context_length)
 
     def next_logits(self, ids: Sequence[int], cache: Cache) -> Tensor:
         """Add some ids to a cache of one sequence, and give the logits of the token after them."""
         if not len(ids):
             raise ValueError("next_logits: needs at least one id.")
-        room = cache.length + len(ids)
+        ids, room = self._checked("ids", ids, "next_logits"), cache.length + len(ids)
         for start in range(0, len(ids), LONGEST_CHUNK):
-            logits = self.extend(cache, [list(ids[start : start + LONGEST_CHUNK])], room)
+            logits = self.extend(cache, [ids[start : start + LONGEST_CHUNK]], room)
         return logits[0]
 
     def extend(self, cache: Cache, ids: list[list[int]], room: int = 0) -> Tensor:
@@ -148,10 +148,9 @@ class LanguageModel(PublishedModel):
         if room > cache.capacity:
             cache.grow(self.room_for(room))
         new = lz.tensor(np.array(ids), device=cache.keys[0].device)
-        # The interpreter, which takes work that is new, would make wide copies of the weights.
+        # The other tiers, which take work that is new, would make wide copies of narrow weights.
         with lz.no_grad(), programs.always_compiling():
             logits = self.lm_head(self._read(new, cache, None)[:, -1])
-            lz.sync()
         for tokens, added in zip(cache.tokens, ids, strict=True):
             tokens[-count:] = added
         return logits
@@ -241,7 +240,7 @@ class LanguageModel(PublishedModel):
         if texts and not text:
             raise ValueError("generate: with a prompt of ids, stop holds ids too, and not text.")
         self._check_length(len(prompt))
-        ids = self._checked("the prompt", prompt.tolist() if hasattr(prompt, "tolist") else prompt)
+        ids = self._checked("the prompt", prompt)
         if not ids:
             raise ValueError("generate: the prompt is empty.")
         if not isinstance(max_new_tokens, Integral) or max_new_tokens < 0:
@@ -306,11 +305,12 @@ class LanguageModel(PublishedModel):
             self._check_length(len(text), "characters", self.tokenizer.longest_token)
         return self.tokenizer.encode(text, add_special_tokens)
 
-    def _checked(self, name: str, ids: Any) -> list[int]:
+    def _checked(self, name: str, ids: Any, caller: str = "generate") -> list[int]:
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
         for token in ids:
             if not isinstance(token, Integral) or not 0 <= int(token) < self.vocab_size:
                 raise ValueError(
-                    f"generate: {token!r:.40} in {name} is not a token id"
+                    f"{caller}: {token!r:.40} in {name} is not a token id"
                     f" from 0 to {self.vocab_size - 1}."
                 )
         return list(map(int, ids))
