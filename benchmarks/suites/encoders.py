@@ -66,7 +66,7 @@ def measure(load: Callable[[], Embed], texts: list[str], quick: bool) -> tuple:
     lengths = random.Random(0).sample(NEW_LENGTHS, 12 if quick else len(NEW_LENGTHS))
     single = [seconds([" ".join(["word"] * (n - 2))]) for n in (*WARMING_LENGTHS, *lengths)]
     vectors = embed(texts)
-    whole = statistics.median(seconds(texts) for _ in range(1 if quick else 3))
+    whole = statistics.median(seconds(texts) for _ in range(1 if quick else 2))
     return statistics.median(single[len(WARMING_LENGTHS) :]), whole, vectors
 
 

@@ -11,35 +11,38 @@ from benchmarks.report import print_comparison
 from benchmarks.suites.language import MODELS
 
 RANK, RATE = 8, 1e-4
+CASES = [(MODELS[0], 1, 64), (MODELS[0], 4, 128), (MODELS[1], 1, 128)]  # with a batch and a length
+WARM_UP = {"lazulite": 6, "PEFT": 2}  # steps; lazulite has planned the step within these
+STEPS = 3
 
 Step = Callable[[np.ndarray], float]  # from ids to the loss
 
 
 def run(options: Options) -> None:
-    batch, length = (1, 64) if options.quick else (4, 128)
     makers = {"lazulite": lazulite} if options.among("lazulite") else {}
     makers |= {"PEFT": peft} if options.among("pytorch") else {}
     times, peaks = {}, {}
-    for model in MODELS[: 1 if options.quick else None] if makers else ():
-        shape, steps = (batch, length + 1), 7  # enough for the median not to be one that plans
+    for model, batch, length in CASES[: 1 if options.quick else None] if makers else ():
+        row, shape = f"{model}, {batch} x {length} tokens", (batch, length + 1)
         found = {
-            name: isolated(measure, make, model, shape, steps) for name, make in makers.items()
+            name: isolated(measure, make, model, shape, WARM_UP[name])
+            for name, make in makers.items()
         }
-        times[model] = {name: seconds * 1e3 for name, (seconds, _) in found.items()}
-        peaks[model] = {name: megabytes for name, (_, megabytes) in found.items()}
+        times[row] = {name: seconds * 1e3 for name, (seconds, _) in found.items()}
+        peaks[row] = {name: megabytes for name, (_, megabytes) in found.items()}
     if times:
-        note = f"Milliseconds for {batch} x {length} tokens in float32, with AdamW and rank {RANK}"
+        note = f"Milliseconds in float32, with AdamW and rank {RANK}"
         print_comparison("A LoRA step", f"{note} on every dense layer but the head.", times)
         print_comparison("Memory of a LoRA step", "Peak resident megabytes.", peaks)
 
 
-def measure(make: Callable[[str], Step], model: str, shape: tuple, steps: int) -> tuple:
+def measure(make: Callable[[str], Step], model: str, shape: tuple, warm_up: int) -> tuple:
     step, rng, times = make(model), np.random.default_rng(0), []
-    for _ in range(3 + steps):
+    for _ in range(warm_up + STEPS):
         start = time.perf_counter()
         assert np.isfinite(step(rng.integers(1000, 9000, shape)))
         times.append(time.perf_counter() - start)
-    return statistics.median(times[3:]), peak_megabytes()
+    return statistics.median(times[warm_up:]), peak_megabytes()
 
 
 def lazulite(name: str) -> Step:
