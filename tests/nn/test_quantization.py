@@ -135,3 +135,11 @@ def test_a_linked_step_reads_quantised_weights(kind):
     layer, x = lz.quantize(nn.Linear(200, 72, bias=False), kind), lz.randn(3, 200)
     with programs.engine("linked"):
         assert error(layer(x).numpy(), x.numpy() @ layer.weight.numpy().T) < 1e-5
+
+
+def test_large_quantised_weights_are_not_decoded_for_a_first_step():
+    layer, x = lz.quantize(nn.Linear(1024, 1040), "int8"), lz.tensor(np.ones((1, 1024), "float32"))
+    lz.manual_seed(0)
+    with programs.engine("auto"), lz.profile() as profile:
+        layer(x).numpy()
+    assert profile.tiers == ["planned"]

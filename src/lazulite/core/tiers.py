@@ -20,6 +20,7 @@ from lazulite.core.promotion import Account, Promotion
 from lazulite.core.units import Units
 
 _MOST_WIDTHS = 64  # models of one outline
+_MUCH_DECODED = 4 << 20  # bytes
 
 _weight_of, _spec_of = attrgetter("weight"), attrgetter("descriptor.spec")
 
@@ -108,6 +109,7 @@ class Tiers:
             return fit.chosen(work, lasts=True)
         structure.plans.observe(sizes)
         can_link = hasattr(work.device.backend, "linker")
+        eager = eager or (can_link and _decodes_much(work))
         if engine == "compiler" or (free and promotion.plans(account, eager, can_link)):
             return self._plan(work, structure, sizes, fault)
         if fit:
@@ -192,6 +194,12 @@ class Tiers:
     def _linked(self, work: Recording, structure: Structure, program: Any) -> Choice:
         structure.account.ran_linked(len(work.calls), program.cycles)
         return Choice(program, program.results)
+
+
+def _decodes_much(work: Recording) -> bool:
+    """Whether the lower tiers would make large float copies of narrow weights, at every step."""
+    sources = [buffer.descriptor for buffer in work.buffers if buffer is not PENDING]
+    return sum([x.spec.nbytes for x in sources if x.encoding is not None]) > _MUCH_DECODED
 
 
 def _is_far(work: Recording) -> bool:

@@ -85,7 +85,7 @@ class Batch:
 
     def step(self) -> list[tuple[Generation, Any]]:
         """Decode a token for each generation, or read a chunk of its prompt. Give what is new."""
-        # For each step, so that the caller sees no change.
+        # Entered for each step, so that the caller sees no change. Its structure will repeat.
         with self._model.inferring(), programs.always_compiling():
             ready = [*self._decode(), *self._read()]
         news = [(g, piece) for g, logits in ready if not g.ending for piece in g.advance(logits)]

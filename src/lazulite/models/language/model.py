@@ -11,7 +11,6 @@ import numpy as np
 
 import lazulite as lz
 from lazulite import nn
-from lazulite.core import programs
 from lazulite.core.errors import ShapeError
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.models.hub import Repository
@@ -148,8 +147,7 @@ class LanguageModel(PublishedModel):
         if room > cache.capacity:
             cache.grow(self.room_for(room))
         new = lz.tensor(np.array(ids), device=cache.keys[0].device)
-        # The other tiers, which take work that is new, would make wide copies of narrow weights.
-        with lz.no_grad(), programs.always_compiling():
+        with lz.no_grad():
             logits = self.lm_head(self._read(new, cache, None)[:, -1])
         for tokens, added in zip(cache.tokens, ids, strict=True):
             tokens[-count:] = added
