@@ -23,6 +23,7 @@ Engine = Literal["auto", "interpreter", "linked", "compiler"]
 
 by_key: Cache[Hashable, tuple[Program, tuple[int, ...]]] = Cache(100_000)  # counted in calls
 _ENTRY_WEIGHT = 30  # what any program holds, in the same unit
+SHORT_VALUES = 8  # on a tape that may take the short path, for which it has a second key
 _tiers = Tiers()
 _engine: Engine = "auto"
 _always_compiling = ContextVar("always_compiling", default=False)
@@ -101,6 +102,10 @@ def _find(key: Hashable, work: Recording) -> tuple[Program, tuple[int, ...]]:
         if _engine == "interpreter":
             return work.device.backend.interpret(job), job.results
     program, results, lasts = _tiers.choose(work, _engine, _always_compiling.get())
+    if lasts and len(work.buffers) <= SHORT_VALUES and getattr(program, "is_short", False):
+        short: Any = program
+        descriptors = map(_descriptor_of, work.buffers)
+        by_key.put((work.counts, *work.calls, *work.operands, *descriptors), (short, results))
     return by_key.put(key, (program, results), weight) if lasts else (program, results)
 
 

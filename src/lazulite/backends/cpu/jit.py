@@ -68,7 +68,8 @@ def start(kernels: Sequence[tuple[str, Build]], target: Target) -> None:
                 raise ValueError(f"this processor cannot execute {target.name} kernels")
             code = disk_cache.read(disk_cache.entry_name(key, target))
             if code is not None:
-                _addresses[key, target] = _link(code)
+                with uninterrupted():
+                    _addresses[key, target] = _link(code)
                 statistics.loaded += 1
                 continue
             ir_text = build()
@@ -91,7 +92,6 @@ def _install(key: str, target: Target) -> None:
     disk_cache.write(disk_cache.entry_name(key, target), code)
 
 
-@uninterrupted()
 def _link(code: bytes) -> int:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     library = builder.export_symbol("kernel").link(_linker(), f"kernel{next(_library_numbers)}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from lazulite.backends.cpu import kernels, pool, running, timing
@@ -27,6 +28,8 @@ SCALAR_FORMATS = {"float64": "d", "int64": "q", "bool": "?7x"}
 # After running so long, a program has so many kernels specialised to its sizes. Each later round
 # waits four times as long, and takes twice as many. The bits stay the same.
 _HOT_CYCLES, _HOT_KERNELS = 1e9, 16
+_SHORT_CYCLES = 1e5  # of a program that is too short to be worth specialising
+_address_of = attrgetter("address")
 _SPARE_BYTES = 1 << 20  # of results, to allocate while the last program is still running
 
 
@@ -103,6 +106,7 @@ class Compiled:
             [x.sizes() for _, x in self.changing],
         )
         self.arena_bytes = hint(planned.arena_bytes)
+        self.is_short = len(fresh) == 1 and not self.reused and self.cycles < _SHORT_CYCLES
         self.large = sum(hint(x.layout.span) for x in self.fresh) * 4 > _SPARE_BYTES
 
     @property
@@ -177,6 +181,18 @@ class Compiled:
             running.held.pop(key, None)
         if frame[0] != FINISHED:
             raise CheckFailed
+
+    def run_short(self, buffers: list[Any], scalars: Sequence[Any]) -> Buffer | None:
+        """For a program that `is_short`: its result, or None if a check fails."""
+        self.runs[0] += 1
+        result, frame = Buffer(self.fresh[0]), self.new_frame()
+        block, arena_at = arena.fit(self.arena_bytes) if self.arena_bytes else (None, 0)
+        frame_at, sources = ctypes.addressof(frame), filter(None, map(_address_of, buffers))
+        self.pack(frame, 0, 0, frame_at, arena_at, *sources, result.address, *scalars)
+        table = self._table or self.table
+        self.native(table.address, frame_at, False)
+        del block
+        return result if frame[0] == FINISHED else None
 
     def run_timed(
         self, buffers: list[Any], scalars: Sequence[Any], completion: Recording

@@ -67,8 +67,7 @@ class Flush(Recording):
             buffers = self.buffers
             for slot in self.results:
                 values[slot].buffer = buffers[slot]
-        if self.transaction.updates:
-            self.transaction.commit()
+        self.transaction.commit()
         self.values = []
 
     def settle(self) -> None:

@@ -12,9 +12,10 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
+from operator import attrgetter
 from typing import Any
 
-from lazulite.core import devices, programs
+from lazulite.core import devices, profile, programs, refcounts
 from lazulite.core.cache import Cache
 from lazulite.core.compiling import is_compiling
 from lazulite.core.devices import CPU, Device
@@ -48,6 +49,7 @@ known_calls: Cache[tuple[Any, ...], Any] = Cache(20_000)
 
 _tapes: list[weakref.ref[Tape]] = []
 _NO_CHANGES = Transaction()
+_buffer_of, _descriptor_of = attrgetter("buffer"), attrgetter("descriptor")
 _new = object.__new__  # and then set the fields: a call of `__init__` would cost as much again
 
 
@@ -188,8 +190,37 @@ class Tape:
             raise RuntimeError("a composite is pure: it cannot read or keep its tensors.")
         with self.lock:
             if value.buffer is PENDING:
-                self.flush(awaited=True)
+                if not self.run_short():
+                    self.flush(awaited=True)
                 self.transaction.read = True
+
+    def run_short(self) -> bool:
+        """The short path, for an operation or two that are read at once. Says whether it served.
+
+        It takes only a program that has run before, makes one result and overwrites nothing. So
+        there is nothing to undo, and the tape can stay as it is until that result is whole.
+        """
+        slots, calls, step = self.slots, self.calls, self.transaction
+        if len(slots) > programs.SHORT_VALUES or self.replaced or self.started or self.error:
+            return False
+        if step.closing or step.differentiated or step.originals or step.restores:
+            return False
+        if self.device is not CPU or self.runner is not programs.run or profile.active:
+            return False
+        recorded, scalars = calls[:], self.scalars[:]
+        counts = tuple(map(refcounts.count, slots))
+        values, buffers = [*slots], [*map(_buffer_of, slots)]
+        key = (counts, *recorded, *self.operands, *map(_descriptor_of, buffers))
+        found: Any = programs.by_key.recent.get(key) or programs.by_key.get(key)
+        result = found and found[0].run_short(buffers, scalars)
+        if not result or self.calls is not calls or calls != recorded:
+            return False
+        values[found[1][0]].buffer = result
+        self.slots, self.calls, self.operands = {}, [], []
+        self.scalars, self.sites = [], {}
+        self.first, self.measured, self.copied = None, (0, 0), 0
+        slots.clear()
+        return True
 
     def flush(self, awaited: bool = False) -> None:
         """Start computing every pending value that something besides the tape holds."""
@@ -262,7 +293,10 @@ def flush() -> None:
 
 def wait() -> None:
     """Run this thread's pending work, and wait for every device."""
-    local.tape.flush(awaited=True)
+    tape = local.tape
+    with tape.lock:
+        if not tape.run_short():
+            tape.flush(awaited=True)
     devices.wait()
 
 
@@ -295,17 +329,12 @@ def record_values(call: Call, operands: Sequence[Any]) -> list[Value]:
     slots = tape.slots
     inputs = []
     scalars = []
-    here = False if tape.tracing or tape.diverts else tape.device
     for x in operands:
         if x in slots:
             inputs.append(slots[x])
         elif type(x) is not Value:
             inputs.append(SCALAR)
             scalars.append(x)
-        elif x.buffer.device is here and (slot := len(slots)) >= 0 and slots is tape.slots:
-            slots[x] = slot  # as `admit` does. An optimizer brings many such values
-            tape.calls += (INPUT,)
-            inputs.append(slot)
         else:
             try:
                 inputs.append(tape.admit(x, INPUT))
