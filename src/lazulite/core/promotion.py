@@ -21,6 +21,8 @@ _SLOWER = 0.25  # than a plan that suits the work are linked units, or a plan fo
 _FIXED_PRIMITIVES = 20  # what any plan costs, besides its own
 
 _LARGEST_BET = 4_000  # primitives
+_SMALL_BET, _LOST_BETS = 100, 8  # after so many larger ones, a structure has to be seen for:
+_PATIENCE = 500
 _LONGEST_PERIOD, _SURE_PERIODS = 16, 4
 _NOVEL = 6  # times its own size in other new work, after which a structure has to be sure
 _IRREGULAR = 50_000  # primitives of such work, after which most structures are expected to be new
@@ -41,11 +43,12 @@ _STAKES = {False: Stakes(2, 2_000, 100, 3), True: Stakes(6, 10_000, 3, 12)}  # b
 class Account:
     """How regularly one structure comes, and what it has lost since its last plan."""
 
-    __slots__ = ("last", "lost", "period", "periods", "plans", "primitives")
+    __slots__ = ("last", "lost", "period", "periods", "plans", "primitives", "seen")
 
     def __init__(self, primitives: int) -> None:
         self.primitives = primitives + _FIXED_PRIMITIVES
         self.last = self.period = self.periods = self.plans = 0  # the first two count sightings
+        self.seen = 0
         self.lost = 0.0  # seconds
 
     def ran_linked(self, calls: int, cycles: float) -> None:
@@ -80,6 +83,7 @@ class Promotion:
 
     def sighted(self, account: Account) -> None:
         self.sightings += 1
+        account.seen += 1
         period = account.last and self.sightings - account.last
         steady = period == account.period and 0 < period <= _LONGEST_PERIOD
         account.periods = account.periods + 1 if steady else int(period > 0)
@@ -96,7 +100,8 @@ class Promotion:
         if account.primitives > _LARGEST_BET and not eager:  # it must first have run for as long
             return sure and account.lost > _SLOWER * price
         if sure:
-            return account.plans < _STAKES[eager].on_a_structure
+            wary = not eager and account.seen < _PATIENCE and self._has_lost_bets()
+            return account.plans < _STAKES[eager].on_a_structure and not wary
         # Among many structures, one may come twice in a row by chance.
         regular = account.periods >= min(account.period, 2) > 0
         likely = eager or (regular and self.novel < _NOVEL * account.primitives)
@@ -108,9 +113,18 @@ class Promotion:
 
     def _has_room(self, account: Account, eager: bool) -> bool:
         stakes = _STAKES[eager]
-        self.bets = [bet for bet in self.bets if bet[0][0] < bet[1] + stakes.runs]
+        self._settle(stakes)
         room = len(self.bets) < stakes.open or sum(bet[2] for bet in self.bets) < stakes.primitives
         return (room or (eager and account.plans > 0)) and account.plans < stakes.on_a_structure
+
+    def _has_lost_bets(self) -> bool:
+        """Whether model after model has been dropped soon after its plan, as in a search."""
+        self._settle(_STAKES[False])
+        return sum(bet[2] > _SMALL_BET for bet in self.bets) >= _LOST_BETS
+
+    def _settle(self, stakes: Stakes) -> None:
+        """Forget the bets that have been won."""
+        self.bets = [bet for bet in self.bets if bet[0][0] < bet[1] + stakes.runs]
 
     def planned(self, account: Account, program: Any) -> None:
         account.lost, account.plans = 0.0, account.plans + 1

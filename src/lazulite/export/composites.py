@@ -104,9 +104,8 @@ def _batch_norm(add: OnnxBuilder, out: Spec, x: Symbol, *vectors: Any, settings:
 
 
 def _layer_norm(
-    add: OnnxBuilder, out: Spec, x: Symbol, weight: Any, bias: Any, *, settings: Any
+    add: OnnxBuilder, out: Spec, x: Symbol, weight: Any, bias: Any, *, shape: Any, eps: float
 ) -> Any:
-    shape, eps = settings
     operands = _present(x, weight or add.filled(1, Spec(shape, out.dtype)), bias)
     return add("LayerNormalization", *operands, axis=-len(shape), epsilon=float(eps))
 

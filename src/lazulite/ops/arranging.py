@@ -53,13 +53,11 @@ def rot90(x: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 
 
 @Composite
-def _roll(x: Tensor, *, shifts: tuple[int, ...], dims: tuple[int, ...]) -> Tensor:
-    if len(shifts) != (len(dims) or 1):
-        raise ShapeError(f"roll: needs one shift for each of dims {dims}, not {shifts}.")
+def _roll(x: Tensor, *, sizes: Shape, dims: tuple[int, ...]) -> Tensor:
+    """Along each dimension, so many elements move from the start to the end."""
     y = x if dims and x.ndim else x.flatten()
-    for shift, dim in zip(shifts, dims or (0,), strict=True):
-        dim = axis("roll", dim, y.shape)
-        if cut := -shift % (y.shape[dim] or 1):
+    for cut, dim in zip(sizes, dims or (0,), strict=True):
+        if cut:
             y = cat([along(y, dim, slice(cut, None)), along(y, dim, slice(cut))], dim)
     return shaped(y, x.shape)
 
@@ -67,15 +65,20 @@ def _roll(x: Tensor, *, shifts: tuple[int, ...], dims: tuple[int, ...]) -> Tenso
 @method()
 def roll(x: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     """A copy, shifted along `dims` or as if flat. What leaves at one end enters at the other."""
-    static = {"shifts": integers((shifts,)), "dims": integers(() if dims is None else (dims,))}
-    return record(_roll, (x,), static)
+    shifts, dims = integers((shifts,)), integers(() if dims is None else (dims,))
+    if len(shifts) != (len(dims) or 1):
+        raise ShapeError(f"roll: needs one shift for each of dims {dims}, not {shifts}.")
+    dims = tuple([axis("roll", dim, x.shape) for dim in dims])
+    lengths = [x.shape[dim] if x.ndim else 1 for dim in dims] or [x.numel()]
+    cuts = tuple([-shift % (n or 1) for shift, n in zip(shifts, lengths, strict=True)])
+    return record(_roll, (x,), {"sizes": cuts, "dims": dims})
 
 
 @Composite
-def _repeat(x: Tensor, *, counts: Shape) -> Tensor:
-    if len(counts) < x.ndim or any(count < 0 for count in counts):
-        raise ShapeError(f"repeat: needs a count for each dimension of {x.shape}, not {counts}.")
-    pairs = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.shape, strict=True))
+def _repeat(x: Tensor, *, sizes: Shape) -> Tensor:
+    if len(sizes) < x.ndim or any(count < 0 for count in sizes):
+        raise ShapeError(f"repeat: needs a count for each dimension of {x.shape}, not {sizes}.")
+    pairs = list(zip(sizes, (1,) * (len(sizes) - x.ndim) + x.shape, strict=True))
     x = shaped(x, tuple(n for _, size in pairs for n in (1, size)))
     return shaped(spread(x, sum(pairs, ())), tuple(map(math.prod, pairs)))
 
@@ -83,7 +86,7 @@ def _repeat(x: Tensor, *, counts: Shape) -> Tensor:
 @method()
 def repeat(x: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     """Copies of `x` end to end, so many along each dimension: (2, 3) by (2, 2) gives (4, 6)."""
-    return record(_repeat, (x,), {"counts": integers(counts if repeats is None else (repeats,))})
+    return record(_repeat, (x,), {"sizes": integers(counts if repeats is None else (repeats,))})
 
 
 @method()
@@ -94,12 +97,12 @@ def tile(x: Tensor, *repeats: Any, dims: Any = None) -> Tensor:
 
 
 @Composite
-def _repeat_interleave(x: Tensor, *, count: int, dim: int) -> Tensor:
-    if count < 0:
-        raise ShapeError(f"repeat_interleave: the count must not be negative, but is {count}.")
+def _repeat_interleave(x: Tensor, *, size: int, dim: int) -> Tensor:
+    if size < 0:
+        raise ShapeError(f"repeat_interleave: the count must not be negative, but is {size}.")
     each = x.unsqueeze(dim + 1)
-    each = spread(each, resized(each.shape, dim + 1, count))
-    return shaped(each, resized(x.shape, dim, x.shape[dim] * count))
+    each = spread(each, resized(each.shape, dim + 1, size))
+    return shaped(each, resized(x.shape, dim, x.shape[dim] * size))
 
 
 @method()
@@ -119,7 +122,7 @@ def repeat_interleave(
     if counts.dtype.kind not in "iu":
         raise DTypeError(f"repeat_interleave: the counts must be integers, not {counts.dtype}.")
     if counts.size == 1:
-        y = record(_repeat_interleave, (x,), {"count": counts.item(), "dim": dim})
+        y = record(_repeat_interleave, (x,), {"size": counts.item(), "dim": dim})
     elif counts.shape != (x.shape[dim],) or counts.min(initial=0) < 0:
         raise ShapeError(f"repeat_interleave: needs {x.shape[dim]} counts that are not negative.")
     else:

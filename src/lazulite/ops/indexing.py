@@ -395,7 +395,7 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
         return views.view(x, _select(shape, index))
     move, picks = _parse(x, index)
     if not picks:
-        return views.view(x, move)
+        return (views.view if move.shape else views.unrecorded)(x, move)
     static = {"region": move.region, "dims": tuple(picks)}
     return record(_index, (x, *picks.values(), *move.offsets), static)
 
@@ -424,7 +424,10 @@ def __setitem__(x: Tensor, index: Any, value: Any) -> None:
     found = x._value is None and _in_numpy(x, index)
     if found and not getattr(value, "requires_grad", False):
         found[0][found[1]] = np.array(value)
-    elif not _is_view_at(value, x, index):
+        return
+    if type(index) is tuple and Tensor in map(type, index):
+        index = tuple(map(_item, index, repeat(x.device)))
+    if not _is_view_at(value, x, index):
         assign(x, put(x, index, value))
 
 

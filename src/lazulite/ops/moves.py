@@ -166,6 +166,8 @@ class Sliced:
         return record(_slice, (base, *self.offsets), self.static)
 
     def select(self, array: Any) -> Any:
+        if len(self.offsets) == array.ndim and not self.region.shape:
+            return array[(*self.offsets, ...)]
         (starts, steps, sizes, shape), offsets = self.region, iter(self.offsets)
         index = []
         for start, step, size in zip(starts, steps, sizes):  # noqa: B905 (a slow keyword)

@@ -186,9 +186,9 @@ def randint(
 
 
 @Composite
-def _sort_keys(key: Tensor, *, size: int) -> Tensor:
-    """Random numbers, each with its position in its low bits."""
-    return bits_from(key, (size,), 63) >> size.bit_length() << size.bit_length() | Iota(size)()
+def _sort_keys(key: Tensor, *, size: int, low: int) -> Tensor:
+    """Random numbers, each with its position in its `low` bits."""
+    return bits_from(key, (size,), 63) >> low << low | Iota(size)()
 
 
 def randperm(
@@ -202,9 +202,10 @@ def randperm(
     """The integers from 0 to n - 1 in a random order. It runs the pending work."""
     dtype = placed(dtype) or dtypes.int64
     _check_holds("randperm", dtype, 0, n)
-    keys = record_on(device, _sort_keys, (next_key(generator),), {"size": index(n)})
+    low = index(n).bit_length()
+    keys = record_on(device, _sort_keys, (next_key(generator),), {"size": index(n), "low": low})
     large = 8 * len(keys) > getattr(keys.device.backend, "host_bytes", math.inf)
     if large or current_value(keys).tape.diverts:  # a traced function cannot read its keys
         return cast(ArgSort(len(keys), False)(keys), dtype).requires_grad_(requires_grad)
     order = np.sort(keys.numpy())
-    return tensor(order & 2 ** len(order).bit_length() - 1, dtype, device, requires_grad)
+    return tensor(order & 2**low - 1, dtype, device, requires_grad)

@@ -165,17 +165,17 @@ def _check_weights(weights: Tensor, needed: int) -> None:
 
 
 @Composite
-def _multinomial(key: Tensor, weights: Tensor, *, count: int) -> Tensor:
+def _multinomial(key: Tensor, weights: Tensor, *, size: int) -> Tensor:
     _check_weights(weights, 1)
     ends = weights.cumsum(-1, dtype=dtypes.float64)
-    drawn = uniform_from(key, (*weights.shape[:-1], count), dtypes.float64) * ends[..., -1:]
+    drawn = uniform_from(key, (*weights.shape[:-1], size), dtypes.float64) * ends[..., -1:]
     return searchsorted(ends, drawn, right=True)
 
 
 @Composite
-def _race(key: Tensor, weights: Tensor, *, count: int) -> Tensor:
+def _race(key: Tensor, weights: Tensor, *, size: int) -> Tensor:
     """Speeds whose order is that of drawing without replacement."""
-    _check_weights(weights, count)
+    _check_weights(weights, size)
     times = _waiting_times(key, Spec(weights.shape, dtypes.float64))
     return cast(weights, dtypes.float64) / times
 
@@ -190,5 +190,5 @@ def multinomial(
         raise ValueError(f"multinomial: needs one or more samples, not {count}.")
     operands = (next_key(generator), x.detach())
     if replacement or count == 1:
-        return record(_multinomial, operands, {"count": count})
-    return record(_race, operands, {"count": count}).topk(count).indices
+        return record(_multinomial, operands, {"size": count})
+    return record(_race, operands, {"size": count}).topk(count).indices

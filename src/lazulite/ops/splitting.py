@@ -43,7 +43,7 @@ def select(x: Tensor, dim: int, index: int) -> Tensor:
 @method()
 def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     """The view of `length` positions along `dim`, from `start` on."""
-    dim, start, length = _dimension("narrow", dim, x.shape), index(start), index(length)
+    dim, (start, length) = _dimension("narrow", dim, x.shape), integers((start, length))
     first = start + x.shape[dim] if start < 0 else start
     if not 0 <= first <= first + length <= x.shape[dim]:
         raise IndexError(

@@ -63,14 +63,14 @@ def _own_range(name: str, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @Composite
-def _histc(x: Tensor, low: Tensor | None, high: Tensor | None, *, bins: int) -> Tensor:
+def _histc(x: Tensor, low: Tensor | None, high: Tensor | None, *, size: int) -> Tensor:
     dtype, x = x.dtype, cast(x, floating(x.dtype)).detach().flatten()
     if low is None or high is None:
         low, high = _own_range("histc", x)
         low, high = low - cast(low == high, x.dtype), high + cast(low == high, x.dtype)
-    places = cast((x - low) * bins / (high - low), dtypes.int64).clamp(0, bins - 1)
+    places = cast((x - low) * size / (high - low), dtypes.int64).clamp(0, size - 1)
     inside = cast((x >= low) & (x <= high), dtypes.int64)
-    return cast(inside.new_zeros(bins).scatter_add(0, places, inside), dtype)
+    return cast(inside.new_zeros(size).scatter_add(0, places, inside), dtype)
 
 
 @method()
@@ -79,7 +79,7 @@ def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     if index(bins) < 1 or not -math.inf < min <= max < math.inf:
         raise ValueError(f"histc: cannot cut the range from {min} to {max} into {bins} bins.")
     ends = (None, None) if min == max else (float(min), float(max))
-    return record(_histc, (x, *ends), {"bins": index(bins)})
+    return record(_histc, (x, *ends), {"size": index(bins)})
 
 
 class Histogram(NamedTuple):

@@ -25,17 +25,17 @@ __all__ = [
 
 @Composite
 def _window(
-    *settings: Tensor, shape: Callable[..., Tensor], length: int, periodic: bool, dtype: DType
+    *settings: Tensor, curve: Callable[..., Tensor], size: int, periodic: bool, dtype: DType
 ) -> Tensor:
     need_floating("a window", dtype)
-    place = cast(Iota(length)(), dtypes.float64)
-    if length == 1:
+    place = cast(Iota(size)(), dtypes.float64)
+    if size == 1:
         return cast(place + 1, dtype)
-    return cast(shape(2 * place / (length - (not periodic)) - 1, *settings), dtype)
+    return cast(curve(2 * place / (size - (not periodic)) - 1, *settings), dtype)
 
 
 def _made(
-    shape: Callable[..., Tensor],
+    curve: Callable[..., Tensor],
     length: int,
     periodic: bool,
     *settings: float,
@@ -43,8 +43,8 @@ def _made(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A window from its `shape` over [-1, 1]. A periodic one leaves out the last point."""
-    static = {"shape": shape, "length": index(length), "periodic": periodic}
+    """A window from its `curve` over [-1, 1]. A periodic one leaves out the last point."""
+    static = {"curve": curve, "size": index(length), "periodic": periodic}
     static["dtype"] = placed(dtype) or get_default_dtype()
     return finished(record_on(device, _window, tuple(map(float, settings)), static), requires_grad)
 

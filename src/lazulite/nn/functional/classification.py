@@ -88,7 +88,7 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
         if 0 in tensor.shape:
             raise ShapeError("one_hot: cannot count the classes of no labels; give num_classes.")
         num_classes = max(int(tensor.max()), 0) + 1
-    return _one_hot(tensor, classes=num_classes)
+    return _one_hot(tensor, size=num_classes)
 
 
 def accuracy(input: Any, target: Any, *, ignore_index: int = -100) -> Tensor:
@@ -168,11 +168,11 @@ def _exponentials(scores: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @composite
-def _one_hot(labels: Tensor, *, classes: int) -> Tensor:
-    if classes < 1:
-        raise ValueError(f"one_hot: num_classes must be at least 1, not {classes}.")
-    numbers, _ = _checked("one_hot", Reshape((*labels.shape, 1))(labels), classes, None)
-    return cast(_hits(numbers, (*labels.shape, classes), labels.ndim), dtypes.int64)
+def _one_hot(labels: Tensor, *, size: int) -> Tensor:
+    if size < 1:
+        raise ValueError(f"one_hot: num_classes must be at least 1, not {size}.")
+    numbers, _ = _checked("one_hot", Reshape((*labels.shape, 1))(labels), size, None)
+    return cast(_hits(numbers, (*labels.shape, size), labels.ndim), dtypes.int64)
 
 
 @composite

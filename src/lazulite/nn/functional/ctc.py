@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lazulite.autograd.function import Function
 from lazulite.core.errors import ShapeError
-from lazulite.core.ir.graph import Shape
-from lazulite.core.ir.primitives import filled
+from lazulite.core.ir.dtypes import DType
+from lazulite.core.ir.graph import Shape, Spec
+from lazulite.core.ir.primitives import Gather, Iota, filled
+from lazulite.core.record import Composite, composite, gradient_of
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.reducing import reduced
+from lazulite.nn.functional.windows import padded
 from lazulite.ops.creation import tensor
 from lazulite.ops.elementwise import where
-from lazulite.ops.promotion import cast, widened
+from lazulite.ops.joining import cat
+from lazulite.ops.limits import finfo
+from lazulite.ops.loops import loop
+from lazulite.ops.promotion import cast, spread, widened
 
 __all__ = ["ctc_loss"]
 
@@ -46,9 +51,10 @@ def ctc_loss(
     scores = widened(log_probs if log_probs.ndim == 3 else log_probs[:, None])
     frames, lengths = (np.asarray(x, np.int64).ravel() for x in (input_lengths, target_lengths))
     states = _states(scores.shape, np.asarray(targets), frames, lengths, blank)
-    losses = CTCLoss.apply(scores, states, frames, lengths, zero_infinity)
+    given = [tensor(x, device=scores.device) for x in (states, frames, lengths)]
+    losses = _ctc(scores, *given, zero_infinity=bool(zero_infinity))[0]
     if reduction == "mean":
-        losses = losses / tensor(lengths.clip(1), losses.dtype, losses.device)
+        losses = losses / given[2].clamp(min=1)
     losses = losses.reshape(log_probs.shape[1:-1])
     return cast(reduced("ctc_loss", losses, reduction), log_probs.dtype)
 
@@ -77,61 +83,91 @@ def _states(shape: Shape, targets: Array, frames: Array, lengths: Array, blank: 
     return states
 
 
-class CTCLoss(Function):
-    """The forward-backward algorithm, on the host: each frame is too little work for a kernel."""
-
-    @staticmethod
-    def forward(ctx: Any, scores: Tensor, *arguments: Any) -> Tensor:
-        states, frames, lengths, zero_infinity = arguments
-        # By frame, sample and state, the log-probability of that state's class.
-        emitted = np.take_along_axis(scores.numpy(), states[None], 2)
-        with np.errstate(all="ignore"):
-            alphas = _paths(emitted, states)
-            samples = np.arange(len(states))
-            ends = alphas[frames, samples]
-            last_label = np.where(lengths > 0, ends[samples, 2 * lengths - 1], -np.inf)
-            likelihood = np.logaddexp(ends[samples, 2 * lengths], last_label)
-        counted = ~(np.isneginf(likelihood) & zero_infinity)
-        ctx.save_for_backward(scores)
-        ctx.arrays = emitted, alphas[1:], likelihood, counted, states, frames, lengths
-        return tensor(np.where(counted, -likelihood, 0), scores.dtype, scores.device)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        (scores,) = ctx.saved_tensors
-        emitted, alphas, likelihood, counted, states, frames, lengths = ctx.arrays
-        # The paths from the end are the paths from the start of the reversed sequences.
-        times, places = np.arange(len(emitted))[:, None], np.arange(states.shape[1])
-        back = (frames - 1 - times).clip(0)[..., None], np.arange(len(states))[:, None]
-        mirrored = (2 * lengths[:, None] - places).clip(0)
-        reverse = (*back, mirrored)
-        live = ((times < frames) & counted)[..., None]
-        with np.errstate(all="ignore"):
-            betas = _paths(emitted[reverse], np.take_along_axis(states, mirrored, 1))[1:][reverse]
-            shares = np.exp(alphas + betas - emitted - likelihood[:, None])
-        shares[~live | (places > 2 * lengths[:, None]) | np.isneginf(emitted)] = 0
-        on_device = functools.partial(tensor, device=scores.device)
-        classes = on_device(states).expand(shares.shape)
-        expected = filled(scores, 0).scatter_add(2, classes, on_device(shares, scores.dtype))
-        # As in PyTorch, this includes exp(scores), which the gradient of log_softmax takes out.
-        slope = where(on_device(live), scores.exp() - expected, 0)
-        return slope * grads[0][:, None], None, None, None, None
+@composite
+def _ctc(
+    scores: Tensor, states: Tensor, frames: Tensor, lengths: Tensor, *, zero_infinity: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The forward algorithm. Returns the losses, the log-likelihoods, and `_paths`."""
+    alphas = _paths(_emitted(scores, states), states)
+    return *_ends(alphas, frames, lengths, zero_infinity=zero_infinity), alphas
 
 
-def _paths(emitted: Array, states: Array) -> Array:
+@gradient_of(_ctc)
+def _of_ctc(grads: Any, outs: Any, scores: Tensor, *given: Tensor, zero_infinity: bool) -> Tensor:
+    """The paths from the end are the paths from the start of the reversed sequences."""
+    betas = _paths(*_backwards(scores, *given))
+    return _slope(grads[0], betas, *outs[1:], scores, *given, zero_infinity=zero_infinity)
+
+
+def _paths(emitted: Tensor, states: Tensor) -> Tensor:
     """For each count of frames from 0, the log-probability of the paths that end in each state."""
-    frames, batch, width = emitted.shape
-    paths = np.full(
-        (frames + 1, batch, width + 2), -np.inf, emitted.dtype
-    )  # two columns of padding
-    paths[0, :, 2] = 0
-    # A path may skip the blank between two labels that differ.
-    skips = np.full((batch, width), -np.inf, emitted.dtype)
-    skips[:, 3::2][states[:, 3::2] != states[:, 1:-2:2]] = 0
-    lowest = np.finfo(emitted.dtype).min
-    for before, after, scores in zip(paths, paths[1:], emitted, strict=False):
-        stay, step, skip = before[:, 2:], before[:, 1:-1], before[:, :-2] + skips
-        top = np.maximum(np.maximum(stay, step), np.maximum(skip, lowest))
-        total = np.exp(stay - top) + np.exp(step - top) + np.exp(skip - top)
-        after[:, 2:] = np.log(total) + top + scores
-    return paths[..., 2:]
+    start, may_skip = _start(states, dtype=emitted.dtype)
+    if not emitted.numel():
+        return spread(start, (emitted.shape[0] + 1, *start.shape))
+    return cat([start[None], *loop(_frame, [start], [emitted], [may_skip], [True])])
+
+
+@composite
+def _emitted(scores: Tensor, states: Tensor) -> Tensor:
+    """By frame, sample and state, the log-probability of that state's class."""
+    return Gather(2)(scores, spread(states, (scores.shape[0], *states.shape)))
+
+
+@composite
+def _start(states: Tensor, *, dtype: DType) -> tuple[Tensor, Tensor]:
+    """The paths of no frames, and where a path may skip a blank: between labels that differ."""
+    places = Iota(states.shape[1])()
+    start = where(places == 0, 0, filled(Spec(states.shape, dtype), -math.inf))
+    return start, (places > 1) & (states != padded(states, ((2, -2),)))
+
+
+@composite
+def _ends(
+    alphas: Tensor, frames: Tensor, lengths: Tensor, *, zero_infinity: bool
+) -> tuple[Tensor, Tensor]:
+    """The losses and the log-likelihoods. A path ends in the last label, or the blank after it."""
+    last = Gather(0)(alphas, spread(frames[None, :, None], (1, *alphas.shape[1:])))[0]
+    places = _to_the_end(alphas, frames, lengths)[1]
+    likelihood = where((places == 0) | (places == 1), last, -math.inf).logsumexp(1)
+    return where(zero_infinity & (likelihood == -math.inf), 0, -likelihood), likelihood
+
+
+def _to_the_end(x: Tensor, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """How far each frame and each state of `x` is from its sample's last. Padding is negative."""
+    times = frames - 1 - Iota(x.shape[0])()[:, None]
+    return times[..., None], 2 * lengths[:, None] - Iota(x.shape[2])()
+
+
+def _reversed(x: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
+    times, places = (spread(n.clamp(min=0), x.shape) for n in _to_the_end(x, frames, lengths))
+    return Gather(2)(Gather(0)(x, times), places)
+
+
+@composite
+def _backwards(scores: Tensor, states: Tensor, *counts: Tensor) -> tuple[Tensor, Tensor]:
+    """The arguments of `_paths` for the reversed sequences."""
+    emitted = _emitted(scores, states)
+    places = _to_the_end(emitted, *counts)[1].clamp(min=0)
+    return _reversed(emitted, *counts), Gather(1)(states, places)
+
+
+@composite
+def _slope(*operands: Tensor, zero_infinity: bool) -> Tensor:
+    grad, betas, likelihood, alphas, scores, states, *counts = operands
+    emitted, likelihood = _emitted(scores, states), likelihood[:, None]
+    times, places = _to_the_end(emitted, *counts)
+    live = (times >= 0) & ~(zero_infinity & (likelihood == -math.inf))
+    shares = (alphas[1:] + _reversed(betas[1:], *counts) - emitted - likelihood).exp()
+    shares = where(live & (places >= 0) & (emitted != -math.inf), shares, 0)
+    expected = filled(scores, 0).scatter_add(2, spread(states, shares.shape), shares)
+    # As in PyTorch, this includes exp(scores), which the gradient of log_softmax takes out.
+    return where(live, scores.exp() - expected, 0) * grad[:, None]
+
+
+@Composite
+def _frame(before: Tensor, scores: Tensor, may_skip: Tensor) -> tuple[Tensor]:
+    step, skip = (padded(before, ((n, -n),), -math.inf) for n in (1, 2))
+    ways = before, step, where(may_skip, skip, -math.inf)
+    top = ways[0].maximum(ways[1]).maximum(ways[2]).clamp(min=finfo(before.dtype).min)
+    first, second, third = ((way - top).exp() for way in ways)
+    return ((first + second + third).log() + top + scores,)

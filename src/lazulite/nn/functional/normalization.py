@@ -90,7 +90,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """(input - mean) / sqrt(variance + eps) * weight + bias, over the last axes."""
-    return _layer_norm(input, weight, bias, settings=(integers((normalized_shape,)), eps))[0]
+    return _layer_norm(input, weight, bias, shape=integers((normalized_shape,)), eps=eps)[0]
 
 
 def rms_norm(
@@ -103,7 +103,7 @@ def rms_norm(
 
     By default `eps` is the gap between 1 and the next float32, or float64 for input of that type.
     """
-    return _rms_norm(input, weight, settings=(integers((normalized_shape,)), eps))[0]
+    return _rms_norm(input, weight, shape=integers((normalized_shape,)), eps=eps)[0]
 
 
 def channel_norm(
@@ -239,14 +239,14 @@ def check_groups(groups: int, channels: int) -> None:
 @implements(Operator.LAYER_NORM)
 @composite
 def _layer_norm(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, *, settings: tuple[Shape, float]
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *, shape: Shape, eps: float
 ) -> Normalized:
-    return _over_last_axes("layer_norm", x, weight, bias, *settings)
+    return _over_last_axes("layer_norm", x, weight, bias, shape, eps)
 
 
 @composite
-def _rms_norm(x: Tensor, weight: Tensor | None, *, settings: tuple[Shape, Any]) -> Normalized:
-    return _over_last_axes("rms_norm", x, weight, None, *settings)
+def _rms_norm(x: Tensor, weight: Tensor | None, *, shape: Shape, eps: Any) -> Normalized:
+    return _over_last_axes("rms_norm", x, weight, None, shape, eps)
 
 
 def _over_last_axes(

@@ -51,7 +51,8 @@ def fold(
     stride: Sizes = 1,
 ) -> Tensor:
     """The transpose of `unfold`: each column goes back to its window, and overlaps add up."""
-    return _fold(input, settings=hashable(output_size, kernel_size, dilation, padding, stride))
+    size = per_axis("fold", "output_size", output_size, 2)
+    return _fold(input, size=size, settings=hashable(kernel_size, dilation, padding, stride))
 
 
 def _rearranged(x: Tensor, split: Shape, order: Shape, merged: Shape) -> Tensor:
@@ -102,13 +103,12 @@ def _unfold(x: Tensor, *, settings: tuple[Any, ...]) -> Tensor:
 
 
 @composite
-def _fold(x: Tensor, *, settings: tuple[Any, ...]) -> Tensor:
-    size = per_axis("fold", "output_size", settings[0], 2)
-    taps = math.prod(per_axis("fold", "kernel_size", settings[1], 2))
+def _fold(x: Tensor, *, size: Shape, settings: tuple[Any, ...]) -> Tensor:
+    taps = math.prod(per_axis("fold", "kernel_size", settings[0], 2))
     if x.ndim not in (2, 3) or x.shape[-2] % taps:
         raise ShapeError(f"fold: input {x.shape} is not (batch, channels * {taps}, windows).")
     image = filled(Spec((*x.shape[:-2], x.shape[-2] // taps, *size), x.dtype), 0)
-    windows, padding = _plan("fold", image, *settings[1:])
+    windows, padding = _plan("fold", image, *settings)
     layout = _swapped(windows(padded(image, padding)))
     count = math.prod(layout.shape[-2:])
     if count != x.shape[-1]:

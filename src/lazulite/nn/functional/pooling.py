@@ -13,7 +13,7 @@ from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape, Spec
 from lazulite.core.ir.lowerings import Operator, implements
 from lazulite.core.ir.primitives import Cast, Iota, Reduce, Reshape, Windows, filled
-from lazulite.core.ir.symbolic import maximum
+from lazulite.core.ir.symbolic import always_equal, divides, hint, maximum
 from lazulite.core.record import Composite, composite, gradient_of, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
@@ -40,6 +40,8 @@ __all__ = [
 ]  # fmt: skip
 
 Size = int | Sequence[int | None]
+
+_SMALL_WINDOW = 4
 
 
 def _max_pool(
@@ -96,12 +98,26 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = by_rank(_adaptiv
 
 def max_pool(x: Tensor, *settings: Any) -> Any:
     """The settings are the number of spatial axes, and then those of `max_pool2d` in order."""
+    axes, kernel, _, padding, dilation, _, return_indices = settings
+    if _is_global(x, axes, kernel) and (padding, dilation) == (0, 1):
+        return adaptive_max_pool(x, axes, 1, return_indices)
     return record(_MAX_POOL, (x,), {"settings": hashable(*settings)})
 
 
 def avg_pool(x: Tensor, *settings: Any) -> Tensor:
     """The settings are the number of spatial axes, and then those of `avg_pool2d` in order."""
+    axes, kernel, _, padding, _, _, divisor = settings
+    if _is_global(x, axes, kernel) and (padding, divisor) == (0, None):
+        return adaptive_avg_pool(x, axes, 1)
     return record(_AVG_POOL, (x,), {"settings": hashable(*settings)})
+
+
+def _is_global(x: Tensor, axes: int, kernel: Any) -> bool:
+    """Whether one large window covers the input. Its size is then likely to change with that."""
+    sizes = kernel if isinstance(kernel, tuple | list) else (kernel,) * axes
+    if len(sizes) != axes or sizes[-1].__class__ is not int or hint(sizes[-1]) <= _SMALL_WINDOW:
+        return False
+    return x.ndim > axes and x.dtype.is_floating_point and always_equal(sizes, x.shape[-axes:])
 
 
 def adaptive_max_pool(x: Tensor, axes: int, size: Size, return_indices: bool) -> Any:
@@ -136,21 +152,26 @@ def _largest(x: Tensor, *, settings: tuple[Any, ...]) -> Any:
 
 def _adaptive_largest(x: Tensor, *, size: Shape, return_indices: bool) -> Any:
     """Uneven windows are copied side by side, each repeating its last value to fill its place."""
-    axes = len(size)
-    if all(count == 1 for count in size):  # one window, whose size may then be symbolic
-        found = [y.reshape(*x.shape[:-axes], *size) for y in x.flatten(-axes).max(-1)]
-        return tuple(found) if return_indices else found[0]
-    positions, kernel = _positions(x, axes), []
-    for dim, (n, count) in enumerate(zip(x.shape[-axes:], size, strict=True), x.ndim - axes):
-        kernel.append(max(-(-(i + 1) * n // count) - i * n // count for i in range(count)))
-        if n % count:
+    axes, lead = len(size), x.ndim - len(size)
+    positions, split = _positions(x, axes), x.shape[:lead]
+    for dim, (n, count) in enumerate(zip(x.shape[lead:], size, strict=True), lead):
+        width = n // count
+        if not divides(count, n):
+            width = (n + 2 * count - 2) // count  # no window is wider
             window = Reshape((count, 1))(Iota(count)())
             last = ((window + 1) * n - 1) // count
-            index = (window * n // count + Iota(kernel[-1])()).minimum(last).flatten()
+            index = (window * n // count + Iota(width)()).minimum(last).flatten()
             x, positions = selected(x, dim, index), selected(positions, dim, index)
-    windows, padding = Windows(tuple(kernel), tuple(kernel), (1,) * axes), ((0, 0),) * axes
-    out = window_maximum(x, windows=windows, padding=padding)
-    return (out, _winners(x, out, positions, windows, padding)) if return_indices else out
+        split += (count, width)
+
+    def by_window(y: Tensor) -> Tensor:
+        order = (*range(lead), *range(lead, len(split), 2), *range(lead + 1, len(split), 2))
+        return Reshape(split)(y).permute(order).flatten(-axes)
+
+    out, taps = by_window(x).max(-1)
+    return (
+        (out, by_window(positions).gather(-1, taps[..., None])[..., 0]) if return_indices else out
+    )
 
 
 def _mean(x: Tensor, *, settings: tuple[Any, ...]) -> Tensor:
