@@ -1,5 +1,6 @@
 """Promise 3: an error loses nothing."""
 
+import contextlib
 import dis
 import functools
 import inspect
@@ -227,3 +228,28 @@ def test_a_signal_handler_that_reads_tensors_cannot_repeat_a_step():
             assert {*seen, training.read()} <= {before, before - 2}, point
             assert not seen or training.read() == before - 2, point
     assert point > 100
+
+
+@pytest.mark.parametrize("action", ["raises", "reads", "records"])
+def test_a_signal_at_any_point_of_the_short_path_changes_no_result(action):
+    x, y, seen = lz.tensor([1.0, 2.0]), lz.tensor([3.0, 4.0]), []
+    handlers = {"raises": ctrl_c, "reads": lambda: seen.append((y * 5.0).numpy())}
+    handler = handlers.get(action, lambda: seen.append(y * 5.0))
+    with programs.engine("compiler"):
+        for point in itertools.count():
+            assert (x * 2.0).tolist() == (x * 2.0).tolist() == [2, 4]
+            result = x * float(point)
+            if not interrupted(result.numpy, point, handler):
+                break
+            assert result.tolist() == [point, 2 * point]
+            assert all(each.tolist() == [15, 20] for each in seen)
+    assert point > 10
+
+
+def test_a_bad_index_raises_after_good_ones_have_taken_the_short_path():
+    x = lz.tensor([1.0, 2.0])
+    with programs.engine("compiler"):
+        for position in 0, 1, 0, 2, 1:
+            index = lz.tensor([position])
+            with pytest.raises(IndexError) if position == 2 else contextlib.nullcontext():
+                assert x[index].item() == position + 1

@@ -11,6 +11,8 @@ from lazulite import nn, optim
 from lazulite.backends.cpu import kernels, program
 from lazulite.core import programs
 from lazulite.core.record import composite
+from lazulite.core.recording.tape import Tape
+from lazulite.nn import functional as F
 
 pytestmark = pytest.mark.cpu
 
@@ -218,3 +220,64 @@ def test_a_unit_that_works_in_place_is_not_used_once_its_result_has_another_shap
             with programs.engine(tier):
                 found.append(lz.nn.functional.conv1d(x, weight, padding=1).numpy())
         np.testing.assert_allclose(*found, atol=1e-5)
+
+
+def test_an_operation_that_is_read_at_once_needs_no_flush(monkeypatch):
+    x = lz.tensor([1.0, 2.0, 3.0])
+    with programs.engine("compiler"):
+        (x * 0.0).numpy()
+        monkeypatch.setattr(Tape, "flush", None)
+        assert (x * 2.0).numpy().tolist() == [2, 4, 6]
+        monkeypatch.undo()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x.roll(-n // 3, 2),
+        lambda x, n: x[..., :2].repeat(n, 1, 1),
+        lambda x, n: x[..., :2].repeat_interleave(n, 1),
+        lambda x, n: F.max_pool1d(x, n),
+        lambda x, n: F.avg_pool1d(x, n),
+        lambda x, n: F.adaptive_max_pool1d(x, 4),
+        lambda x, n: F.layer_norm(x, (n,)) * x,
+        lambda x, n: F.one_hot(x[0].argmax(-1), n) * x,
+        lambda x, n: x.logcumsumexp(-1),
+        lambda x, n: x * lz.hann_window(n),
+    ],
+)
+def test_a_size_among_the_arguments_is_not_planned_for_each_value(function):
+    def run():
+        found = []
+        for n in 21, 26, 23, 30, 29, 27:
+            x = lz.tensor(np.random.default_rng(n).normal(size=(2, 3, n)), requires_grad=True)
+            (function(x, n) * 2).sum().backward()
+            found += x.grad.numpy().ravel().tolist()
+        return found
+
+    with programs.engine("compiler"):
+        assert len(planned(watched(run))) == 2
+
+
+def test_a_loop_that_takes_a_new_seed_at_every_step_is_planned_and_repeats():
+    def step(seed):
+        lz.manual_seed(seed)
+        with lz.profile() as report:
+            return lz.randn(300, 300).tanh().sum(0).numpy().tobytes(), report.tiers
+
+    seeds = range(918_000, 918_040)
+    steps = list(map(step, seeds))
+    assert (steps[0][1], steps[-1][1]) == (["interpreted"], ["planned"])
+    assert list(map(step, seeds)) == steps
+
+
+def test_a_search_over_widths_stops_planning_each_model():
+    def run():
+        for width in range(3, 17):
+            model = nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 2))
+            losses = (F.cross_entropy(model(lz.ones(2, 4)), lz.arange(2)) for _ in range(8))
+            found = trained(model, losses)
+        return found
+
+    report = watched(run)
+    assert set(report.tiers[-8:]) == {"linked"}

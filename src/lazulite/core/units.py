@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from lazulite.core.cache import Cache
 from lazulite.core.devices import Device
+from lazulite.core.ir.expand import expand
 from lazulite.core.ir.graph import Call
-from lazulite.core.ir.primitives import Scatter, Windows, Write
+from lazulite.core.ir.primitives import Permute, Reshape, Scatter, Write
 from lazulite.core.job import INPUT, PENDING, WEIGHT, Job, Recording, Role
 from lazulite.core.plans import Journal, Plan, Plans
 from lazulite.core.refcounts import UNHELD
@@ -39,6 +40,19 @@ class _Alone(Recording):
         self.buffers += [PENDING] * len(call.outputs)
         self.counts, self.plain = tuple(UNHELD + each for each in kept), range(len(self.buffers))
         self.replaced = [x for i in range(count) if not kept[i] for x in (count + i, i)]
+
+
+def _writes_to_first(call: Call) -> bool:
+    """Whether a call's first result is its first operand, with only a part written."""
+    if call.primitives.isdisjoint((Write, Scatter)):
+        return False
+    if (body := call.body) is None:
+        return True
+    graph = expand(body)
+    node = graph.outputs[0]
+    while isinstance(node.primitive, Write | Scatter | Reshape | Permute):
+        node = node.inputs[0]
+    return node is graph.inputs[0]
 
 
 class Units:
@@ -89,13 +103,10 @@ class Units:
 
     def _plan(self, call: Call) -> tuple[Plan, Any]:
         """Plan one call. If it only changes its first operands, it works in place."""
-        writes = not call.primitives.isdisjoint((Write, Scatter))
-        writes &= Windows not in call.primitives  # whose `Write` only pads
         kept = [True] * (len(call.inputs) + len(call.outputs))
         for i, (old, new) in enumerate(zip(call.inputs, call.outputs, strict=False)):
-            kept[i] = not (
-                old is new and old.size > 1 and (call.op.provisional or (writes and not i))
-            )
+            if old is new and old.size > 1:
+                kept[i] = not (call.op.provisional or (i == 0 and _writes_to_first(call)))
         signature, sizes = call.split
         work = _Alone(call, self.device, [INPUT] * len(call.inputs), kept)
         return self._plans(signature).add(work, signature, sizes)

@@ -134,7 +134,10 @@ class View(Alias):
         room = len(tape.slots) < HARD_VALUES // 2 and tape.watcher is None and not tape.tracing
         if not room or storage.value.buffer.device is not tape.device:
             return None
-        value = _read(self.moves, storage.value)
+        return self._record()
+
+    def _record(self) -> Value:
+        value = _read(self.moves, self.storage.value)
         self.cached = weakref.ref(value)
         return value
 
@@ -163,10 +166,8 @@ class View(Alias):
         if not self.moves:
             return self.storage.value
         value = self.cached()
-        if value not in local.tape.slots:
-            value = _read(self.moves, self.storage.value)
-            self.cached = weakref.ref(value)
-        assert value is not None
+        if value is None or value not in local.tape.slots:
+            value = self._record()
         if mirror is not None:
             mirror.expose(value, self.storage.value, partial(_read, self.moves))
         elif view._role is WEIGHT and self.root is None and not self.is_shared():
@@ -226,10 +227,7 @@ def read_through(base: Tensor, moves: Sequence[Move]) -> list[Tensor]:
 
 
 def _read(moves: Sequence[Move], whole: Value) -> Value:
-    part = Tensor(whole)
-    for move in moves:
-        part = move.read(part)
-    return part._value or part._current()
+    return read_through(Tensor(whole), moves)[-1]._current()
 
 
 def _is_at_hand(value: Value, storage: Any) -> bool:
