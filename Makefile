@@ -19,7 +19,8 @@ test: .venvs/test/installed
 	$(<D)/bin/lint-imports
 	$(<D)/bin/pytest -n auto --dist loadgroup $(ARGS)
 
-MACHINES = cores=1 cores=5,l1_bytes=16384,l2_bytes=65536,l3_bytes=1048576 cores=16
+MACHINES = cores=1 cores=5,l1_bytes=16384,l2_bytes=65536,l3_bytes=1048576 cores=16 \
+	vector_bytes=64,registers=32
 test-machines: .venvs/test/installed
 	for machine in $(MACHINES); do $(<D)/bin/pytest -n auto --dist loadgroup --machine $$machine $(ARGS) || exit; done
 

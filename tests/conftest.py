@@ -27,7 +27,12 @@ def pytest_configure(config):
         emulated.install(pytest.MonkeyPatch())
     if config.option.machine:
         pairs = (field.split("=") for field in config.option.machine.split(","))
-        machine = replace(CPU.backend.machine, **{name: int(value) for name, value in pairs})
+        fields, host = {name: int(value) for name, value in pairs}, CPU.backend.machine
+        # LLVM splits vectors that are wider than the processor's, so any width runs here.
+        vectors = {
+            name: fields.pop(name) for name in ("vector_bytes", "registers") if name in fields
+        }
+        machine = replace(host, target=replace(host.target, **vectors), **fields)
         CPU.backend.described = machine
         lz.set_num_threads(machine.cores)
     lz.set_default_device(config.option.device)
