@@ -43,7 +43,7 @@ NUMERIC |= {"floor_divide": np.floor_divide, "remainder": np.remainder}
 INTEGRAL = {"pow": power, "shift_left": np.left_shift, "shift_right": np.right_shift}
 REAL = {"div": np.divide, "sqrt": np.sqrt, "round": np.rint}
 REAL |= {"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}
-ELEMENTARY = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh")}
+ELEMENTARY = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log2", "log1p", "tanh")}
 ELEMENTARY |= {"sin": np.sin, "cos": np.cos, "erf": erf, "pow": np.power, "atan2": np.arctan2}
 
 

@@ -20,7 +20,7 @@ from tests.cuda.emulated import ptx_of
 FLOATS = [lz.float16, lz.bfloat16, lz.float32, lz.float64]
 INTEGERS = [lz.uint8, lz.int8, lz.int16, lz.int32, lz.int64]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -3.0, math.inf, -math.inf, math.nan, 1e-40, 5e-324]
-UNARY = "neg abs exp expm1 log log1p sqrt sin cos tanh erf floor ceil round trunc"
+UNARY = "neg abs exp expm1 log log2 log1p sqrt sin cos tanh erf floor ceil round trunc"
 BINARY = "add sub mul maximum minimum pow floor_divide remainder eq ne lt le"
 RNG = np.random.default_rng(0)
 

@@ -35,6 +35,7 @@ def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
 FORMULAS = {
     "expm1": Composite(lambda x: where(x.abs() < 1, (x / 2).tanh() * (x.exp() + 1), x.exp() - 1)),
     "log1p": Composite(_log1p),
+    "log2": Composite(lambda x: (x.double().log() / math.log(2)).to(x.dtype)),
     "trunc": Composite(lambda x: where(x < 0, x.ceil(), x.floor())),
     "floor_divide": Composite(_floor_divide),
 }

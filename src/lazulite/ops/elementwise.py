@@ -30,9 +30,9 @@ from lazulite.ops.writes import in_place
 __all__ = [
     "abs", "add", "atan2", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
     "bitwise_right_shift", "bitwise_xor", "ceil", "clamp", "clamp_max", "clamp_min", "cos", "div",
-    "eq", "erf", "exp", "expm1", "floor", "floor_divide", "ge", "gt", "le", "log", "log1p", "lt",
-    "maximum", "minimum", "mul", "ne", "neg", "pow", "remainder", "round", "sign", "sin", "sqrt",
-    "sub", "tanh", "trunc", "where",
+    "eq", "erf", "exp", "expm1", "floor", "floor_divide", "ge", "gt", "le", "log", "log1p", "log2",
+    "lt", "maximum", "minimum", "mul", "ne", "neg", "pow", "remainder", "round", "sign", "sin",
+    "sqrt", "sub", "tanh", "trunc", "where",
 ]  # fmt: skip
 
 OPS: dict[str, Composite] = {}  # by name, for the operators to record directly
@@ -125,6 +125,7 @@ abs = unary("abs", _arithmetic, "|x|.")
 exp = unary("exp", _real, "e to the power x.")
 expm1 = unary("expm1", _real, "exp(x) - 1, accurate near zero.")
 log = unary("log", _real, "The natural logarithm.")
+log2 = unary("log2", _real, "The logarithm to base 2.")
 log1p = unary("log1p", _real, "log(1 + x), accurate near zero.")
 sqrt = unary("sqrt", _real, "The square root.")
 sin = unary("sin", _real, "The sine of x radians.")

@@ -19,7 +19,7 @@ from lazulite.ops.writes import in_place
 
 __all__ = [
     "acos", "acosh", "addcdiv", "addcmul", "asin", "asinh", "atan", "atanh", "cosh", "deg2rad",
-    "exp2", "fmax", "fmin", "fmod", "frac", "hypot", "lerp", "log2", "log10", "logaddexp", "logit",
+    "exp2", "fmax", "fmin", "fmod", "frac", "hypot", "lerp", "log10", "logaddexp", "logit",
     "nan_to_num", "nextafter", "rad2deg", "reciprocal", "rsqrt", "sinh", "square", "tan",
     "xlogy",
 ]  # fmt: skip
@@ -47,16 +47,13 @@ def on_floats(formula: Formula, slopes: Callable[..., Any] | None = None) -> For
     return family
 
 
-def _logarithm(base: int) -> Formula:
-    def logarithm(x: Tensor) -> Tensor:
-        if x.dtype is not dtypes.float64:  # the last rounding makes a power's logarithm whole
-            return cast(cast(x, dtypes.float64).log() * (1 / math.log(base)), x.dtype)
-        # The quotient is rounded twice, but that of a power of the base has to be whole.
-        y = x.log() / math.log(base)
-        whole = y.round()
-        return where((y - whole).abs() <= whole.abs() * 2**-51, whole, y)
-
-    return on_floats(logarithm, lambda y, x: 1 / (x * math.log(base)))
+def _log10(x: Tensor) -> Tensor:
+    if x.dtype is not dtypes.float64:  # the last rounding makes a power's logarithm whole
+        return cast(cast(x, dtypes.float64).log() * (1 / math.log(10)), x.dtype)
+    # The quotient is rounded twice, but that of a power of ten has to be whole.
+    y = x.log() / math.log(10)
+    whole = y.round()
+    return where((y - whole).abs() <= whole.abs() * 2**-51, whole, y)
 
 
 def _other_side(x: Tensor) -> Tensor:
@@ -105,8 +102,9 @@ reciprocal = unary("reciprocal", on_floats(lambda x: x**-1), "1 / x.")
 square = unary("square", _square, "x * x.")
 frac = unary("frac", on_floats(lambda x: x - x.trunc()), "x without its whole part.")
 exp2 = unary("exp2", on_floats(lambda x: 2**x), "2 to the power x.")
-log2 = unary("log2", _logarithm(2), "The logarithm to base 2.")
-log10 = unary("log10", _logarithm(10), "The logarithm to base 10.")
+log10 = unary(
+    "log10", on_floats(_log10, lambda y, x: 1 / (x * math.log(10))), "The logarithm to base 10."
+)
 deg2rad = unary("deg2rad", on_floats(lambda x: x * (math.pi / 180)), "Degrees as radians.")
 rad2deg = unary("rad2deg", on_floats(lambda x: x * (180 / math.pi)), "Radians as degrees.")
 tan = unary("tan", on_floats(lambda x: x.sin() / x.cos(), lambda y, x: 1 + y * y), "The tangent.")

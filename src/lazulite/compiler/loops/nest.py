@@ -18,7 +18,7 @@ from lazulite.compiler.schedule.summary import AccessSummary, NestSummary, choos
 from lazulite.core.ir.symbolic import hint
 
 COSTLY = frozenset(
-    ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "erf", "div", "pow"]
+    ["exp", "expm1", "log", "log1p", "log2", "sqrt", "sin", "cos", "tanh", "erf", "div", "pow"]
 ) | {"atan2", "floor_divide", "remainder"}
 
 

@@ -316,6 +316,7 @@ OPERATIONS: dict[str, Callable[..., Register]] = {
     "expm1": polynomials.expm1,
     "log": polynomials.log,
     "log1p": polynomials.log1p,
+    "log2": lambda x: polynomials.log(x, binary=True),
     "tanh": polynomials.tanh,
     "sin": _single_or_library(polynomials.sin, "sin"),
     "cos": _single_or_library(polynomials.cos, "cos"),

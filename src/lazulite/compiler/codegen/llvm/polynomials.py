@@ -287,8 +287,10 @@ def erf(x: Register) -> Register:
     return _expm1(-fma(a, horner(a, _ERF), a)).call("copysign", x)
 
 
-def _log(x: Register, normal: Register, exponent: Register | int = 0) -> Register:
-    """log(x), where x = normal * 2^exponent."""
+def _log(
+    x: Register, normal: Register, exponent: Register | int = 0, binary: bool = False
+) -> Register:
+    """log(x), or log2(x) if `binary`, where x = normal * 2^exponent."""
     form = _FORMATS[x.width]
     n = (normal.bits() - x.like(math.sqrt(0.5)).bits()) >> form.fraction
     f = (normal.bits() - (n << form.fraction)).as_float() - 1.0
@@ -301,15 +303,16 @@ def _log(x: Register, normal: Register, exponent: Register | int = 0) -> Registe
         square = s * s
         near_one = fma(s, fma(square, horner(square, _ATANH), -f), f)
         count = n.to("trunc", I32).to("sitofp", F64)  # AVX2 cannot convert 64-bit lanes
-    result = where(x < math.inf, fma(count, math.log(2), near_one), x)
+    result = fma(near_one, 1 / math.log(2), count) if binary else fma(count, math.log(2), near_one)
+    result = where(x < math.inf, result, x)
     return where(x <= 0.0, where(x.eq(0.0), x.like(-math.inf), math.nan), result)
 
 
-def log(x: Register) -> Register:
+def log(x: Register, binary: bool = False) -> Register:
     form = _FORMATS[x.width]
     denormal = x < 2.0 ** (1 - form.bias)
     exponent = where(denormal, x.bits().like(-form.fraction), 0)
-    return _log(x, where(denormal, x * 2.0**form.fraction, x), exponent)
+    return _log(x, where(denormal, x * 2.0**form.fraction, x), exponent, binary)
 
 
 def log1p(x: Register) -> Register:

@@ -130,6 +130,7 @@ ELEMENTWISE = {
     "exp": Rules(np.exp, lambda g, y, x: (scaled(g, y),)),
     "expm1": Rules(np.expm1, lambda g, y, x: (scaled(g, y + 1),)),
     "log": Rules(np.log, lambda g, y, x: (scaled(g, 1 / x),)),
+    "log2": Rules(np.log2, lambda g, y, x: (scaled(g, 1 / (x * math.log(2))),)),
     "log1p": Rules(np.log1p, lambda g, y, x: (scaled(g, 1 / (1 + x)),)),
     "sqrt": Rules(np.sqrt, lambda g, y, x: (scaled(g, 0.5 / y),)),
     "sin": Rules(np.sin, lambda g, y, x: (g * _apply("cos", x),)),
