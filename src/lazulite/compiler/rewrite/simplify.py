@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -56,7 +57,10 @@ class Simplifier(Builder):
 
     def restructured(self, graph: PrimitiveGraph, weights: list[Node]) -> PrimitiveGraph:
         """Apply the rewrites that need the whole graph."""
+        users = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
         for node in graph.nodes:
+            if isinstance(node.primitive, Elementwise) and node.primitive.function == "add":
+                _scatter_into_sum(node, users)
             if isinstance(
                 node.primitive, Contract
             ):  # a barrier has done its job, and needs no copy
@@ -105,15 +109,23 @@ def _elementwise(builder: Simplifier, op: Elementwise, spec: Spec, *inputs: Node
 
 
 def _added_in_place(builder: Simplifier, total: Node, sparse: Node) -> Node | None:
-    """Add the gradient of a slice or gather only where it is not zero, rather than everywhere."""
+    """Add the gradient of a slice only where it is not zero, rather than everywhere."""
     op = sparse.primitive
-    if not isinstance(op, Write | Scatter) or constant_of(sparse.inputs[0]) != 0:
+    if not isinstance(op, Write) or constant_of(sparse.inputs[0]) != 0:
         return None
-    if isinstance(op, Scatter):
-        return builder.make(op, total, *sparse.inputs[1:]) if op.adds else None
     _, part, *offsets = sparse.inputs
     before = builder.make(Slice(op.starts, op.steps, part.spec.shape), total, *offsets)
     return builder.make(op, total, builder.apply("add", before, part), *offsets)
+
+
+def _scatter_into_sum(node: Node, users: Counter[Node]) -> None:
+    """The same for the gradient of a gather, unless that has to be stored whole anyway."""
+    for total, sparse in (node.inputs, node.inputs[::-1]):
+        op = sparse.primitive
+        adds_to_zeros = isinstance(op, Scatter) and op.adds and constant_of(sparse.inputs[0]) == 0
+        if adds_to_zeros and users[sparse] == 1:
+            node.primitive, node.inputs = op, (total, *sparse.inputs[1:])
+            return
 
 
 def _reshape(builder: Simplifier, op: Reshape, spec: Spec, x: Node) -> Node | None:
