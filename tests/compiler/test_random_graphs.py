@@ -47,6 +47,7 @@ LOW_COSTS = {
     "grid": 1e9,
     "few_rows": 1000,
     "streams": 1,
+    "insertion_sort": 4,
     "recompute_distance": 2,
     "early_checks": 1,
 }

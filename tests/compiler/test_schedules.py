@@ -110,6 +110,29 @@ def test_rows_that_compete_for_the_cache_are_padded():
     assert [max(each.strides) for each in rows] == [1040, 1040]
 
 
+def test_a_sum_in_short_pieces_becomes_one_loop():
+    x, w = ones(32, 200, 16), lz.nn.Parameter(ones(32, 16, 512), requires_grad=False)
+    plan = planned(lambda: lz.einsum("aib,abj->ij", x, w), Machine(target_named("avx2")))
+    assert plan.stages[-1][-1].part.nest.title.endswith("| 512")
+
+
+@pytest.mark.parametrize(
+    ("kept", "names"), [(True, ["fill", "scatter", "add"]), (False, ["copy", "scatter"])]
+)
+def test_a_sparse_term_is_scattered_once(kept, names):
+    x, rows, source = ones(500, 32), lz.tensor([1, 5, 1]), ones(3, 32)
+    held = []
+
+    def added():
+        sparse = lz.zeros(500, 32).index_add(0, rows, source)
+        held.append(kept and sparse)
+        return 2 * x + sparse
+
+    plan = planned(added, Machine(target_named("avx2")))
+    found = [call.part.nest.name for stage in plan.stages for call in stage]
+    assert [name for name in found if name != "check"] == names
+
+
 def test_every_step_of_a_plan_can_be_read():
     x, w = ones(12, 40), ones(40, 32)
     plan = planned(lambda: (x @ w).relu(), Machine(target_named("avx2")))

@@ -12,7 +12,7 @@ class Costs(NamedTuple):
     multiply_add: float = 0.5  # for a vector, as two can start in each cycle
     load: float = 0.55  # of a vector from L1
     block_word: int = 4  # multiply-adds that take as long as a vector of quantised words
-    latency: int = 4  # of a multiply-add
+    latency: int = 5  # of a multiply-add, and one to spare, or any delay would leave a unit idle
     store: float = 2  # of a contraction's result vector, and its later load
     launch: float = 100  # of a kernel on one slice
     row: float = 20  # to start on a piece of a row, before the prefetcher follows it
@@ -20,6 +20,16 @@ class Costs(NamedTuple):
     repack: float = 0.5  # an element of an operand that fits in L2
     repack_uncached: float = 2.5  # and of one that does not
     transpose: float = 0.7  # an element of a result that is not in its reader's layout
+    sliding: float = 2.5  # times slower, for a contraction whose vectors move overlapping windows
+    ragged_windows: float = 1.7  # times slower, if each tile of windows has a masked vector
+    widening: float = 1.6  # times slower, if a narrow operand is broadcast and so widened often
+    recompute: int = 4  # operations that cost less to repeat than a trip through memory
+    transform: float = 5  # a vector at one point of a tile of Winograd's method
+    filter_transform: float = 6  # a vector at one point of its filter
+    filter_transform_uncached: float = 24  # and if the transformed filter overflows L3
+    guard: float = 0.4  # an element that its guard reads, when nothing is redone
+    sort_key: float = 1  # to scan one
+    sort_entry: float = 40  # to put one in order
     lane_sum: float = 3  # to add up the lanes of one vector
     stream: float = 1 / 32  # a byte that every slice reads again
     spill: float = 1 / 20  # a byte of a slice that goes to L3 and comes back
@@ -35,6 +45,7 @@ class Costs(NamedTuple):
     split_k_depth: int = 128  # the shortest sum that is split among tasks
     split_k_ratio: int = 2  # operand elements that a task must read for each of its results
     packing_reuse: int = 128  # reads of each element that pay for packing an operand
+    short_sum: int = 32  # a contraction's rows are packed if they lie in pieces this short
     dot_reuse: int = 48  # products for each element that pay for encoding it for a dot product
     wide_result: int = 64  # results along other axes, from which their layout matters to readers
     short_loop: int = 1024  # a kernel of one loop this short is sliced by elements, not by vectors
@@ -43,6 +54,8 @@ class Costs(NamedTuple):
     panel_reuse: int = 48  # rows in a slice that pay for a kernel's own copy of each panel
     few_rows: int = 64  # a contraction with no more rows than this waits for memory
     streams: int = 16  # that the hardware prefetcher can follow
+    weight_streams: int = 3  # long ones, which bring a quarter more bytes a second than one does
+    insertion_sort: int = 48  # a longer result needs a radix sort
     recompute_distance: int = 32  # nodes, after which a large value has left the cache
     early_checks: float = 1 / 8  # the part of a program that may run early, so that checks pass
     expansion: int = 4  # a result this many times longer and wider than its sum runs in blocks

@@ -60,9 +60,9 @@ UNFUSABLE = (
 )  # have a group to themselves
 POINTWISE = (Elementwise, Cast, Identity)
 
-# Compile time grows faster than a kernel's length, and an inlined node is read by recursion.
+# These limit the compiler, on any machine: LLVM's time grows faster than a kernel's length, and an
+# inlined node is read by recursion.
 _MOST_INLINED, _MOST_IN_A_GROUP, _MOST_ARRAYS = 48, 120, 32
-_CHEAP = 4  # operations that cost less to repeat than a trip through memory
 
 
 def extent(node: Node) -> Shape:
@@ -191,7 +191,7 @@ class _Fusion:
         if elements <= _size(node):
             return False
         if _size(node) == 1:  # a kernel computes it once, outside its loops
-            return reads.operations > 4 * _CHEAP
+            return reads.operations > 4 * self.machine.costs.recompute
         return not self._is_cheap(node, reads, elements)
 
     def _is_cheap(self, node: Node, reads: Reads, elements: int) -> bool:
@@ -202,7 +202,8 @@ class _Fusion:
         distance = max(map(self.order.__getitem__, self.users[node])) - self.order[node]
         uncached = hint(node.spec.nbytes) >= self.machine.l3_share // 2
         lasting = uncached and distance > self.machine.costs.recompute_distance
-        if (reads.costly and not lasting) or reads.operations > _CHEAP * (1 + lasting):
+        most = self.machine.costs.recompute * (1 + lasting)
+        if (reads.costly and not lasting) or reads.operations > most:
             return False
         # One comparison costs less to repeat than to load, as for a mask made from indices.
         if not arrays or (reads.operations == 1 and node.spec.dtype.name == "bool" and not large):

@@ -10,22 +10,23 @@ from lazulite.compiler.loops.expressions import Expr, MemRef, Reader, resolved
 from lazulite.compiler.loops.index import ZERO, Affine, Axis, leaves
 from lazulite.compiler.loops.routines import RoutineNest
 from lazulite.compiler.loops.transforms import Guard
+from lazulite.compiler.machine import Costs
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
 from lazulite.core.ir.symbolic import hint
 
-_CYCLES_AN_ELEMENT = 0.4  # of the result and of what it is compared with, when nothing is redone
 
-
-def guard_nest(node: Node, reader: Reader, with_last: Callable[[Node, int], MemRef]) -> RoutineNest:
+def guard_nest(
+    node: Node, reader: Reader, costs: Costs, with_last: Callable[[Node, int], MemRef]
+) -> RoutineNest:
     """`with_last` gives a copy of a node in which one axis is contiguous."""
     op: Any = node.primitive
-    while not isinstance(found := _attempt(op, node, reader), RoutineNest):
+    while not isinstance(found := _attempt(op, node, reader, costs), RoutineNest):
         reader = Reader(reader.arrays | {found[0]: with_last(*found)}, reader.copy)
     return found
 
 
-def _attempt(op: Guard, node: Node, reader: Reader) -> RoutineNest | tuple[Node, int]:
+def _attempt(op: Guard, node: Node, reader: Reader, costs: Costs) -> RoutineNest | tuple[Node, int]:
     """The nest; or else an operand that needs a copy, and the axis to make contiguous in it."""
     result, source, other, transformed = node.inputs
     rank = len(op.tiles)
@@ -89,5 +90,5 @@ def _attempt(op: Guard, node: Node, reader: Reader) -> RoutineNest | tuple[Node,
         [operands[0].detail],
         [groups, rows, cells, [free], terms, points],
         settings,
-        _CYCLES_AN_ELEMENT * hint(cycles),
+        costs.guard * hint(cycles),
     )

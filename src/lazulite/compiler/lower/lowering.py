@@ -437,7 +437,7 @@ class Lowering:
         self._finish(node, array)
 
     def _sort(self, node: Node, x: Node) -> None:
-        self.nests += sorting_nests(node, self._reader())
+        self.nests += sorting_nests(node, self._reader(), self.machine.costs)
         self._finish(node, self.nests[-1].stores[0].array)
 
     def _round(self, node: Node, x: Node) -> None:
@@ -487,7 +487,7 @@ class Lowering:
         return self.transposed[node, last]
 
     def _guard(self, node: Node, *operands: Node) -> None:
-        self.nests.append(guard_nest(node, self._reader(), self._with_last))
+        self.nests.append(guard_nest(node, self._reader(), self.machine.costs, self._with_last))
         self._finish(node, self.nests[-1].stores[0].array)
 
     def _blocked(self, node: Any, *operands: Node) -> None:

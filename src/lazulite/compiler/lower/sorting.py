@@ -11,13 +11,12 @@ from lazulite.compiler.loops.layout import row_major
 from lazulite.compiler.loops.nest import Nest, Store
 from lazulite.compiler.loops.routines import RoutineNest
 from lazulite.compiler.lower.loop_order import largest, ordered, packed
+from lazulite.compiler.machine import Costs
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.expand import Node
 from lazulite.core.ir.symbolic import hint, minimum, require
 
-_SHORT = 48  # a result this short is kept in order by insertion; a longer one needs a radix sort
-_SPARE = 1024  # entries in a buffer, so that it is not sorted too often
-_SCANNING, _SORTING = 1, 40  # cycles for a key, and for an entry
+_SPARE = 1024  # entries in a buffer, which outweigh the buckets that each radix sort clears
 
 
 def sort_key(value: Expr, dtype: dtypes.DType, descending: bool) -> Expr:
@@ -31,7 +30,7 @@ def sort_key(value: Expr, dtype: dtypes.DType, descending: bool) -> Expr:
     return Expr("not", dtype, key) if descending else key
 
 
-def sorting_nests(node: Node, reader: Reader) -> list[Nest]:
+def sorting_nests(node: Node, reader: Reader, costs: Costs) -> list[Nest]:
     op: Any = node.primitive
     (x,) = node.inputs
     *lead, size = x.spec.shape
@@ -45,7 +44,7 @@ def sorting_nests(node: Node, reader: Reader) -> list[Nest]:
     key = sort_key(value, dtype, op.descending)
 
     # Each row has room for its keys, and then for one buffer of entries or two.
-    inserts = hint(op.size) <= _SHORT
+    inserts = hint(op.size) <= costs.insertion_sort
     buffer = op.size if inserts else minimum(size, 4 * op.size + _SPARE)
     room = size + (2 if inserts else 4) * buffer
     scratch = MemRef(dtype, math.prod(lead) * room)
@@ -59,7 +58,7 @@ def sorting_nests(node: Node, reader: Reader) -> list[Nest]:
     sizes = [Expr("constant", dtypes.int64, detail=n) for n in (size, op.size, buffer)]
     stores = [Access(out, packed([rows, results])[0]), row.detail]
     name = "insertion_sort" if inserts else "radix_sort"
-    cycles = _SCANNING * hint(x.spec.size) + _SORTING * hint(rows.size * buffer)
+    cycles = costs.sort_key * hint(x.spec.size) + costs.sort_entry * hint(rows.size * buffer)
     return [
         keys,
         RoutineNest(name, [rows], [words, results], [row, *sizes], stores, [], (), cycles),

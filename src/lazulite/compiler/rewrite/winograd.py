@@ -35,10 +35,6 @@ from lazulite.core.ir.symbolic import hint, is_symbolic
 _POINTS = {4: (1,), 6: (0.625, 1.5), 8: (0.5, 1, 2)}
 _FREE_LETTERS = "0123456789"
 
-# In cycles for a vector.
-_PRODUCT, _SHORT_SUM, _TRANSFORM = 0.5, 2.0, 5.0
-_FILTER, _UNCACHED_FILTER = 6.0, 24.0
-
 
 class Matrices(NamedTuple):
     inputs: Matrix
@@ -127,7 +123,7 @@ class Convolution:
         """The outputs in a tile along each axis, if that takes under `share` of the direct time."""
         if any(is_symbolic(self.sizes[position]) for position in self.positions):
             return None  # its kernels would take longer to compile than they save at many sizes
-        lanes = machine.lanes()
+        lanes, costs = machine.lanes(), machine.costs
         depth, width = self._count(self.summed), self._count(self.free)
         copies = self._count(self.lead) // depth
         wide, deep = -(-width // lanes), -(-depth // lanes)
@@ -137,11 +133,11 @@ class Convolution:
             axes = list(zip(tiles, self.positions, self.taps, strict=True))
             points = math.prod(m + self.sizes[tap] - 1 for m, _, tap in axes)
             count = copies * math.prod(-(-self._count(position) // m) for m, position, _ in axes)
-            each = wide * (_PRODUCT * depth + _SHORT_SUM) + _TRANSFORM * (wide + deep)
+            each = wide * (costs.multiply_add * depth + costs.store)
+            each += costs.transform * (wide + deep)
             large = points * filters * lanes * 4 > machine.l3_share * 3 // 4
-            return 5000 + points * (
-                count * each + filters * (_UNCACHED_FILTER if large else _FILTER)
-            )
+            weights = costs.filter_transform_uncached if large else costs.filter_transform
+            return 10 * costs.extra_kernel + points * (count * each + filters * weights)
 
         choices = [
             [n + 1 - self.sizes[t] for n in _POINTS if n > self.sizes[t] > 1] for t in self.taps
@@ -150,7 +146,7 @@ class Convolution:
         best = min(
             itertools.product(*([m for m in c if m < 6] for c in choices)), key=cycles, default=None
         )
-        direct = _PRODUCT * self._count(list(self.sizes)) / lanes
+        direct = costs.multiply_add * self._count(list(self.sizes)) / lanes
         return best if best and cycles(best) < share * direct else None
 
     def rewritten(self, builder: Simplifier, tiles: tuple[int, ...]) -> Node:

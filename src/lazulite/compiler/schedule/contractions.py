@@ -18,11 +18,7 @@ from lazulite.compiler.schedule.loop_order import choose_order
 from lazulite.compiler.schedule.reductions import Split, choose_split
 from lazulite.compiler.schedule.register_tiles import cycles_per_product
 
-# How many times slower a contraction runs if its vector axis moves overlapping windows. Its loads
-# are unaligned, and a pooling after it cannot read its result in vectors.
-_SLIDING, _SLIDING_STRIDED = 2.5, 100
-_RAGGED_WINDOWS = 1.7  # windows cannot be packed in panels, so each tile has a masked vector
-_WIDENING = 1.6  # a narrow operand is cheap only as the columns, where all rows share its vectors
+_NEVER = 100  # times slower, which on any machine rules out gathering overlapping windows
 
 
 class FactorSummary(NamedTuple):
@@ -144,7 +140,7 @@ def _cycles(c: ContractionSummary, axis: int, machine: Machine) -> float:
         math.prod(c.sizes) // size * vectors * cycles_per_product(*tile, math.prod(tile), costs)
     )
     if rows.itemsize < columns.itemsize or (axis in c.summed and rows.itemsize != columns.itemsize):
-        cycles *= _WIDENING
+        cycles *= costs.widening
 
     def repacking(elements: int, itemsize: int) -> float:
         uncached = costs.repack_uncached * min(itemsize / 4, 1)  # it waits for memory
@@ -153,10 +149,10 @@ def _cycles(c: ContractionSummary, axis: int, machine: Machine) -> float:
 
     for factor in c.factors:
         if not factor.unassigned and c.overlaps(factor):
-            if _slides(c, factor, axis):
-                cycles *= _SLIDING_STRIDED if factor.is_strided(axis) else _SLIDING
+            if _slides(c, factor, axis):  # its loads are unaligned, and so are a later pooling's
+                cycles *= _NEVER if factor.is_strided(axis) else costs.sliding
             elif factor is columns and axis in c.outer and size > lanes and not in_both:
-                cycles *= _RAGGED_WINDOWS if size % lanes else 1
+                cycles *= costs.ragged_windows if size % lanes else 1
             if factor.is_strided(axis) and factor.strides[axis] not in factor.transposed:
                 cycles += repacking(factor.span, factor.itemsize)
         elif factor.is_strided(axis):
@@ -194,7 +190,9 @@ def _choose_panel(c: ContractionSummary, axis: int, machine: Machine) -> tuple[i
     if axis in c.summed or rows.strides[axis]:
         return 0, False
     others = c.count(a for a in c.outer if a != axis and columns.strides[a] and not rows.strides[a])
-    vectors = 1 if others >= 4 else 4 if machine.target.registers > 16 else 2
+    vectors = 4 if machine.target.registers > 16 else 2
+    if others >= 4 and size > vectors * machine.lanes(c.itemsize):  # or else it is a panel already
+        vectors = 1
     widths = [n * machine.lanes(c.itemsize) for n in range(vectors, vectors // 2 - 1, -1) if n]
     width = next((width for width in widths if size % width == 0), size)
     if width == size:
@@ -221,6 +219,11 @@ def choose_copies(c: ContractionSummary, axis: int, repack: bool, machine: Machi
         large = c.elements(factor) * factor.itemsize > 2 * machine.l1_bytes
         if c.reuse(factor) < 2 * machine.costs.packing_reuse or not large or c.overlaps(factor):
             return "none"
+        # A sum in short pieces restarts its loop for each, and finds each on another page.
+        *pieces, inner = c.summed
+        short = factor.strides[inner] == 1 and c.sizes[inner] <= machine.costs.short_sum
+        if short and pieces and factor.strides[pieces[-1]] != c.sizes[inner]:
+            return "none" if _choose_tasks(c, machine) else "pack"
         # Elements that are a large power of two apart compete for a few sets of the cache. A tile
         # reads many lines if its sum strides, and otherwise only one at a time from each row.
         steps = [stride * factor.itemsize for stride in factor.strides if stride]

@@ -10,10 +10,10 @@ from lazulite.compiler.machine import Machine
 from lazulite.compiler.schedule.register_tiles import Tile, TileAxis, best_tile
 from lazulite.compiler.schedule.summary import AccessSummary, NestSummary
 
+# These shape the code, and hold for any machine.
 _UNROLLED = 3  # innermost loops up to this long, as in pooling
 _SHORTEST_SYMBOLIC = 4  # half-vectors, or rows; from there on a symbolic loop counts as long
 _TILE_ROWS = 4  # with two vectors, enough accumulators to hide the latency of each
-_STREAMS = 3  # long ones, from which a core gets a quarter more bytes a second than from one
 _SMALL_BATCH = 8  # a few symbolic rows get a tile that divides this, as others overhang more
 _ANY_LENGTH = 360_360  # every count divides it, so all long loops get the same tile
 
@@ -80,7 +80,7 @@ def choose_kernel(
     )
     next_rows, next_columns, prefetched = _choose_prefetching(nest, tile, cached, machine)
     panel = _choose_panel(nest, runs, machine) if nest.factors else None
-    streams = _choose_streams(nest, tile, runs) if nest.in_blocks and tile else 1
+    streams = _choose_streams(nest, tile, runs, machine) if nest.in_blocks and tile else 1
     tile = ((0, streams), *tile) if tile and streams > 1 else tile
     return KernelSchedule(
         axis,
@@ -121,11 +121,14 @@ def _choose_panel(
     return first if scattered and reuse >= machine.costs.panel_reuse else None
 
 
-def _choose_streams(nest: NestSummary, tile: Tile, runs: Sequence[tuple[int, ...]]) -> int:
+def _choose_streams(
+    nest: NestSummary, tile: Tile, runs: Sequence[tuple[int, ...]], machine: Machine
+) -> int:
     """How many panels a small tile reads at once, from places that are far apart."""
     if 0 in dict(tile) or nest.factors[0].strides[0] or nest.vector_axis == 0:
         return 1
-    return min(_STREAMS, 2 * _STREAMS // math.prod(count for _, count in tile), runs[0][0])
+    most = machine.costs.weight_streams
+    return min(most, 2 * most // math.prod(count for _, count in tile), runs[0][0])
 
 
 def _looks_ahead(

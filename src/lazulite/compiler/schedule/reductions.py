@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lazulite.compiler.machine import Machine
 
-_ACCUMULATORS = 64  # of a vectorised reduction: four vectors of 16 lanes
+_ACCUMULATORS = 64  # four of the widest vectors, so that a sum is split alike at any width
 
 
 class Split(NamedTuple):

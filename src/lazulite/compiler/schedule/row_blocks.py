@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lazulite.compiler.machine import Machine
 
 LEAST_COLUMNS = 16  # that a block computes, so that any register tile fits
-_LEAST_ROWS = 32
+_LEAST_ROWS = 32  # two of the widest vectors, as a block's rows run in the lanes
 
 
 class BlockSchedule(NamedTuple):

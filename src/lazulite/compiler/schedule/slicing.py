@@ -18,7 +18,7 @@ from lazulite.compiler.machine import Machine
 from lazulite.compiler.schedule.summary import NestSummary
 from lazulite.core.ir.symbolic import always_at_least, gcd, hint, is_symbolic, require
 
-_FULL_TILE = 8  # a slice with fewer rows than this wastes part of each register tile
+_FULL_TILE = 8  # rows, about as many as a register tile has with 16 registers or with 32
 
 
 def local_slices(sizes: Sequence[int], axes: Sequence[int], grain: int, at: Any, span: int) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import compress
 from typing import Any, NamedTuple
 
-SHORT_STRIDE = 4  # up to this stride, loading whole vectors and shuffling beats a gather
+SHORT_STRIDE = 4  # the longest for which the emitter loads whole vectors and shuffles them
 
 
 class AccessSummary(NamedTuple):

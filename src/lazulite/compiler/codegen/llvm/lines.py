@@ -68,6 +68,10 @@ class LineBuilder(ir.IRBuilder):
         text = f"store {typed(value)}, {typed(at)}"
         return self.line(_VOID, f"{text}, align {align}" if align else text)
 
+    def barrier(self) -> None:
+        """Keep LLVM from moving or reusing a load across this point. It emits no instruction."""
+        self.line(_VOID, 'fence syncscope("singlethread") seq_cst')
+
     def call(self, function: ir.Function, arguments: Sequence[ir.Value]) -> Line:
         kind: Any = function.ftype.return_type
         text = f"call {kind} {function.get_reference()}({', '.join(map(typed, arguments))})"

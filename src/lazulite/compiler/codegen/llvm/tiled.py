@@ -352,6 +352,7 @@ class Tiled(Emitter):
             self.lanes_loop(scope, self.kernel.lanes, lambda s: self._summed(axis + 1, s, body))
         elif isinstance(size := self.kernel.sizes[axis], int) and size:
             for position in range(size):
+                self.code.barrier()  # or overlapping windows would share loads, and spill sums
                 self._summed(axis + 1, scope.inside(axis, position), body)
         else:
             with self.code.loop(*self.range_of(axis, scope)) as position:
