@@ -1,4 +1,4 @@
-"""Routines: kernels that need branches, and so have an emitter of their own.
+"""Routines: kernels that need branches or shuffles, and so have an emitter of their own.
 
 A routine's nest has the usual outer loops, which threads share out. Its inner axes only describe
 the memory that one iteration touches: the routine walks them as it likes.

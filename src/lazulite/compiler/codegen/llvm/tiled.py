@@ -277,9 +277,8 @@ class Tiled(Emitter):
                 code.store(multiply_add(a, b, code.load(total, typ=kind)), total)
 
         if product.op == "block_dot":
-            block_dots.accumulate(
-                self, product, corner, dict(zip(cells, totals, strict=True)), last_mask
-            )
+            sums = block_dots.BlockSums(self, product, last_mask)
+            sums.add_to(dict(zip(cells, totals, strict=True)), corner)
         else:
             self._summed(kernel.outer, corner, iteration)
         results = [code.load(total, typ=kind) for total in totals]
