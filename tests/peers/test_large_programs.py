@@ -1,4 +1,4 @@
-"""Random programs whose sizes grow past 2³¹ elements, on each tier, against PyTorch. Needs 10 GB.
+"""Random programs whose sizes grow past 2³¹ elements, on each tier, against PyTorch. Needs 12 GB.
 
 Set LAZULITE_LARGE to a range of seeds, such as 0:20, for a longer search.
 """

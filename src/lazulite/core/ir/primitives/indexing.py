@@ -30,7 +30,8 @@ def _assert_fits(x: Spec, index: Spec, dim: int) -> None:
 
 def _positions(x: Array, index: Array, dim: int) -> tuple[Any, ...]:
     grid = list(np.indices(index.shape, sparse=True))
-    grid[dim] = np.clip(index, 0, max(x.shape[dim] - 1, 0))
+    distinct = index[tuple(slice(None if stride else 1) for stride in index.strides)]
+    grid[dim] = np.broadcast_to(np.clip(distinct, 0, max(x.shape[dim] - 1, 0)), index.shape)
     return tuple(grid)
 
 
