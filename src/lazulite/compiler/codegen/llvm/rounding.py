@@ -31,13 +31,13 @@ class Rounding(RoutineEmitter):
             first = self.place(self.operands[0], block)
             places = (code.element(first, i * _WORDS, "float32") for i in range(4))
             parts = [Register(code, code.read(place, "float32", _WORDS)) for place in places]
-            self._store(parts, self.place(result, block))
+            self._write_record(parts, self.place(result, block))
 
-    def _store(self, parts: list[Register], at: ir.Value) -> None:
+    def _write_record(self, parts: list[Register], at: ir.Value) -> None:
         code, (run, offset) = self.code, self.routine.settings
         record = Record.of(run)
         if run:
-            steps = [_step_of_runs(*parts[i : i + 2], run) for i in (0, 2)]
+            steps = [_step_of_runs(parts[i], parts[i + 1], run) for i in (0, 2)]
             scale = _largest(steps) * (1 / _MULTIPLIER)
             inverse = scale.like(1) / scale
             multipliers = [_multiplier(step, inverse) for step in steps]
