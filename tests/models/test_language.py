@@ -209,3 +209,12 @@ def test_a_bad_id_leaves_the_cache_as_it_was(load):
     with pytest.raises(ValueError, match="next_logits: 1000000 in ids"):
         model.next_logits([1, 10**6], cache)
     assert_close(model.next_logits(IDS[5:6], cache), tiny.logits("llama", IDS[:6])[-1])
+
+
+def test_attention_reads_only_the_filled_part_of_a_cache(load):
+    model = load("llama")
+    cache = model.new_cache(32)
+    for values in cache.values:
+        values.fill_(lz.nan)
+    model.next_logits(IDS[:5], cache)
+    assert_close(model.next_logits(IDS[5:6], cache), tiny.logits("llama", IDS[:6])[-1])
