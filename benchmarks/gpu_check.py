@@ -23,7 +23,6 @@ class Step(NamedTuple):
     name: str
     seconds: float
     command: list[str]
-    finishes: bool = True  # if not, it passes by running for all of its time
 
 
 def _tests(*files: str) -> list[str]:
@@ -50,19 +49,19 @@ STEPS = [
     Step("races", 23, [*_SANITIZER, "--tool=racecheck", *_tests("kernels"), "-k", "test_sums"]),
     Step("changing-sizes", 60, [*_times("gpu_changing", "lazulite", "pytorch"), *_JOBS]),
     Step("beside-compilers", 90, _times("gpu", "torch.compile", "jax.jit")),
-    Step("whole-suite", 30, [*_tests(), "-x", "-n8", "--dist=loadgroup"], finishes=False),
+    Step("capture", 30, [*_tests(), "tests/test_capture.py", *_WORKERS]),
 ]
 
 
 def run(steps: Sequence[Step], folder: Path) -> bool:
-    """Whether every step passed."""
+    """Whether every step finished and passed."""
     folder.mkdir(parents=True, exist_ok=True)
     passed = True
     with (folder / "summary.md").open("w", buffering=1, encoding="utf-8") as summary:
         for number, step in enumerate(steps, 1):
             log, began = folder / f"{number}-{step.name}.log", time.monotonic()
             outcome = _outcome(step, log)
-            passed &= outcome.startswith("passed")
+            passed &= outcome == "passed"
             for stream in (summary, sys.stdout):
                 print(f"- {log.name}: {outcome}, {time.monotonic() - began:.0f} s", file=stream)
     return passed
@@ -84,7 +83,7 @@ def _outcome(step: Step, log: Path) -> str:
         process.send_signal(signal.SIGINT)  # pytest then prints the failures so far
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(2)
-        return "stopped unfinished" if step.finishes else "passed as far as it got"
+        return "stopped unfinished"
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)  # with its workers

@@ -27,4 +27,3 @@ def test_each_result_is_on_disk_before_the_next_step_starts(tmp_path):
     assert (tmp_path / "4-good.log").read_text().strip().splitlines() == before
     for line, word in zip([*before, last], ["stopped", "missing", "failed", "passed"], strict=True):
         assert word in line
-    assert run([steps[0]._replace(finishes=False)], tmp_path)
