@@ -131,7 +131,7 @@ class Graph:
             raise NotSupported
 
     def build_plans(self):
-        assert "NONDETERMINISTIC" in self.barred
+        assert {"NONDETERMINISTIC", "FFT", "WINOGRAD"} <= set(self.barred)
 
     def get_workspace_size(self):
         if self.name == "sdpa_backward":
@@ -170,7 +170,12 @@ NAMES = {
     "pygraph": Graph,
     "heur_mode": _named("A", "FALLBACK"),
     "numerical_note": _named(
-        "NONDETERMINISTIC", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION", "TENSOR_CORE"
+        "NONDETERMINISTIC",
+        "DOWN_CONVERT_INPUTS",
+        "REDUCED_PRECISION_REDUCTION",
+        "TENSOR_CORE",
+        "FFT",
+        "WINOGRAD",
     ),
     "data_type": SimpleNamespace(
         HALF=np.float16, BFLOAT16=ml_dtypes.bfloat16, FLOAT=np.float32, DOUBLE=np.float64

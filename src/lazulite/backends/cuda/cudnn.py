@@ -24,7 +24,9 @@ _CONVOLUTIONS = {  # each takes the request's two inputs in their order
     "convolution_weight_gradient": "conv_wgrad",
 }
 _POINTWISE = (1, 1), ((0, 0), (0, 0)), (1, 1)  # a stride, padding and dilation
-_UNWANTED = ("NONDETERMINISTIC", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION")
+_INEXACT = ("NONDETERMINISTIC", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION")
+# The last two spread a NaN, or an outlier's rounding error, to outputs that do not read it.
+_UNWANTED = (*_INEXACT, "FFT", "WINOGRAD")
 
 # The front end reports these as "not supported" too. Only its message tells them apart.
 _FAULT = re.compile(
