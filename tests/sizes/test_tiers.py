@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -259,16 +260,20 @@ def test_a_size_among_the_arguments_is_not_planned_for_each_value(function):
         assert len(planned(watched(run))) == 2
 
 
-def test_a_loop_that_takes_a_new_seed_at_every_step_is_planned_and_repeats():
-    def step(seed):
-        lz.manual_seed(seed)
-        with lz.profile() as report:
-            return lz.randn(300, 300).tanh().sum(0).numpy().tobytes(), report.tiers
+def test_another_thread_takes_no_short_path(monkeypatch):
+    x = lz.tensor([1.0, 2.0, 3.0])
+    with programs.engine("compiler"), ThreadPoolExecutor(1) as pool:
+        (x * 0.0).numpy()
+        monkeypatch.setattr(program.Compiled, "run_short", None)
+        assert pool.submit((x * 2.0).tolist).result() == [2, 4, 6]
 
-    seeds = range(918_000, 918_040)
-    steps = list(map(step, seeds))
-    assert (steps[0][1], steps[-1][1]) == (["interpreted"], ["planned"])
-    assert list(map(step, seeds)) == steps
+
+def test_an_array_can_be_pooled_whole_or_rolled():
+    x = np.arange(36, dtype=np.float32).reshape(1, 6, 6)
+    assert (F.max_pool2d(x, 6).item(), F.avg_pool2d(x, 6).item()) == (35, 17.5)
+    np.testing.assert_array_equal(lz.roll(x, 1).numpy(), np.roll(x, 1))
+    with pytest.raises(ValueError, match="stride"):
+        F.max_pool2d(lz.tensor(x), 6, 0)
 
 
 def test_a_search_over_widths_stops_planning_each_model():

@@ -15,7 +15,6 @@ from lazulite.core.ir.graph import Call
 from lazulite.core.ir.loop import Loop
 from lazulite.core.ir.primitives import HostCall
 from lazulite.core.job import INPUT, PENDING, UNCHANGED, Job, Recording
-from lazulite.core.promotion import Reseeding
 from lazulite.core.refcounts import UNHELD
 from lazulite.core.segments import OnHost, Segmented
 from lazulite.core.tiers import Tiers
@@ -25,7 +24,7 @@ Engine = Literal["auto", "interpreter", "linked", "compiler"]
 by_key: Cache[Hashable, tuple[Program, tuple[int, ...]]] = Cache(100_000)  # counted in calls
 _ENTRY_WEIGHT = 30  # what any program holds, in the same unit
 SHORT_VALUES = 8  # on a tape that may take the short path, for which it has a second key
-_tiers = Tiers(Reseeding())
+_tiers = Tiers()
 _engine: Engine = "auto"
 _always_compiling = ContextVar("always_compiling", default=False)
 _descriptor_of, _is_opaque = attrgetter("descriptor"), attrgetter("opaque")
@@ -110,14 +109,13 @@ def _find(key: Hashable, work: Recording) -> tuple[Program, tuple[int, ...]]:
     return by_key.put(key, (program, results), weight) if lasts else (program, results)
 
 
-def forget_sightings(resumed: Any = None, seed: int | None = None) -> None:
+def forget_sightings(resumed: Any = None) -> None:
     """Make every later choice as a new process would, or as the one whose `journal` is given did.
 
-    Compiled programs are kept. So are the accounts of a loop that takes a new `seed` at each step.
+    Compiled programs are kept.
     """
     global _tiers
-    _tiers.reseeding.seeded(seed, _tiers.promotion.sightings)
-    _tiers = Tiers(_tiers.reseeding, resumed)
+    _tiers = Tiers(resumed)
     by_key.clear()
 
 

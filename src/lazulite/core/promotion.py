@@ -6,10 +6,8 @@ disk cache.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from lazulite.core.cache import Cache
 from lazulite.core.ir.graph import Call, Graph
 
 # Rough costs in seconds, measured on training steps. Only their ratios matter.
@@ -27,7 +25,6 @@ _SMALL_BET, _LOST_BETS = 100, 8  # after so many larger ones, a structure has to
 _PATIENCE = 500
 _LONGEST_PERIOD, _SURE_PERIODS = 16, 4
 _NOVEL = 6  # times its own size in other new work, after which a structure has to be sure
-_SHORT_STRETCH = 16  # sightings between two seeds
 _IRREGULAR = 50_000  # primitives of such work, after which most structures are expected to be new
 
 
@@ -149,40 +146,6 @@ class Promotion:
             return False
         self.interpreted = account.lost = 0.0
         return True
-
-
-class Reseeding:
-    """The accounts that outlast `manual_seed`, for a loop that takes a new seed at every step.
-
-    What they promote is planned only after seeds that are used for the first time from then on.
-    So a seed that is used again still gives the same bits.
-    """
-
-    def __init__(self) -> None:
-        self.first_uses: Cache[int, int] = Cache(100_000)  # by seed, how many came before
-        self.seeds = self.now = 0  # `now` is the present seed's entry
-        self.accounts: Cache[Hashable, list[float]] = Cache(256)  # the debt left, and when it ended
-        self.losses: list[tuple[Hashable, float, int]] = []  # since the last seed
-
-    def seeded(self, seed: int | None, sightings: int) -> None:
-        """Start a stretch. Only a short one counts, as a long one has soon made its own plans."""
-        for work, seconds, primitives in self.losses if sightings <= _SHORT_STRETCH else ():
-            fresh = [_COMPILING_A_PRIMITIVE * primitives, self.seeds]
-            account = self.accounts.get(work) or self.accounts.put(work, fresh)
-            if account[0] > 0:
-                account[:] = account[0] - seconds, self.seeds
-        self.losses, self.now = [], 0
-        if seed is not None:
-            self.seeds += 1
-            self.now = self.first_uses.get(seed) or self.first_uses.put(seed, self.seeds)
-
-    def interpreted(self, work: Hashable, seconds: float, account: Account) -> None:
-        if self.now == self.seeds > 0 and len(self.losses) < _SHORT_STRETCH:
-            self.losses.append((work, seconds, account.primitives))
-
-    def has_paid(self, work: Hashable) -> bool:
-        account = self.accounts.get(work) if self.accounts.recent else None
-        return account is not None and account[0] <= 0 and account[1] < self.now
 
 
 def _elements(graph: Graph, known: dict[Call, float], roughly: bool) -> float:

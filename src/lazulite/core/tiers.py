@@ -16,7 +16,7 @@ from lazulite.core.ir.generic import Sizes
 from lazulite.core.ir.graph import Call
 from lazulite.core.job import PENDING, Recording
 from lazulite.core.plans import Journal, Plan, Plans
-from lazulite.core.promotion import Account, Promotion, Reseeding
+from lazulite.core.promotion import Account, Promotion
 from lazulite.core.units import Units
 
 _MOST_WIDTHS = 64  # models of one outline
@@ -89,8 +89,7 @@ class Structure:
 class Tiers:
     """All that the choice depends on. `manual_seed` starts a new one."""
 
-    def __init__(self, reseeding: Reseeding, resumed: Any = None) -> None:
-        self.reseeding = reseeding
+    def __init__(self, resumed: Any = None) -> None:
         self.structures: Cache[Hashable, dict[Hashable, Any]] = Cache(200_000)
         self.units: dict[Device, Units] = {}
         self.wirings: Cache[int, bool] = Cache(10_000)  # the hashes of recordings' operands
@@ -125,9 +124,6 @@ class Tiers:
             return self._linked(work, structure, structure.linked[1])
         missing = units.missing(work.calls) if units else []
         if not units or (missing and free):
-            exact = structure.signature, sizes
-            if free and self.reseeding.has_paid(exact):
-                return self._plan(work, structure, sizes, fault)
             job = work.job()
             seconds = account.interpreting(job.graph)
             heavy = account.is_heavy(seconds) or not job.graph.equations or _is_far(work)
@@ -135,7 +131,6 @@ class Tiers:
                 return self._plan(work, structure, sizes, fault)
             kinds = units.kinds(missing) if units else None
             if not promotion.links(account, seconds, kinds) or not units:
-                self.reseeding.interpreted(exact, seconds, account)
                 return Choice(work.device.backend.interpret(job), job.results)
         units.prepare(missing)
         program = units.linker.Linked(work, units.of(work.calls))

@@ -69,7 +69,7 @@ def roll(x: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     if len(shifts) != (len(dims) or 1):
         raise ShapeError(f"roll: needs one shift for each of dims {dims}, not {shifts}.")
     dims = tuple([axis("roll", dim, x.shape) for dim in dims])
-    lengths = [x.shape[dim] if x.ndim else 1 for dim in dims] or [x.numel()]
+    lengths = [x.shape[dim] if x.ndim else 1 for dim in dims] or [math.prod(x.shape)]
     cuts = tuple([-shift % (n or 1) for shift, n in zip(shifts, lengths, strict=True)])
     return record(_roll, (x,), {"sizes": cuts, "dims": dims})
 

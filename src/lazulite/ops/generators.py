@@ -149,8 +149,8 @@ def manual_seed(seed: int) -> Generator:
     if _chosen.generator is not default_generator:  # as when a data set seeds a sample's draws
         return _chosen.generator.manual_seed(seed)
     sync()  # earlier work would otherwise be part of the next program, and sway its choices
-    programs.forget_sightings(seed=default_generator.manual_seed(seed).initial_seed())
-    return default_generator
+    programs.forget_sightings()
+    return default_generator.manual_seed(seed)
 
 
 def initial_seed() -> int:

@@ -207,13 +207,15 @@ class Tape:
             return False
         if self.device is not CPU or self.runner is not programs.run or profile.active:
             return False
+        if self is not local.tape:  # its own thread could change it meanwhile in too many ways
+            return False
         recorded, scalars = calls[:], self.scalars[:]
         counts = tuple(map(refcounts.count, slots))
         values, buffers = [*slots], [*map(_buffer_of, slots)]
         key = (counts, *recorded, *self.operands, *map(_descriptor_of, buffers))
         found: Any = programs.by_key.recent.get(key) or programs.by_key.get(key)
         result = found and found[0].run_short(buffers, scalars)
-        if not result or self.calls is not calls or calls != recorded:
+        if not result or self.calls is not calls or calls != recorded or self.replaced:
             return False
         values[found[1][0]].buffer = result
         self.slots, self.calls, self.operands = {}, [], []

@@ -98,26 +98,28 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = by_rank(_adaptiv
 
 def max_pool(x: Tensor, *settings: Any) -> Any:
     """The settings are the number of spatial axes, and then those of `max_pool2d` in order."""
-    axes, kernel, _, padding, dilation, _, return_indices = settings
-    if _is_global(x, axes, kernel) and (padding, dilation) == (0, 1):
+    axes, kernel, stride, padding, dilation, _, return_indices = settings
+    if _is_global(x, axes, kernel, stride) and (padding, dilation) == (0, 1):
         return adaptive_max_pool(x, axes, 1, return_indices)
     return record(_MAX_POOL, (x,), {"settings": hashable(*settings)})
 
 
 def avg_pool(x: Tensor, *settings: Any) -> Tensor:
     """The settings are the number of spatial axes, and then those of `avg_pool2d` in order."""
-    axes, kernel, _, padding, _, _, divisor = settings
-    if _is_global(x, axes, kernel) and (padding, divisor) == (0, None):
+    axes, kernel, stride, padding, _, _, divisor = settings
+    if _is_global(x, axes, kernel, stride) and (padding, divisor) == (0, None):
         return adaptive_avg_pool(x, axes, 1)
     return record(_AVG_POOL, (x,), {"settings": hashable(*settings)})
 
 
-def _is_global(x: Tensor, axes: int, kernel: Any) -> bool:
+def _is_global(x: Tensor, axes: int, kernel: Any, stride: Any) -> bool:
     """Whether one large window covers the input. Its size is then likely to change with that."""
     sizes = kernel if isinstance(kernel, tuple | list) else (kernel,) * axes
     if len(sizes) != axes or sizes[-1].__class__ is not int or hint(sizes[-1]) <= _SMALL_WINDOW:
         return False
-    return x.ndim > axes and x.dtype.is_floating_point and always_equal(sizes, x.shape[-axes:])
+    if not isinstance(x, Tensor) or x.ndim <= axes or not x.dtype.is_floating_point:
+        return False
+    return always_equal(sizes, x.shape[-axes:]) and stride in (None, 1, kernel)
 
 
 def adaptive_max_pool(x: Tensor, axes: int, size: Size, return_indices: bool) -> Any:
