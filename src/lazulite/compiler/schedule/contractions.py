@@ -217,13 +217,17 @@ def choose_copies(c: ContractionSummary, axis: int, repack: bool, machine: Machi
             # Packing overlapping windows would store each element many times.
             return "transpose" if c.overlaps(factor) else "pack"
         large = c.elements(factor) * factor.itemsize > 2 * machine.l1_bytes
-        if c.reuse(factor) < 2 * machine.costs.packing_reuse or not large or c.overlaps(factor):
+        reuse = c.reuse(factor) / machine.costs.packing_reuse
+        if not large or c.overlaps(factor):
             return "none"
         # A sum in short pieces restarts its loop for each, and finds each on another page.
-        *pieces, inner = c.summed
-        short = factor.strides[inner] == 1 and c.sizes[inner] <= machine.costs.short_sum
-        if short and pieces and factor.strides[pieces[-1]] != c.sizes[inner]:
-            return "none" if _choose_tasks(c, machine) else "pack"
+        piece = 1
+        for each in reversed(c.summed):
+            piece *= c.sizes[each] if factor.strides[each] == piece else 1
+        if 1 < piece <= machine.costs.short_sum and piece < c.count(c.summed):
+            return "pack" if reuse >= 1 / 2 and not _choose_tasks(c, machine) else "none"
+        if reuse < 2:
+            return "none"
         # Elements that are a large power of two apart compete for a few sets of the cache. A tile
         # reads many lines if its sum strides, and otherwise only one at a time from each row.
         steps = [stride * factor.itemsize for stride in factor.strides if stride]
