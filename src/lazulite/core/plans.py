@@ -21,10 +21,10 @@ from lazulite.core.ir.graph import Graph
 from lazulite.core.ir.symbolic import ShapeEnv, hint, is_symbolic
 from lazulite.core.job import Job, Recording, Role, decode
 
-# A schedule suits sizes within this factor of those that it was chosen for, and all small ones.
-# Far beyond that it is not used at all, as its sums would be too long to stay accurate.
+# A schedule suits sizes within a factor of `_SUITS` of those that it was chosen for, and all up to
+# `_SMALL`. Past `_HOLDS` times those it is not used, as its long sums would lose accuracy.
 _SUITS, _SMALL, _HOLDS = 4, 32, 64
-_MANY = 12  # symbols in one plan
+_MANY = 12  # a plan with more symbols than this compares their sum
 _MOST_STRUCTURES, _MOST_REMEMBERED = 128, 16  # in a journal, and the plans of each
 
 # Compiled plans outlive `manual_seed`, which makes everything else start again.

@@ -21,20 +21,24 @@ _SLOWER = 0.25  # than a plan that suits the work are linked units, or a plan fo
 _FIXED_PRIMITIVES = 20  # what any plan costs, besides its own
 
 _LARGEST_BET = 4_000  # primitives
-_SMALL_BET, _LOST_BETS = 100, 8  # after so many larger ones, a structure has to be seen for:
+# Once `_LOST_BETS` bets of over `_SMALL_BET` primitives are open, a structure that repeats is
+# planned only after `_PATIENCE` sightings.
+_SMALL_BET, _LOST_BETS = 100, 8
 _PATIENCE = 500
+# A period is the number of flushes between two sightings of a structure. After `_SURE_PERIODS`
+# equal ones in a row, none longer than `_LONGEST_PERIOD`, the structure is *sure* to repeat.
 _LONGEST_PERIOD, _SURE_PERIODS = 16, 4
 _NOVEL = 6  # times its own size in other new work, after which a structure has to be sure
-_IRREGULAR = 50_000  # primitives of such work, after which most structures are expected to be new
+_IRREGULAR = 50_000  # primitives of new work, after which most structures are expected to be new
 
 
 class Stakes(NamedTuple):
     """Limits on bets. A bet is a plan that is made before its structure has paid for it."""
 
-    open: int  # bets at a time, unless they have fewer primitives in all than:
-    primitives: int
+    open: int  # the most bets at a time, unless they are small
+    primitives: int  # they are small while they have fewer primitives than this in all
     runs: int  # of its plan, after which a bet is won
-    on_a_structure: int
+    on_a_structure: int  # the most plans that one structure gets as bets
 
 
 _STAKES = {False: Stakes(2, 2_000, 100, 3), True: Stakes(6, 10_000, 3, 12)}  # by `eager`

@@ -26,7 +26,8 @@ from lazulite.core.job import FINISHED, PENDING, Recording, Role
 from lazulite.core.profile import LINKED
 
 _MOST_DECODED = 16 << 20  # bytes; units would need a float copy of an encoded weight
-_UNPACKINGS = 8  # of weights that linked steps update, after which they stay in row-major order
+# After linked steps have put weights back in row-major order this often, that layout is pinned.
+_UNPACKINGS = 8
 _SCALAR_FORMATS = {float: "d", int: "q", bool: "?7x"}
 
 _address_of, _words_of, _outputs_of = map(attrgetter, ("address", "words", "outputs"))
@@ -90,7 +91,7 @@ class Unit:
         self.header = array("q", header + [spec.nbytes for spec in call.outputs])
         self.program, self.address = program, _at(self.header)
         self.slots = len(call.outputs)
-        self.words = self.widest = 3 + inputs + self.slots  # that it takes as a step
+        self.words = self.widest = 3 + inputs + self.slots  # the length of its step's record
 
 
 def _size_class(size: int) -> tuple[int, int]:

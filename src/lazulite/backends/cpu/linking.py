@@ -9,23 +9,31 @@ from typing import Any
 Words = Any  # an address, whose words are read by subscript
 call: Any = None  # calls the native function at an address
 
-# A unit is a header; then for each output its size class, the bytes of that class, and the input
-# that its kernels overwrite to make it, or -1; and then each output's own bytes.
-# A group has no table, but lists of units and of slots,
-# and after its header come the number of its slots and the address of its results' slots.
+# Every record is an array of 64-bit words, and these constants are the indices of their fields.
+#
+# A unit has a header of `HEADER` words. Then each output has `OUTPUT` words: its size class, the
+# bytes of that class, and the input that the kernels overwrite to make it, or -1. Last comes the
+# exact size of each output in bytes.
+#
+# A group is a unit whose `TABLE` is 0. Three of its header's fields instead give the number of its
+# units, the address of their list, and the address of the slots that they read. Two words follow
+# the header: the number of its slots, and the address of its results' slots.
 INPUTS, OUTPUTS, TABLE, CHECKS, CYCLES, SCRATCH, HEADER = range(7)
 COUNT, UNITS, OPERANDS = CHECKS, CYCLES, SCRATCH
 CLASS, BYTES, OVERWRITES, OUTPUT = range(4)
 
 # A value has the last step that reads it, its place, and its size class while it owns that place.
-# A place is an offset into the arena, or else -1 - i for external address i.
+# A place is an offset into the arena, or else -1 - i for external address i. The external addresses
+# are those of the sources, the Python numbers and the results, in that order.
 LAST, PLACE, OWNS, NEXT_FREE, VALUE = range(5)
 UNREAD, KEPT, NOTHING = 0, 1 << 62, -1
 
-# The state of one program. A step is its unit, whether it is needed, its values and its unit again.
+# The state of one program. A step holds its unit, whether it is needed, and its input and output
+# values. It ends with its unit again, so that the steps can be walked backwards.
 STEPS, END, VALUES, SOURCES, EXTERNALS, ARENA_BYTES, SCRATCH_BYTES, ALL_CYCLES = range(8)
-COPIES, COPY_LIST, STATE = range(8, 11)  # each to an external address from another, of some bytes
-CLASSES = 256  # the heads of their free lists follow the state
+# Copies come after the last step. Each lists a target and a source among the externals, and a size.
+COPIES, COPY_LIST, STATE = range(8, 11)
+CLASSES = 256  # size classes; the head of each one's free list follows the state
 
 FINISHED, FRAME = 1, 3  # as the driver and a program's table have them
 

@@ -48,8 +48,9 @@ def _size_class(size: int) -> int:
 
 
 _descriptors: InternTable[Any, Descriptor] = InternTable()
-_newest: deque[Descriptor] = deque(maxlen=2048)  # kept alive, as short-lived tensors would not
-_sized: Cache[Any, Descriptor] = Cache(1024)  # what symbolic descriptors have come to
+# The latest descriptors are kept alive, or each short-lived tensor would need a new one.
+_newest: deque[Descriptor] = deque(maxlen=2048)
+_sized: Cache[Any, Descriptor] = Cache(1024)  # symbolic descriptors, at given sizes
 
 
 class Descriptor:

@@ -49,9 +49,11 @@ class Repetition:
         sequences: Mapping[int, tuple[Buffer, int]],
         numbers: Mapping[int, Sequence[Any]],
     ) -> None:
-        """Some sources are consecutive slices of a buffer from an offset on; some numbers change.
+        """Run the program `count` times. The results are those of the last run that finished.
 
-        It raises only if the first run fails. The results are those of the last that finished.
+        For a slot in `sequences`, each run reads the next slice of a buffer, from the given offset
+        on. `numbers` has each run's value for the Python numbers that change. Only a failure of the
+        first run raises.
         """
         program, work, buffers = self.program, self.work, self.work.buffers
         running.wait()

@@ -70,7 +70,7 @@ def composite(function: Function) -> Function:
     branch on them. It returns a tensor or a tuple of tensors, and must not read any value.
 
     Once its sizes have changed, the body runs with symbolic ones, and that serves all later sizes.
-    The integers in a keyword that is named `shape`, `size` or `spec` count as sizes too.
+    The integers in a keyword that is named `shape`, `size`, `sizes` or `spec` count as sizes too.
     """
     op = Composite(function)
 

@@ -15,7 +15,9 @@ Sizes = tuple[int, ...]
 
 CHANGED = "its sizes have changed"  # why a variant without symbols is refused
 _MOST_VARIANTS = 32
-_FREE_DERIVATIONS, _HITS_FOR_ANOTHER = 8, 4  # so that code which pins every size costs little
+# A signature gets 8 symbolic traces, and earns another for every 4 calls that one serves. So code
+# which pins every size soon stops being traced with symbols.
+_FREE_DERIVATIONS, _HITS_FOR_ANOTHER = 8, 4
 
 
 class Family(Generic[T]):
