@@ -34,9 +34,9 @@ def quantized(shape, bits, transposed=False, seed=0):
     return lz.nn.Parameter(from_array(matrix, lz.float32), False), np.asarray(matrix, np.float64)
 
 
-def rounded(x):
+def rounded(x, bits=8):
     """An input as the kernels round it, which its product with the identity shows."""
-    identity = from_array(Quantized.of(np.eye(x.shape[-1]), 8), lz.float32)
+    identity = from_array(Quantized.of(np.eye(x.shape[-1]), bits), lz.float32)
     return (lz.tensor(x) @ identity.T).numpy().astype(np.float64)
 
 
@@ -122,8 +122,7 @@ def test_the_largest_codes_do_not_overflow(bits):
     x = np.random.default_rng(0).uniform(0.5, 1, (200, 128)).astype(np.float32)
     x[::2], x[:2] = -x[::2], [[1], [-1]]
     found = lz.tensor(x) @ from_array(matrix, lz.float32).T
-    x = rounded(x) if bits == 8 else in_8_bits(x)
-    np.testing.assert_allclose(found.numpy(), x @ np.asarray(matrix).T, rtol=1e-4)
+    np.testing.assert_allclose(found.numpy(), rounded(x, bits) @ np.asarray(matrix).T, rtol=1e-4)
 
 
 def test_a_matrix_is_never_decoded_and_layers_share_their_rounded_input():
