@@ -106,7 +106,8 @@ def host_target() -> Target:
             )
         return target_named(name)
     level = target_named(runnable[0])
-    return replace(level, cpu=llvm.get_host_cpu_name(), features=_host_features() or level.features)
+    features = (_host_features() or level.features) + ",+dotprod" * _has_arm_dot_products()
+    return replace(level, cpu=llvm.get_host_cpu_name(), features=features)
 
 
 @cache
@@ -126,6 +127,13 @@ def runnable_levels() -> tuple[str, ...]:
 
 def _architecture(triple: str) -> str:
     return triple.partition("-")[0].replace("arm64", "aarch64")
+
+
+def _has_arm_dot_products() -> bool:
+    """LLVM leaves this extension out of the features that it finds, but NumPy looks for it."""
+    from numpy._core import _multiarray_umath
+
+    return bool(getattr(_multiarray_umath, "__cpu_features__", {}).get("ASIMDDP"))
 
 
 def _host_features() -> str:
