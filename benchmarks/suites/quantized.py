@@ -93,7 +93,7 @@ def bytes_a_second() -> float:
     import lazulite as lz
 
     x = lz.tensor(np.ones(1 << 26, np.float32))
-    return 4 * x.numel() / median_seconds(lambda: x.sum().item(), quick=True)
+    return 4 * x.numel() / median_seconds(lambda: x.sum().item(), quick=False)
 
 
 def write_quantized(folder: Path, kind: Any, target: Path) -> None:
