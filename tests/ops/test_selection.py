@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
 import lazulite as lz
+from lazulite.core.recording.tape import local
 from support import Case, check, check_in_composite, table
 
 M, CUBE = [(3, 5)], [(2, 3, 4)]
@@ -342,3 +343,14 @@ def test_batches_from_split_share_one_program():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(lz.ones(2, 3))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("rows", [5, 5000])
+def test_a_mask_selects_a_copy_and_from_a_small_tensor_records_nothing(rows):
+    array = np.arange(rows * 6.0).reshape(rows, 2, 3)
+    x = lz.tensor(array)
+    picked = x[1:][x[1:, :, 0] % 4 == 0]
+    assert bool(local.tape.calls) == (rows > 5)
+    x.zero_()
+    np.testing.assert_array_equal(picked.numpy(), array[1:][array[1:, :, 0] % 4 == 0], strict=True)

@@ -15,7 +15,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from lazulite.core.cache import missing
-from lazulite.core.devices import Device
+from lazulite.core.devices import CPU, Device
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.dtypes import Kind
@@ -326,6 +326,16 @@ def _across(x: Tensor, index: Tensor) -> Tensor:
     return spread(shaped(index, (count,) + (1,) * len(rest)), (count, *rest))
 
 
+def _where_true(x: Tensor, mask: Tensor) -> Tensor:
+    """`x[mask]`. The mask has to be read, and NumPy can then select from a small `x` as well."""
+    chosen = mask._current()
+    if chosen.device is CPU:
+        buffer = chosen.stored()
+        if (array := views.few_at_hand(x)) is not None:
+            return from_array(array[buffer.read()], x.dtype, CPU)
+    return record(_masked, (x, _positions(mask)), {"axes": mask.ndim})
+
+
 def _positions(mask: Tensor) -> Tensor:
     """Where a flattened mask is true. A mask often selects from several tensors in a row."""
     global _last_mask
@@ -390,7 +400,7 @@ def __getitem__(x: Tensor, index: Any) -> Tensor:
         if index._spec.dtype is dtypes.int64:
             return record(_rows, (x, moved(index, x.device)))
         _check_mask(index, shape, 0)
-        return record(_masked, (x, _positions(moved(index, x.device))), {"axes": index.ndim})
+        return _where_true(x, moved(index, x.device))
     if kind is tuple and _BASIC.issuperset(map(type, index)):
         return views.view(x, _select(shape, index))
     move, picks = _parse(x, index)

@@ -192,7 +192,8 @@ class Call:
         """With the `traits` of a call of the same template, it needs no body until it is asked."""
         self.op = op
         self.operands = tuple(operands)
-        self.inputs: tuple[Spec, ...] = tuple(filter(None, operands))  # those that are present
+        present: Any = tuple(filter(None, operands)) if None in operands else self.operands
+        self.inputs: tuple[Spec, ...] = present
         self.static = static
         self.single = isinstance(outputs, Spec)
         self.outputs: tuple[Spec, ...] = (outputs,) if isinstance(outputs, Spec) else outputs

@@ -238,6 +238,16 @@ def _is_at_hand(value: Value, storage: Any) -> bool:
     return buffer.descriptor.is_plain and getattr(storage, "mirror", None) is None
 
 
+def few_at_hand(x: Tensor) -> np.ndarray[Any, Any] | None:
+    """The elements of a small tensor without history, if they can be read with no flush."""
+    value, alias = x._value, x._alias
+    if x._spec.size > _FEW or x._history() is not None:
+        return None
+    if value is None:
+        return alias.read(x) if alias else None
+    return np.array(value.buffer.read()) if _is_at_hand(value, alias) else None
+
+
 def storage_of(x: Tensor) -> Storage:
     """What a tensor shares with its views. It is made now, if there have been none."""
     if x._alias is None or x._alias.storage is None:
