@@ -201,7 +201,7 @@ class TransformerEncoder(TransformerStack):
         if padding is not None and mask is None and self._skips_padding(src):
             hidden = padding.bool()
             if not (self.mask_check and (hidden[:, :-1] & ~hidden[:, 1:]).any()):
-                padding = skipped = hidden.cumsum(1) > 0
+                padding = skipped = hidden.sort(1).values  # only their number counts
         x = self._through(
             src, src_mask=mask, src_key_padding_mask=padding, is_causal=bool(is_causal)
         )
