@@ -65,7 +65,7 @@ CASES = {
     "unary": (lambda x: [-x.abs().sqrt().log().exp(), x.sin().cos().tanh().erf()], ROW),
     "rounding": (lambda x: [f(x * 3) for f in (lz.floor, lz.ceil, lz.round, lz.trunc)], ROW),
     "near zero": (lambda x: [f(x.abs() * 1e-6) * 1e6 for f in (lz.expm1, lz.log1p)], ROW),
-    "far from zero": (lambda x: [(x * 9).expm1(), (x.abs() * 9).log1p()], ROW),
+    "far from zero": (lambda x: [(x * 9).expm1(), (x.abs() * 9).log1p(), x.abs().log2()], ROW),
     "binary": (lambda x: [f(x, x.flip(1)) for f in (lz.atan2, lz.remainder, lz.minimum)], ROW),
     "powers": (lambda x: [x.abs() ** x / 3 - 2, x // 0.3], ROW),
     "whole numbers": (whole, ROW),
