@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
 from typing import NamedTuple
 
 
@@ -131,9 +132,8 @@ def _architecture(triple: str) -> str:
 
 def _has_arm_dot_products() -> bool:
     """LLVM leaves this extension out of the features that it finds, but NumPy looks for it."""
-    from numpy._core import _multiarray_umath
-
-    return bool(getattr(_multiarray_umath, "__cpu_features__", {}).get("ASIMDDP"))
+    native = import_module("numpy._core._multiarray_umath")
+    return bool(getattr(native, "__cpu_features__", {}).get("ASIMDDP"))
 
 
 def _host_features() -> str:
