@@ -89,6 +89,24 @@ def test_flat_backgrounds_and_channels_that_are_seldom_active(seed):
     assert (flat == flat[..., :1]).all()
 
 
+def test_a_filters_gradient_when_both_operands_are_broadcast():
+    rng = np.random.default_rng(0)
+    arrays = rng.integers(1, 4, (2, 8, 1, 1)), rng.integers(1, 4, (2, 16, 1, 1))
+
+    def gradient(dtype):
+        x, grad = (lz.tensor(a, dtype=dtype) for a in arrays)
+        weight = lz.randn(16, 8, 3, 3, dtype=dtype, requires_grad=True)
+        y = F.conv2d(x.expand(2, 8, 6, 42), weight)
+        y.backward(grad.expand(y.shape))
+        return weight.grad.numpy()
+
+    with programs.engine("interpreter"):
+        expected = gradient(lz.float64)
+    machine = replace(CPU.backend.machine, costs=Costs(winograd=1e9))
+    with compiling_for(machine), programs.engine("compiler"):
+        np.testing.assert_array_equal(gradient(lz.float32), expected)
+
+
 def compared(arrays, **settings):
     """The three results; and what they should be, each with its terms' total magnitude."""
     with programs.engine("compiler"), lz.profile() as report:

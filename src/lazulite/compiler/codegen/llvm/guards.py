@@ -240,17 +240,21 @@ class FilterGuard(_Guard):
         code, lanes = self.code, self.kernel.lanes
         along = self.terms[-1] if self.terms else -1
         size = self.ranges.get(along, (0, 1))[1]
-        # The vectors share their searches for zeros, in a cache that is keyed by address.
-        keys, found = Table(self, ["key"], _CACHED + 1), code.variable(I32, lanes * (_CACHED + 1))
+        # The vectors share their searches for zeros. The cache is keyed by position, since in a
+        # view that is broadcast or overlaps itself, one address starts runs of different lengths.
+        keys = Table(self, [*self.groups, *self.rows, *self.free, *self.terms], _CACHED + 1)
+        found = code.variable(I32, lanes * (_CACHED + 1))
         with code.loop(0, _CACHED + 1) as slot:
-            keys[slot] = {"key": 0}
+            keys[slot] = dict.fromkeys(keys.fields, -1)
 
         def nonzero(operand: Instruction, points: list[Point], mask: Any, slot: Integer) -> Any:
             """Where a vector lies whose lanes have bit i set if term i is not 0 at some point."""
             at = code.element(found, code.times(slot, lanes), "int32")
-            key = code.ptrtoint(self.place(operand, points[0]), I64)
-            with self.when(self.integer(key).ne(self.integer(keys[slot]["key"]))):
-                keys[slot], bits = {"key": key}, Variable(self.zeros())
+            unused = self.free if operand is self.source else self.rows
+            key = {axis: 0 if axis in unused else points[0][axis] for axis in keys.fields}
+            changed = (self.integer(x).ne(self.integer(key[a])) for a, x in keys[slot].items())
+            with self.when(functools.reduce(operator.or_, changed, self.flag(not key))):
+                keys[slot], bits = key, Variable(self.zeros())
                 with code.loop(0, count) as i:
                     term = {along: code.minus(code.plus(first, count), code.plus(i, 1))}
                     values = [self.vector(operand, each | term, mask).bits() for each in points]
