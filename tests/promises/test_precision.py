@@ -14,6 +14,13 @@ def test_a_long_sum_does_not_stall(shape):
     assert (lz.tensor(1.0).expand(shape).sum(0).numpy() == 2**25).all()
 
 
+def test_a_large_running_count_goes_on_growing():
+    counts, classes = lz.tensor([2.0**24] * 4), lz.tensor(np.arange(400) % 4)
+    for weight in (1.0, 0.5):
+        counts += lz.zeros(4).index_add(0, classes, lz.full((400,), weight))
+    assert counts.tolist() == [2**24 + 150] * 4
+
+
 def test_a_long_product_does_not_drift():
     x = lz.tensor(np.full((2, 2**18), 0.1, np.float32))
     assert_allclose((x @ x.T).numpy(), 2**18 * 0.01, rtol=1e-4)

@@ -58,9 +58,15 @@ class Simplifier(Builder):
     def restructured(self, graph: PrimitiveGraph, weights: list[Node]) -> PrimitiveGraph:
         """Apply the rewrites that need the whole graph."""
         users = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
+        # A stored total may have grown over many steps. Added to it one by one, small terms would
+        # be rounded away: a float32 count would stop at 2 ** 24.
+        running = {x for x in graph.inputs if x.spec.dtype.is_floating_point}
         for node in graph.nodes:
             if isinstance(node.primitive, Elementwise) and node.primitive.function == "add":
-                _scatter_into_sum(node, users)
+                if running.isdisjoint(node.inputs):
+                    _scatter_into_sum(node, users)
+                else:
+                    running.add(node)
             if isinstance(
                 node.primitive, Contract
             ):  # a barrier has done its job, and needs no copy
