@@ -793,6 +793,10 @@ def a_layer_can_be_hidden_from_its_owner():
         assert list(each.state_dict()) == ["weight", "bias"]
         assert each.eval().average.training
         assert not each._modules
+    model.head = head = nn.Linear(1, 1)
+    del model.head
+    model.__dict__["head"] = head
+    assert not list(model.children())
 
 
 @program

@@ -319,3 +319,4 @@ def test_parameter_containers_make_tensors_parameters():
     assert list(keyed.state_dict()) == ["a", "b"]
     assert keyed["a"] is listed[1]
     assert keyed["b"].requires_grad
+    assert keyed.copy().pop("a") is keyed["a"]

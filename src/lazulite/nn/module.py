@@ -193,6 +193,7 @@ class Module(Holder):
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
+        vars(self).get("_assigned", set()).discard(name)
         if name in self._declared_roles:
             self._declare(name, None)
         note_change()

@@ -292,3 +292,7 @@ class ParameterDict(Keyed):
 
     def update(self, items: Any) -> None:
         super().update(sorted(items.items()) if type(items) is dict else items)
+
+    def copy(self) -> ParameterDict:
+        """Another dict of the same parameters, in the same order."""
+        return ParameterDict(list(self.items()))
