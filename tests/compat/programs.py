@@ -426,6 +426,7 @@ def settings_are_accepted():
     torch.set_float32_matmul_precision("highest")
     torch.cuda.empty_cache()
     assert torch.backends.cudnn.benchmark
+    exec("torch.fx.wrap('len')", {"torch": torch})  # PyTorch wants it at a module's top level
     assert not (torch.jit.is_scripting() or torch.distributed.is_initialized())
     assert torch.accelerator.is_available() == torch.cuda.is_available()
     assert not hasattr(torch, "npu")
