@@ -14,6 +14,7 @@ from PIL import Image
 import lazulite as lz
 from lazulite.data import DataLoader, ImageFolder, images, read_image
 from lazulite.data import transforms as T
+from lazulite.data.transforms.converting import for_batches
 
 pytestmark = pytest.mark.usefixtures("interpreter")
 
@@ -244,6 +245,23 @@ def test_augmentation_is_the_same_for_any_number_of_workers(folder):
     assert two_passes(0) == two_passes(3)
     assert two_passes(0) == two_passes(2, multiprocessing_context="spawn", persistent_workers=True)
     assert len(set(two_passes(2))) == 8
+
+
+@pytest.mark.parametrize("dtype", [lz.float32, lz.float64, lz.float16, lz.bfloat16])
+@pytest.mark.parametrize("after", [[], [T.Normalize(0.5, 0.5)]])
+def test_bytes_are_scaled_to_the_default_type(dtype, after):
+    transform = T.Compose([T.ToTensor(), *after])
+    expected = PIXELS.transpose(2, 0, 1) / 255
+    expected = 2 * expected - 1 if after else expected
+    lz.set_default_dtype(dtype)
+    try:
+        found = [transform(PHOTO), for_batches(transform)(T.PILToTensor()(PHOTO)[None])[0]]
+        assert transform(PHOTO.convert("1")).dtype is dtype
+    finally:
+        lz.set_default_dtype(lz.float32)
+    for x in found:
+        assert x.dtype is dtype
+        assert_allclose(x.double().numpy(), expected, rtol=0, atol=2 * lz.finfo(dtype).eps)
 
 
 def test_normalizing(engine):

@@ -7,6 +7,7 @@ import pytest
 
 import lazulite as lz
 from lazulite import nn
+from lazulite.data import default_collate
 
 pytestmark = pytest.mark.usefixtures("interpreter")
 
@@ -59,6 +60,7 @@ def test_the_default_type_reaches_every_new_float():
     def types():
         made = [lz.tensor([0.5]), lz.zeros(1), lz.rand(1), lz.linspace(0, 1, 2), lz.Tensor(1)]
         made += [whole / 2, whole * 0.5, whole.exp(), nn.Linear(1, 1).weight]
+        made += [nn.Transformer.generate_square_subsequent_mask(2), default_collate([1, 0.5])]
         return {x.dtype for x in made}
 
     assert types() == {lz.float32}

@@ -13,6 +13,7 @@ from lazulite.core.strictness import Difference
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.creation import received
 from lazulite.ops.joining import stack
+from lazulite.ops.limits import get_default_dtype
 
 
 def default_collate(samples: Sequence[Any]) -> Any:
@@ -31,7 +32,7 @@ def default_collate(samples: Sequence[Any]) -> Any:
     if isinstance(first, (int, float, np.generic)):
         array = np.array(samples)  # of float64 only if that is the type of the first
         mixed = isinstance(first, int) and array.dtype.kind == "f"
-        return received(array.astype(np.float32) if mixed else array)
+        return received(array.astype(get_default_dtype().numpy) if mixed else array)
     if not hasattr(first, "__array__"):
         raise TypeError(
             f"cannot make a batch of {type(first).__name__}.\n"

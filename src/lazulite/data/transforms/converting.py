@@ -18,6 +18,7 @@ from lazulite.data.transforms.functional.converting import (
     statistics,
 )
 from lazulite.ops.creation import tensor
+from lazulite.ops.limits import get_default_dtype
 
 __all__ = [
     "Compose", "ConvertImageDtype", "LinearTransformation", "Normalize", "PILToTensor", "ToDtype",
@@ -47,7 +48,8 @@ class Compose(Transform):
 class ToTensor(Transform):
     """An image, or a (height, width, channels) array, as a (channels, height, width) tensor.
 
-    Bytes are scaled to float32 from 0 to 1. Wider integers, as in a depth map, keep their values.
+    Bytes are scaled from 0 to 1, in the default floating-point type. Wider integers, as in a depth
+    map, keep their values.
     """
 
     def forward(self, pic: Any) -> Tensor:
@@ -132,7 +134,7 @@ def _normalized_array(planes: np.ndarray, rule: Any) -> np.ndarray:
 
 @composite
 def _from_bytes(x: Tensor) -> Tensor:
-    return x.float() / 255
+    return x.to(get_default_dtype()) / 255
 
 
 def for_batches(transform: Any) -> Compose | None:

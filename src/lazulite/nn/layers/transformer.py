@@ -25,6 +25,7 @@ from lazulite.nn.layers.dropout import Dropout
 from lazulite.nn.layers.linear import Linear
 from lazulite.nn.layers.normalization import LayerNorm
 from lazulite.nn.module import Module
+from lazulite.ops.limits import get_default_dtype
 
 __all__ = [
     "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
@@ -318,5 +319,5 @@ class Transformer(Module):
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
         """A mask (sz, sz) that is -inf above the diagonal and 0 elsewhere."""
-        static = {"shape": (sz, sz), "dtype": dtypes.as_dtype(dtype or dtypes.float32)}
+        static = {"shape": (sz, sz), "dtype": dtypes.as_dtype(dtype or get_default_dtype())}
         return record_on(device, causal_mask, (), static)

@@ -13,6 +13,7 @@ from lazulite.core.record import composite
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.transforms.functional.planes import PICTURES, described, is_floating, white_of
 from lazulite.ops.creation import tensor
+from lazulite.ops.limits import get_default_dtype
 
 __all__ = ["convert_image_dtype", "normalize", "pil_to_tensor", "to_pil_image", "to_tensor"]
 
@@ -20,7 +21,8 @@ __all__ = ["convert_image_dtype", "normalize", "pil_to_tensor", "to_pil_image", 
 def to_tensor(pic: Any) -> Tensor:
     """An image, or a (height, width, channels) array, as a (channels, height, width) tensor.
 
-    Bytes are scaled to float32 from 0 to 1. Wider integers, as in a depth map, keep their values.
+    Bytes are scaled from 0 to 1, in the default floating-point type. Wider integers, as in a depth
+    map, keep their values.
     """
     return tensor(scaled_planes(pic))
 
@@ -42,11 +44,11 @@ def _planes(pic: Any) -> np.ndarray:
 
 def scaled_planes(pic: Any) -> np.ndarray:
     """The values of `to_tensor`, in a new array."""
-    planes = _planes(pic)
+    planes, floating = _planes(pic), get_default_dtype().numpy
     if planes.dtype != np.uint8:
         is_bitmap = isinstance(pic, Image.Image) and pic.mode == "1"
-        return planes.astype(np.float32 if is_bitmap else planes.dtype, order="C")
-    scaled = planes.astype(np.float32, order="C")
+        return planes.astype(floating if is_bitmap else planes.dtype, order="C")
+    scaled = planes.astype(floating, order="C")
     scaled /= 255
     return scaled
 
