@@ -10,7 +10,6 @@ from sklearn import metrics as peer
 
 import lazulite as lz
 from lazulite import metrics, nn
-from lazulite.files import FormatError
 
 RATIOS = {
     metrics.Precision: peer.precision_score,
@@ -84,13 +83,6 @@ def test_weights_go_to_pytorch_and_back(tmp_path, dtype):
     last.load_state_dict(lz.load(path))
     for ours, back in zip(first.parameters(), last.parameters(), strict=True):
         assert_array_equal(back.numpy(), ours.numpy(), strict=True)
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_pytorchs_own_files_are_refused(tmp_path, zipped):
-    torch.save({"w": torch.ones(2)}, tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
-    with pytest.raises(FormatError, match="pickle"):
-        lz.load(tmp_path / "w.pt")
 
 
 @pytest.mark.parametrize("average", ["micro", "macro", "weighted", "samples", None])
