@@ -139,6 +139,25 @@ def test_a_small_network_runs_in_few_stages(plans):
     assert len(plans[-1][0].stages) <= 6
 
 
+def test_a_kernel_as_wide_as_its_input_has_a_gradient_that_costs_about_as_much(plans):
+    x, weight = ones(8, 2, 20, 64).requires_grad_(), ones(16, 2, 3, 64)
+    lz.sync(y := F.conv2d(x, weight))
+    y.sum().backward()
+    lz.sync(x.grad)
+    forward, backward = (
+        sum(step.part.cycles for stage in plan.stages for step in stage) for plan, _ in plans[-2:]
+    )
+    assert backward < 8 * forward
+
+
+def test_a_large_sliding_mean_takes_kernels_for_its_sides_and_not_its_area():
+    x = ones(2, 1, 16, 16).requires_grad_()
+    with lz.profile() as report:
+        F.avg_pool2d(x, 15, 1, 7).square().sum().backward()
+        lz.sync(x.grad)
+    assert len(report.kernels) < 3 * 15
+
+
 def test_many_threads_would_all_get_work(plans):
     x, weight = ones(2, 32, 64, 64), ones(32, 32, 3, 3)
     lz.sync(F.conv2d(x, weight, padding=1))

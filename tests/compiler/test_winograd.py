@@ -111,7 +111,8 @@ def compared(arrays, **settings):
     """The three results; and what they should be, each with its terms' total magnitude."""
     with programs.engine("compiler"), lz.profile() as report:
         found = passes(arrays, lz.float32, **settings)
-    assert sum(kernel.name.startswith("guard") for kernel in report.kernels) == 3
+    guards = 2 if arrays[0].shape[1] == 1 else 3  # a lone channel's gradient is no convolution
+    assert sum(kernel.name.startswith("guard") for kernel in report.kernels) == guards
     with programs.engine("interpreter"):
         expected = passes(arrays, lz.float64, **settings)
         return found, expected, passes([*map(np.abs, arrays)], lz.float64, **settings)

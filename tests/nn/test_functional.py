@@ -109,6 +109,8 @@ CASES = [
     Case("linear of sequences", F.linear, lambda x, w, b: x @ w.T + b, [(2, 3, 5), (1, 5), (1,)]),
     Case("linear of no rows", F.linear, lambda x, w, b: x @ w.T + b, [(0, 5), (4, 5), (4,)]),
     conv("plain", (2, 2, 5, 4), (3, 2, 3, 2)),
+    conv("as wide as its input", (2, 2, 5, 4), (3, 2, 2, 4), True),
+    conv("one dilated window", (1, 4, 4, 3), (2, 2, 2, 3), stride=2, dilation=(2, 1), groups=2),
     conv("1x1", (2, 3, 2, 2), (2, 3, 1, 1)),
     conv("stride", (2, 2, 6, 5), (3, 2, 3, 2), stride=2),
     conv("stride past the kernel", (1, 2, 7, 6), (2, 2, 2, 1), stride=(3, 2)),
@@ -127,6 +129,7 @@ CASES = [
     transposed("doubling", (2, 3, 2, 3), (3, 2, 2, 2), stride=2),
     transposed("all", (1, 4, 3, 2), (4, 1, 3, 3), (2, 3), 1, 1, groups=2),
     transposed("1d, padded past its stride", (2, 2, 4), (2, 3, 2), 1, 0, 2, dilation=3),
+    transposed("from one point", (2, 3, 1, 1), (3, 2, 4, 3)),
     transposed("3d", (1, 1, 2, 2, 2), (1, 2, 2, 1, 2)),
     pool("plain", (2, 3, 4, 5), (2, 2), 2, 2),
     pool("overlapping", (1, 2, 5, 5), (2, 4), (3, 2), (2, 1)),
@@ -172,12 +175,12 @@ def test_values_and_gradients(case, engine):
     check(case)
 
 
-def test_convolution_over_a_grid_of_settings(interpreter):
-    """The input's gradient is split by phase of the stride, which has many corners."""
+@pytest.mark.parametrize("channels", [1, 2])
+def test_convolution_over_a_grid_of_settings(interpreter, channels):
+    """The input's gradient is split by phase of the stride, or added back from its windows."""
     for kernel, stride, padding, dilation in itertools.product((1, 3), (1, 2, 4), (0, 3), (1, 2)):
-        check(
-            conv("", (1, 1, 6), (1, 1, kernel), stride=stride, padding=padding, dilation=dilation)
-        )
+        settings = {"stride": stride, "padding": padding, "dilation": dilation}
+        check(conv("", (1, channels, 6), (1, channels, kernel), **settings))
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,7 @@ CASES = [
     resize(nn.AvgPool2d(3, 2, 1, ceil_mode=True), windows(np.mean, 3, 2, 1), (3, 3)),
     resize(nn.AvgPool1d(3, 1, 1, False, False), windows(np.nanmean, 3, 1, 1, np.nan), [5], (2, 5)),
     resize(nn.AvgPool3d(2, divisor_override=1), windows(np.sum, 2, 2), (1, 2, 2)),
+    resize(nn.AvgPool2d(7, 1, 3), windows(np.mean, 7, 1, 3), (4, 5)),
     resize(nn.AdaptiveAvgPool2d(1), adaptive(np.mean), (1, 1)),
     resize(nn.AdaptiveAvgPool2d((None, 3)), adaptive(np.mean), (4, 3)),
     resize(nn.AdaptiveAvgPool1d(7), adaptive(np.mean), (7,), (2, 5)),

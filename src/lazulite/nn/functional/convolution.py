@@ -19,6 +19,7 @@ from lazulite.core.record import Composite, composite, gradient_of, record
 from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating, check_same_type
 from lazulite.nn.functional.windows import (
+    MOST_OVERLAPS,
     Padding,
     Sizes,
     added_back,
@@ -272,6 +273,22 @@ def _phases(
             yield _Phase(start, taps[-1], -stride // shared, len(taps), dilation // shared, pad)
 
 
+def _suits_col2im(
+    size: Shape, outputs: Shape, kernel: Shape, stride: Shape, dilation: Shape, channels: int
+) -> bool:
+    """Whether to make every window's gradient in one product, and then add the windows back.
+
+    That suits windows that tile the input. It also suits few windows in a large input, where a
+    convolution would mostly multiply padding, and a single channel, which would fill no vector.
+    """
+    if kernel == stride and max(stride) > 1 == max(dilation):
+        return True
+    axes = zip(outputs, kernel, stride, dilation, strict=True)
+    terms = math.prod(k if d > 1 or k < s else -(-k // s) if n > 1 else 1 for n, k, s, d in axes)
+    few = math.prod(size) >= 2 * math.prod(outputs) * math.prod(stride)
+    return terms <= MOST_OVERLAPS and (channels == 1 or few)
+
+
 @implements(Operator.CONVOLUTION_INPUT_GRADIENT)
 @composite
 def convolution_input_gradient(
@@ -290,13 +307,14 @@ def convolution_input_gradient(
     """
     letters, ones = _Letters.of(len(stride), groups), (1,) * len(stride)
     total = filled(Spec((grad.shape[0], weight.shape[1] * groups, *size), grad.dtype), 0)
-    if weight.shape[2:] == stride != ones == dilation:  # the windows tile: one product makes all
+    kernel, channels = weight.shape[2:], total.shape[1]
+    if _suits_col2im(size, grad.shape[2:], kernel, stride, dilation, channels):
         product = Contract(letters.y, letters.weight, letters.x + letters.taps)
-        tiles = _merge(product(_split(grad, 1, groups), _split(weight, 0, groups)), 1, groups)
-        return added_back(tiles, Windows(stride, stride, ones), total, padding)
+        columns = _merge(product(_split(grad, 1, groups), _split(weight, 0, groups)), 1, groups)
+        return added_back(columns, Windows(kernel, stride, dilation), total, padding)
     product = Contract(letters.y + letters.taps, letters.weight, letters.x)
     befores = [before for before, _ in padding]
-    by_axis = map(_phases, size, grad.shape[2:], weight.shape[2:], stride, befores, dilation)
+    by_axis = map(_phases, size, grad.shape[2:], kernel, stride, befores, dilation)
     for phases in itertools.product(*by_axis):
         start, last_tap, tap_step, taps, apart, pad = zip(*phases, strict=True)
         flipped = Slice((0, 0, *last_tap), (1, 1, *tap_step), (*weight.shape[:2], *taps))(weight)

@@ -19,6 +19,7 @@ from lazulite.core.tensors.tensor import Tensor
 from lazulite.nn.functional.dense import check_floating
 from lazulite.nn.functional.resizing import resized, selected
 from lazulite.nn.functional.windows import (
+    MOST_OVERLAPS,
     Padding,
     Sizes,
     added_back,
@@ -205,8 +206,17 @@ def _window_sums(x: Tensor, windows: Windows) -> Tensor:
     # A window that has an axis to itself can stride by its own size, for a simpler gradient.
     axes = zip(x.shape[-len(windows.sizes) :], windows.sizes, windows.strides, strict=True)
     strides = tuple(k if n < k + s else s for n, k, s in axes)
-    total = Reduce("add", _taps(x, windows))(Windows(windows.sizes, strides, windows.dilations)(x))
-    return Reshape(total.shape[: x.ndim])(total)
+    whole, count = (windows.sizes, strides, windows.dilations), len(strides)
+    passes = [Windows(*whole)]
+    if math.prod(windows.sizes) > MOST_OVERLAPS * math.prod(strides):  # sum one axis at a time
+        passes = [
+            Windows(*((*(1,) * i, each[i], *(1,) * (count - i - 1)) for each in whole))
+            for i in range(count)
+        ]
+    for part in passes:
+        total = Reduce("add", _taps(x, part))(part(x))
+        x = Reshape(total.shape[: x.ndim])(total)
+    return x
 
 
 def _positions(x: Tensor, axes: int) -> Tensor:

@@ -18,6 +18,7 @@ from lazulite.ops.promotion import cast, spread
 Sizes = int | Sequence[int]  # one number for every spatial axis, or one for each
 Padding = tuple[tuple[int, int], ...]  # before and after, for each spatial axis
 
+MOST_OVERLAPS = 25  # windows over one element: each is a term of its own when they are added back
 _AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 

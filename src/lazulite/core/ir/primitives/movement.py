@@ -193,19 +193,20 @@ class Windows(Movement, RankFree):
         lead = x.shape[: x.ndim - count]
         positions = grad.shape[len(lead) : x.ndim]
         zeros, ones = (0,) * len(lead), (1,) * len(lead)
+        strides = [  # a lone window overlaps nothing
+            k if p == 1 else s for p, k, s in zip(positions, self.sizes, self.strides, strict=True)
+        ]
         blocks = [
             s if d == 1 and k >= s else 1
-            for k, s, d in zip(self.sizes, self.strides, self.dilations, strict=True)
+            for k, s, d in zip(self.sizes, strides, self.dilations, strict=True)
         ]
-        steps = tuple(s // block for s, block in zip(self.strides, blocks, strict=True))
+        steps = tuple(s // block for s, block in zip(strides, blocks, strict=True))
         # Round each window up to whole blocks, and the result up to hold them.
         sizes = [-(-k // block) * block for k, block in zip(self.sizes, blocks, strict=True)]
         if tuple(sizes) != self.sizes:
             whole = filled(Spec((*grad.shape[: x.ndim], *sizes), x.dtype), 0)
             grad = Write((0,) * grad.ndim, (1,) * grad.ndim)(whole, grad)
-        spans = zip(
-            x.shape[len(lead) :], positions, sizes, self.strides, self.dilations, strict=True
-        )
+        spans = zip(x.shape[len(lead) :], positions, sizes, strides, self.dilations, strict=True)
         roomy = (*lead, *(maximum(n, (p - 1) * s + (k - 1) * d + 1) for n, p, k, s, d in spans))
 
         paired = [axis for d in range(len(lead), x.ndim) for axis in (d, d + count)]
