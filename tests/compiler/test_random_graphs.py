@@ -174,9 +174,10 @@ class Generator:
         dim, index = self.positions(x)
         if index.numel() > 10 * MOST:
             return x
-        return self.small(
-            p.Scatter(dim, self.random.random() < 0.7)(x, index, self.like(index.shape))
-        )
+        function = [*["add"] * 5, "maximum", "minimum", *["set"] * 3][
+            int(10 * self.random.random())
+        ]
+        return self.small(p.Scatter(dim, function)(x, index, self.like(index.shape)))
 
     def contract(self, x):
         left = "abcdefghijklmnop"[: x.ndim]

@@ -196,18 +196,18 @@ def test_a_long_scan_runs_in_blocks():
     assert max(depths) == 256
 
 
-@pytest.mark.parametrize("adds", [True, False])
+@pytest.mark.parametrize("function", ["add", "set", "maximum", "minimum"])
 @pytest.mark.parametrize(
     ("size", "indices", "dim"),
     [((40, 5), (700, 1), 0), ((900, 5), (70, 1), 0), ((3, 2), (3, 130), 1), ((4, 5), (9, 5), 0)],
 )
-def test_a_scatter_sums_repeated_indices_or_keeps_the_last(adds, size, indices, dim):
+def test_a_scatter_combines_repeated_indices_or_keeps_the_last(function, size, indices, dim):
     shape = (*size[:dim], indices[dim], *size[dim + 1 :])
     base, source = (RNG.integers(-999, 999, each).astype(np.float32) for each in (size, shape))
     index = RNG.integers(0, min(size[dim], 50), indices) * max(size[dim] // 50, 1)
 
     def scattered(base, index, source):
-        return [p.Scatter(dim, adds)(base, index.expand(shape), source)]
+        return [p.Scatter(dim, function)(base, index.expand(shape), source)]
 
     [(found, expected)] = on_both(scattered, base, index, source)
     assert_array_equal(found, expected)

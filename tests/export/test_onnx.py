@@ -76,6 +76,7 @@ CASES = {
     "writes": (written, IMAGE),
     "joins": (lambda x: [lz.cat([x, x[:, 2:]], 1), lz.stack([x, x * 2], -1), x.repeat(2, 1)], ROW),
     "lookups": (lambda x: [x[:, [3, 0, 0]], x.gather(1, x.argmax(1, keepdim=True))], ROW),
+    "scatter amax": (lambda x: x.scatter_reduce(1, (x > 0).long(), -x, "amax"), ROW),
     "scatter": (lambda x: x.scatter_add(1, (x > 0).long(), x).scatter(1, (x > 9).long(), 2), ROW),
     "order": (lambda x: [*x.round().sort(1), *x.topk(2), *x.median(2), *x.cummax(2)], IMAGE),
     "einsum": (lambda x: lz.einsum("bchw,bdhw->dbc", x, x[:, :3]), IMAGE),

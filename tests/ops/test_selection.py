@@ -281,10 +281,23 @@ def test_unique_counts_and_maps_back(interpreter):
     assert counts.tolist() == [1, 2, 1, 2]
 
 
-def test_nan_reaches_order_statistics(interpreter):
+def test_nan_reaches_order_statistics(engine):
     x = lz.tensor([1, np.nan, 3, 0])
     lowest = lz.zeros(1).scatter_reduce(0, lz.zeros(4, dtype=lz.long), x, "amin")
     assert all(y.isnan() for y in (x.median(), x.median(0).values, x.quantile(0.1), lowest))
+
+
+def test_a_scattered_extreme_shares_its_gradient_among_ties_and_sorts_nothing(engine):
+    x, source = (lz.tensor(a, requires_grad=True) for a in ([9.0, 9, 9], [2.0, 2, 1, -4]))
+    index = lz.tensor([0, 0, 0, 2])
+    with lz.profile() as report:
+        y = x.scatter_reduce(0, index, source, "amax", include_self=False)
+        y.sum().backward()
+        assert [t.tolist() for t in (y, x.grad)] == [[2, 9, -4], [0, 1, 0]]
+    assert source.grad.tolist() == [0.5, 0.5, 0, 1]
+    assert not any("sort" in kernel.name for kernel in report.kernels)
+    least = x.long().scatter_reduce(0, index, source.long() + 20, "amin", include_self=False)
+    assert least.tolist() == [21, 9, 16]
 
 
 def test_parts_are_views(engine):

@@ -111,7 +111,8 @@ def _gather(add: OnnxBuilder, op: p.Gather, out: Spec, x: Symbol, index: Symbol)
 def _scatter(
     add: OnnxBuilder, op: Any, out: Spec, base: Symbol, index: Symbol, source: Symbol
 ) -> OnnxNode:
-    index, reduction = _clamped(add, index, out.shape[op.dim]), "add" if op.adds else "none"
+    index = _clamped(add, index, out.shape[op.dim])
+    reduction = {"set": "none", "add": "add", "maximum": "max", "minimum": "min"}[op.function]
     return add("ScatterElements", base, index, source, axis=op.dim, reduction=reduction)
 
 

@@ -292,7 +292,7 @@ class ConfusionMatrix(_Counting):
         classes, counted = _known(name, batch.classes), batch.labels != IGNORED
         cells = where(counted, batch.labels * classes + predicted, 0)
         empty = filled(Spec((classes * classes,), dtypes.int64), 0)
-        return Scatter(0, True)(empty, cells, cast(counted, dtypes.int64))
+        return Scatter(0, "add")(empty, cells, cast(counted, dtypes.int64))
 
     @classmethod
     def _label_counts(

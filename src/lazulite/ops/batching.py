@@ -89,7 +89,7 @@ class _Batch:
         if call is not None and isinstance(op, Contract) and all(mapped):
             each: Any = op.batched(self.size, mapped)
             return replay(call, operands, Contract(each.left, each.right, op.out))[0]
-        if isinstance(op, Scatter) and op.adds:
+        if isinstance(op, Scatter) and op.function == "add":
             index, source = (_folded(self.stack(s), op.dim) for s in slots[1:])
             return op(self.total(slots[0]), index, source)
         if call is not None and call.body is not None and _may_open(call):

@@ -65,9 +65,9 @@ def checked(name: str, index: Tensor, size: int, wraps: bool = False) -> Tensor:
 def scattered(dim: int, adds: bool, x: Tensor, index: Tensor, source: Tensor) -> Tensor:
     """`Scatter`, with its sums kept in a type that is wide enough for them."""
     if not adds:
-        return Scatter(dim, False)(x, index, source)
+        return Scatter(dim, "set")(x, index, source)
     wide = dtypes.int64 if x.dtype is dtypes.bool_ else dtypes.accumulator(x.dtype)
-    return cast(Scatter(dim, True)(cast(x, wide), index, cast(source, wide)), x.dtype)
+    return cast(Scatter(dim, "add")(cast(x, wide), index, cast(source, wide)), x.dtype)
 
 
 @lru_cache(1024)

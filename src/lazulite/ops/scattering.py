@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazulite.core.errors import DTypeError, ShapeError
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Shape
-from lazulite.core.ir.primitives import Gather
+from lazulite.core.ir.primitives import Gather, Scatter
 from lazulite.core.record import Composite, record
 from lazulite.core.tensors.tensor import Tensor, method
 from lazulite.ops.arguments import axis, resized
 from lazulite.ops.creation import as_tensor, zeros
 from lazulite.ops.elementwise import where
 from lazulite.ops.indexing import checked, put, scattered
+from lazulite.ops.limits import iinfo
 from lazulite.ops.movement import broadcast_tensors
 from lazulite.ops.moves import Region
 from lazulite.ops.promotion import cast, common_shape, shaped, spread
@@ -96,6 +97,25 @@ def _same_type(name: str, x: Tensor, source: Tensor | None) -> Tensor:
 @Composite
 def _scatter(x: Tensor, index: Tensor, source: Tensor, *, dim: int, adds: bool) -> Tensor:
     name = "scatter_add" if adds else "scatter"
+    return _within_index(
+        name, lambda dim, *rest: scattered(dim, adds, *rest), x, index, source, dim
+    )
+
+
+@Composite
+def _scatter_extreme(
+    x: Tensor, index: Tensor, source: Tensor, *, dim: int, largest: bool
+) -> Tensor:
+    def combined(dim: int, *operands: Tensor) -> Tensor:
+        return Scatter(dim, "maximum" if largest else "minimum")(*operands)
+
+    return _within_index("scatter_reduce", combined, x, index, source, dim)
+
+
+def _within_index(
+    name: str, combined: Callable[..., Tensor], x: Tensor, index: Tensor, source: Tensor, dim: int
+) -> Tensor:
+    """Check a scatter's operands, and apply it to the part of `x` that the index covers."""
     if not index._spec.size:
         return x
     dim, region, index = _reached(name, x, index, dim)
@@ -105,7 +125,7 @@ def _scatter(x: Tensor, index: Tensor, source: Tensor, *, dim: int, adds: bool) 
     if source.ndim != index.ndim or any(map(operator.gt, index.shape, source.shape)):
         raise ShapeError(f"{name}: the source {source.shape} must cover the index {index.shape}.")
     source = _corner(index.shape).of(source, ())
-    part = scattered(dim, adds, region.of(_solid(x), ()), index, source)
+    part = combined(dim, region.of(_solid(x), ()), index, source)
     return shaped(region.replaced(_solid(x), part, ()), x.shape)
 
 
@@ -140,24 +160,6 @@ def scatter_add(x: Tensor, dim: int, index: Any, src: Any) -> Tensor:
 
 
 @Composite
-def _shared(
-    best: Tensor, x: Tensor, own: Tensor, index: Tensor, src: Tensor, *, dim: int
-) -> Tensor:
-    """`best`, whose gradient is shared among the elements of `src` and `x` that equal it."""
-    return best
-
-
-def _shared_gradient(grad: Tensor, out: Tensor, *operands: Tensor, dim: int) -> list[Any]:
-    _, x, own, index, src = operands
-    kept, won = own & (x == out), src == gather(out, dim, index)
-    share = grad / scatter_add(cast(kept, x.dtype), dim, index, cast(won, x.dtype))
-    return [None, where(kept, share, 0), None, None, where(won, gather(share, dim, index), 0)]
-
-
-_shared.gradient = _shared_gradient
-
-
-@Composite
 def _scatter_product(x: Tensor, index: Tensor, src: Tensor, *, dim: int) -> Tensor:
     """`x` times all that lands on each element, for an index that is sorted along `dim`."""
     dim, index, src = axis("scatter_reduce", dim, x.shape), _solid(index), _solid(src)
@@ -184,6 +186,12 @@ def scatter_reduce(
     """
     if reduce not in _REDUCTIONS:
         raise ValueError(f"scatter_reduce: reduce is one of {_REDUCTIONS}, not {reduce!r}.")
+    if reduce in ("amax", "amin"):
+        largest = reduce == "amax"
+        if not include_self:
+            x = scatter(x, dim, index, _extremes(x.dtype)[not largest])
+        static = {"dim": operator.index(dim), "largest": largest}
+        return record(_scatter_extreme, (x, index, src), static)
     landed = scatter_add(x.new_zeros(x.shape, dtype=dtypes.int64), dim, index, 1)
     own = (landed == 0) | include_self
     if reduce in ("sum", "mean"):
@@ -193,20 +201,15 @@ def scatter_reduce(
         count = landed + own
         return total / count if x.dtype.is_floating_point else (total // count).to(x.dtype)
     src = src[tuple(map(slice, index.shape))]
-    if reduce == "prod":
-        index, order = index.sort(dim)
-        operands = (where(own, x, True), index, gather(src, dim, order))
-        return record(_scatter_product, operands, {"dim": operator.index(dim)})
-    ordered, order = src.detach().sort(dim, descending=reduce == "amin")
-    # Writes land in order, so the best comes last. NaN sorts as the largest, but must always win.
-    best = scatter(x.detach(), dim, gather(index, dim, order), ordered)
-    if include_self:
-        best = best.maximum(x.detach()) if reduce == "amax" else best.minimum(x.detach())
-    if not x.dtype.is_floating_point:
-        return best
-    spoiled = scatter_add(x.new_zeros(x.shape, dtype=dtypes.bool_), dim, index, src.isnan())
-    best = where(spoiled, math.nan, best)
-    return record(_shared, (best, x, own, index, src), {"dim": operator.index(dim)})
+    index, order = index.sort(dim)
+    operands = (where(own, x, True), index, gather(src, dim, order))
+    return record(_scatter_product, operands, {"dim": operator.index(dim)})
+
+
+def _extremes(dtype: dtypes.DType) -> tuple[float, float]:
+    if dtype.is_floating_point:
+        return -math.inf, math.inf
+    return (False, True) if dtype is dtypes.bool_ else (iinfo(dtype).min, iinfo(dtype).max)
 
 
 @in_place

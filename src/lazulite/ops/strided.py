@@ -33,7 +33,7 @@ def _strided(x: Tensor, offset: Tensor, *, shape: Shape, steps: Strides) -> Tens
 @Composite
 def _strided_write(x: Tensor, part: Tensor, offset: Tensor, *, steps: Strides) -> Tensor:
     positions = _positions(offset, part.shape, steps)
-    return shaped(Scatter(0, False)(_flat(x), positions, _flat(part)), x.shape)
+    return shaped(Scatter(0, "set")(_flat(x), positions, _flat(part)), x.shape)
 
 
 class Strided(NamedTuple):

@@ -185,11 +185,15 @@ def _scatter(op: p.Scatter, base: Array, index: Array, source: Array) -> Array:
     if not index.size:
         return base
     index = _clamped(op, base, index)
-    if not op.adds:
+    if op.function == "set":
         return mx.put_along_axis(base, index, source, op.dim)
     grid = list(mx.meshgrid(*map(mx.arange, index.shape), sparse=True, indexing="ij"))
     grid[op.dim] = index
-    return base.at[tuple(grid)].add(source)
+    out: Array = getattr(base.at[tuple(grid)], op.function)(source)
+    if op.function == "add":
+        return out
+    nans = mx.isnan(base).at[tuple(grid)].maximum(mx.isnan(source))  # which MLX's extremes skip
+    return mx.where(nans, mx.nan, out) if mx.issubdtype(out.dtype, mx.floating) else out
 
 
 def _argsort(op: p.ArgSort, x: Array) -> Array:

@@ -94,7 +94,7 @@ class GridLowering(Lowering):
     def _scatter_by_segments(self, node: Any, base: Node, positions: Node, source: Node) -> None:
         """Sort the indices, so that each element of the result has one writer and one order."""
         self._detach_small_update(base, source)
-        dim, shape = node.primitive.dim, positions.spec.shape
+        dim, function, shape = node.primitive.dim, node.primitive.function, positions.spec.shape
         limit = base.spec.shape[dim]
         ordered, dims = self._sorted_indices(positions, dim, limit)
         runs = segments(ordered, limit, self.nests)
@@ -104,7 +104,7 @@ class GridLowering(Lowering):
         key, start, length = (load(x, row * runs.size + index[dim]) for x in runs[:3])
         # A run's true length is read from memory. Its mean length chooses the team.
         member = Axis(max(hint(ordered.size) // hint(runs.size), 2))
-        if node.primitive.adds:
+        if function != "set":
             slot = looked_up(start, ordered.size) + Affine.of(member)
         else:
             slot = looked_up(apply("sub", apply("add", start, length), 1), ordered.size)
@@ -114,10 +114,10 @@ class GridLowering(Lowering):
         at = [*index[:dim], looked_up(key, limit), *index[dim + 1 :]]
         target = self._scatter_target(reader, base, at, resolved(value))
         stores, summed = [Store(None, length, "count"), Store(target, value)], []
-        if node.primitive.adds:
+        if function != "set":
             wide = dtypes.accumulator(value.dtype)
-            total = Expr("reduce", wide, value.to(wide), detail="add")
-            total = apply("add", load(target.array, target.at).to(wide), total)
+            total = Expr("reduce", wide, value.to(wide), detail=function)
+            total = apply(function, load(target.array, target.at).to(wide), total)
             stores[1], summed = Store(target, total.to(value.dtype)), [member]
         self.nests.append(Nest("scatter", axes, stores, summed))
         self._finish(node, target.array)

@@ -25,7 +25,7 @@ COSTLY = frozenset(
 class Store(NamedTuple):
     """A write of a value. The modes are:
 
-    "set" and "add", which overwrite and accumulate;
+    "set", which overwrites, and "add", "maximum" and "minimum", which accumulate;
     "running", which stores a reduction's total at each of its iterations, as a scan does;
     "check", which stores nothing and fails the kernel if the value is false;
     "count", which on a GPU gives the reduction's trip count, and skips the other stores at 0;

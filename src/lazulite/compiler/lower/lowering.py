@@ -404,7 +404,7 @@ class Lowering:
         # The serial loop goes just outside the innermost, if that one is contiguous.
         position = len(order) - bool(order and hint(store.at.stride(order[-1])) == 1)
         order[position:position] = serial
-        effect = Store(store, value, "add" if node.primitive.adds else "set")
+        effect = Store(store, value, node.primitive.function)
         self.nests.append(Nest("scatter", order, [effect], serial=serial))
         self._finish(node, store.array)
 

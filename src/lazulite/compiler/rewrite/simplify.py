@@ -128,7 +128,8 @@ def _scatter_into_sum(node: Node, users: Counter[Node]) -> None:
     """The same for the gradient of a gather, unless that has to be stored whole anyway."""
     for total, sparse in (node.inputs, node.inputs[::-1]):
         op = sparse.primitive
-        adds_to_zeros = isinstance(op, Scatter) and op.adds and constant_of(sparse.inputs[0]) == 0
+        adds = isinstance(op, Scatter) and op.function == "add"
+        adds_to_zeros = adds and constant_of(sparse.inputs[0]) == 0
         if adds_to_zeros and users[sparse] == 1:
             node.primitive, node.inputs = op, (total, *sparse.inputs[1:])
             return

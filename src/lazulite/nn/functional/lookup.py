@@ -76,7 +76,7 @@ def embedding_bag(
 
 @composite
 def _bag_totals(rows: Tensor, bags: Tensor, blank: Tensor, *, averaged: bool) -> Tensor:
-    totals = Scatter(0, True)(blank, spread(bags, rows.shape), rows)
+    totals = Scatter(0, "add")(blank, spread(bags, rows.shape), rows)
     return totals / _counts(bags, blank.shape[0]).clamp(min=1) if averaged else totals
 
 
@@ -150,7 +150,7 @@ def _scattered(
     if averaged:
         grad = grad / Gather(0)(_counts(column, rows), column)
     zeros = filled(Spec(weight.shape, grad.dtype), 0)
-    return None, cast(Scatter(0, True)(zeros, spread(column, grad.shape), grad), weight.dtype)
+    return None, cast(Scatter(0, "add")(zeros, spread(column, grad.shape), grad), weight.dtype)
 
 
 @composite
@@ -158,7 +158,7 @@ def _shrunk(weight: Tensor, ids: Tensor, most: Any, *, power: float) -> Tensor:
     places = spread(_checked(ids, weight), (ids.numel(), weight.shape[1]))
     read = Gather(0)(weight, places)
     norms = read.norm(power, dim=1, keepdim=True)
-    return Scatter(0, False)(weight, places, where(norms > most, most / (norms + 1e-7), 1) * read)
+    return Scatter(0, "set")(weight, places, where(norms > most, most / (norms + 1e-7), 1) * read)
 
 
 def _checked(ids: Tensor, weight: Tensor) -> Tensor:
@@ -180,4 +180,4 @@ def _column(ids: Tensor) -> Tensor:
 
 def _counts(column: Tensor, rows: int) -> Tensor:
     """How often each row is read."""
-    return Scatter(0, True)(filled(Spec((rows, 1), column.dtype), 0), column, filled(column, 1))
+    return Scatter(0, "add")(filled(Spec((rows, 1), column.dtype), 0), column, filled(column, 1))

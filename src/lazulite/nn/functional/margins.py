@@ -243,7 +243,7 @@ def _multilabel_margin_loss(x: Tensor, labels: Tensor, *, reduction: str) -> Ten
         raise ShapeError(f"{name}: input {x.shape} and target {labels.shape} differ in shape.")
     labels = _checked(name, shaped(labels, scores.shape), -1, scores.shape[1])
     listed = cast((labels < 0).cumsum(1) == 0, scores.dtype)
-    counts = Scatter(1, True)(filled(scores, 0), labels.clamp(min=0), listed)
+    counts = Scatter(1, "add")(filled(scores, 0), labels.clamp(min=0), listed)
     short = (1 - scores[:, :, None] + scores[:, None, :]).relu()  # by right class and wrong class
     pairs = counts[:, :, None] * (counts == 0)[:, None, :]
     losses = where(pairs > 0, pairs * short, 0).sum((1, 2)) / scores.shape[1]

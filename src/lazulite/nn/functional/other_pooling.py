@@ -139,7 +139,7 @@ def _unpooled(x: Tensor, indices: Tensor, *, size: Shape) -> Tensor:
     message = f"max_unpool: index {{}} is out of range for an output of size {size}."
     Check(IndexError, message)((places >= 0) & (places < count), places)
     blank = filled(Spec((*lead, count), x.dtype), 0)
-    return shaped(Scatter(len(lead), False)(blank, places, x.flatten(len(lead))), (*lead, *size))
+    return shaped(Scatter(len(lead), "set")(blank, places, x.flatten(len(lead))), (*lead, *size))
 
 
 @gradient_of(_unpooled)

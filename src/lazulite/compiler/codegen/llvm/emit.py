@@ -357,12 +357,10 @@ class Emitter:
         value = self.operand(effect.value, scope, scope.width)
         if effect.mode != "set":
             before = self.load(effect.address, dtype, scope, scope.width)
-            total = arithmetic.apply(self.code, "add", dtype, before, value)
-            value = (
-                total
-                if effect.mode == "add"
-                else self.code.select(self._begins(scope), value, total)
-            )
+            partial = effect.mode == "partial"
+            function = "add" if partial else effect.mode
+            total = arithmetic.apply(self.code, function, dtype, before, value)
+            value = self.code.select(self._begins(scope), value, total) if partial else total
         self._write(effect.address, value, dtype, scope)
 
     def _begins(self, scope: Scope) -> ir.Value:

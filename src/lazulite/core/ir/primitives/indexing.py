@@ -13,6 +13,7 @@ import numpy as np
 from lazulite.core.ir import dtypes
 from lazulite.core.ir.graph import Spec
 from lazulite.core.ir.primitives.base import Array, Gradients, Primitive
+from lazulite.core.ir.primitives.elementwise import Cast, Elementwise
 from lazulite.core.ir.primitives.movement import filled
 
 if TYPE_CHECKING:
@@ -51,17 +52,20 @@ class Gather(Primitive):
         return Gather(self.dim + 1)
 
     def gradient(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> Gradients:
-        return (Scatter(self.dim, True)(filled(x, 0), index, grad),)
+        return (Scatter(self.dim, "add")(filled(x, 0), index, grad),)
 
     def cost(self, out: Spec, *operands: Spec) -> float:
         return 8 * out.size
 
 
 class Scatter(Primitive):
-    """`base`, with `source` written or added, in order, where `Gather` would read."""
+    """`base`, combined with `source`, in order, where `Gather` would read.
+
+    The function is "set", which overwrites, or "add", "maximum" or "minimum".
+    """
 
     dim: int
-    adds: bool
+    function: str
 
     def infer(self, base: Spec, index: Spec, source: Spec) -> Spec:
         _assert_fits(base, index, self.dim)
@@ -71,20 +75,27 @@ class Scatter(Primitive):
 
     def evaluate(self, base: Array, index: Array, source: Array) -> Array:
         out = np.array(base, order="C")
-        if self.adds:
-            np.add.at(out, _positions(base, index, self.dim), source)
-        else:
+        if self.function == "set":
             out[_positions(base, index, self.dim)] = source
+        else:
+            getattr(np, self.function).at(out, _positions(base, index, self.dim), source)
         return out
 
     def batched(self, size: int, mapped: Sequence[bool]) -> Primitive:
-        return Scatter(self.dim + 1, self.adds)
+        return Scatter(self.dim + 1, self.function)
 
     def gradient(
         self, grad: Tensor, out: Tensor, base: Tensor, index: Tensor, source: Tensor
     ) -> Gradients:
-        kept = grad if self.adds else self(grad, index, filled(source, 0))
-        return kept, None, Gather(self.dim)(grad, index)
+        gather = Gather(self.dim)
+        if self.function in ("set", "add"):
+            kept = grad if self.function == "add" else self(grad, index, filled(source, 0))
+            return kept, None, gather(grad, index)
+        stayed, won = base == out, source == gather(out, index)  # all that tie share the gradient
+        counted, where = Cast(out.dtype), Elementwise("where")
+        share = grad / Scatter(self.dim, "add")(counted(stayed), index, counted(won))
+        taken = where(won, gather(share, index), filled(source, 0))
+        return where(stayed, share, filled(base, 0)), None, taken
 
     def cost(self, out: Spec, *operands: Spec) -> float:
         return out.size + 20 * operands[1].size
