@@ -78,6 +78,7 @@ def run(args: argparse.Namespace) -> None:
         validation=test,
         metrics=[Accuracy()],
         scheduler=optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs),
+        capture=True,
     )
     seconds, accuracy = time.perf_counter() - started, history["val_accuracy"][-1]
     print(f"Test accuracy: {accuracy:.3f} on {len(test[0]):,} images, after {seconds:.1f} s")

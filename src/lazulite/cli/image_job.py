@@ -87,6 +87,7 @@ def _fit(network: nn.Module, train: _Photos, validation: _Photos, args: Any) -> 
         scheduler=optim.lr_scheduler.OneCycleLR(optimizer, lr, epochs * len(batches)),
         early_stopping=epochs,  # which never stops the schedule, but keeps the best weights
         progress=not args.quiet,
+        capture=True,
     )
 
 
