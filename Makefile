@@ -61,9 +61,10 @@ clean:
 	PYTHON=$(PYTHON) sh scripts/make_arm_root.sh $(@D)
 	@touch $@
 
+# The pip that comes with Python 3.11 cannot find CUDA libraries that suit both PyTorch and CuPy.
 .venvs/%/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo 'lazulite needs Python 3.11 or later: name one with PYTHON=...'; exit 1; }
-	$(PYTHON) -m venv $(@D)
+	$(PYTHON) -m venv --upgrade-deps $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".$(EXTRAS)"
 	@touch $@
