@@ -1,6 +1,7 @@
 """Fixtures for every test: a private kernel cache, a fixed seed, a device and an engine."""
 
 import os
+import signal
 from dataclasses import replace
 
 import pytest
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime reports its use over the network
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     if not config.option.mlx_compile:  # MLX's CPU build calls g++ for 0.5 s a kernel
         os.environ.setdefault("MLX_DISABLE_COMPILE", "1")
     if config.option.emulate_gpu:

@@ -180,11 +180,7 @@ def test_ctrl_c_waits_until_llvm_has_been_left(monkeypatch):
         return finished[0]
 
     monkeypatch.setattr(generation.Generation, "result", interrupted)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            jit.load(*constant(1), host_target())
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        jit.load(*constant(1), host_target())
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert finished
