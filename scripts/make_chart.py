@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = {"plain loop": "#2a4fa2", "lz.fit": "#7fa3e8"}
+COLOURS = {"plain loop": "#2a4fa2", "captured lz.fit": "#7fa3e8"}
 
 
 def ratios() -> dict[str, list[float]]:
