@@ -112,3 +112,18 @@ def test_a_captured_run_resumes_from_the_middle_of_an_epoch(tmp_path):
     trained(True, checkpoint=tmp_path, checkpoint_every=10, callbacks=[Failing()])
     resumed = trained(True, checkpoint=tmp_path, resume=True)
     np.testing.assert_allclose(resumed, trained(True), atol=1e-6)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("rows", [slice(None), slice(70, None), slice(None, None, 2)])
+def test_large_batches_of_views_take_many_steps_in_one_call(trips, rows):
+    def weights(capture):
+        lz.manual_seed(0)
+        x, y, model = lz.randn(1500, 800), lz.randint(3, (1500,)), nn.Linear(800, 3)
+        data = lz.data.DataLoader((x[rows], y[rows]), 64, shuffle=True)
+        opt = optim.SGD(model, lr=0.01)
+        lz.fit(model, data, F.cross_entropy, opt, 3, capture=capture, progress=False)
+        return model.weight.detach().numpy()
+
+    np.testing.assert_allclose(weights(True), weights(False), atol=1e-6)
+    assert max(trips) > 5

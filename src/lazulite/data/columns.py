@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -46,6 +46,14 @@ def _batch(order: Tensor | None, start: Tensor, *columns: Tensor, count: int) ->
     )
 
 
+def gathered(
+    order: Tensor | None, start: int | Tensor, arrays: Sequence[Column], count: int
+) -> tuple[Tensor, ...]:
+    """Some rows of each tensor. This becomes part of the step's program, and uses its threads."""
+    batch: tuple[Tensor, ...] = record(_batch, (order, start, *arrays), {"count": count})
+    return batch
+
+
 class Columns(NamedTuple):
     """Sample i is row `rows[i]` of each array. `finish` turns those rows' tensors into a batch."""
 
@@ -59,12 +67,19 @@ class Columns(NamedTuple):
             return self
         return self._replace(rows=samples if self.rows is None else self.rows[samples])
 
+    def tensors(self) -> list[Tensor] | None:
+        """The arrays, if a program can gather from all of them."""
+        found = [x for x in self.arrays if isinstance(x, Tensor) and large_array(x) is None]
+        return found if len(found) == len(self.arrays) else None
+
+    def order(self) -> Tensor | None:
+        return None if self.rows is None else tensor(self.rows, device=self.arrays[0].device)
+
     def batches(self, spans: list[tuple[int, int]]) -> Iterator[Any]:
         """For each (start, stop), those samples as one batch."""
-        if all(isinstance(x, Tensor) and large_array(x) is None for x in self.arrays):
-            order = None if self.rows is None else tensor(self.rows, device=self.arrays[0].device)
-            return starmap(partial(self._recorded, order), spans)
-        return starmap(self._copied, spans)
+        if self.tensors() is None:
+            return starmap(self._copied, spans)
+        return starmap(partial(self._recorded, self.order()), spans)
 
     def _copied(self, start: int, stop: int) -> Any:
         chosen = np.arange(start, stop) if self.rows is None else self.rows[start:stop]
@@ -72,5 +87,4 @@ class Columns(NamedTuple):
         return self.finish(tuple(x if isinstance(x, Tensor) else received(x) for x in batch))
 
     def _recorded(self, order: Tensor | None, start: int, stop: int) -> Any:
-        """The gather becomes part of the step's program, and so runs on all of its threads."""
-        return self.finish(record(_batch, (order, start, *self.arrays), {"count": stop - start}))
+        return self.finish(gathered(order, start, self.arrays, stop - start))

@@ -13,6 +13,7 @@ import numpy as np
 
 from lazulite.core import devices
 from lazulite.core.strictness import Difference
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.data.collate import default_collate, default_convert
 from lazulite.data.datasets import (
     IterableDataset,
@@ -30,7 +31,6 @@ from lazulite.data.samplers import BatchSampler, RandomSampler, SequentialSample
 from lazulite.data.workers import Initializer, Workers
 from lazulite.ops.generators import Generator, drawing_from, next_key
 
-_BLOCK_BYTES = 1 << 20  # of batches that are gathered together, and then still in the cache
 _ENDLESS = 10**6  # batches: a sampler that claims so many is never read ahead whole
 
 
@@ -278,23 +278,17 @@ class DataLoader(Generic[Sample]):
                 workers.close()
 
 
-def in_blocks(loader: DataLoader[Any]) -> Iterator[Any] | None:
-    """One pass with many batches joined in each item, if they are small runs of plain arrays.
-
-    The samples come in the order of `loader.batches()`, but no last batch is dropped.
-    """
+def as_tensors(loader: DataLoader[Any]) -> tuple[Tensor | None, list[Tensor]] | None:
+    """The order of the next pass, and the CPU's tensors whose rows make its batches, if any do."""
     plain = loader.collate_fn is default_collate and loader._batch_sampler is None
     if not (plain and loader.batch_size and loader._has_plain_order()) or is_stream(loader.dataset):
         return None
     columns = columns_of(loader.dataset)
-    if columns is None or columns.finish is not tuple or not len(loader.dataset):
+    if columns is None or columns.finish is not tuple or not (tensors := columns.tensors()):
         return None
-    size = loader.batch_size * sum(x.nbytes // len(x) for x in columns.arrays)
-    if not 0 < size <= _BLOCK_BYTES // 8:
+    if any(x.requires_grad or x.device is not devices.CPU for x in tensors):
         return None
-    joined = copy.copy(loader)
-    joined.batch_size, joined.drop_last = loader.batch_size * min(_BLOCK_BYTES // size, 1024), False
-    return joined.batches()
+    return columns.select(loader._order(next_key(loader.generator))).order(), tensors
 
 
 class _ListedPass(Iterator[Any]):

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from lazulite.core import devices
-from lazulite.data.loader import DataLoader, in_blocks
+from lazulite.core.tensors.tensor import Tensor
+from lazulite.data.columns import gathered
+from lazulite.data.loader import DataLoader, as_tensors
 from lazulite.ops.capture.function import Captured
-from lazulite.ops.capture.repeating import call_on_slices
+from lazulite.ops.capture.repeating import call_repeatedly
 from lazulite.optim.lr_scheduler import LRScheduler
-from lazulite.train.batches import Batch, on_device, size_of
+from lazulite.train.batches import Batch, size_of
 from lazulite.train.updates import Updater, apply_gradients
 
 
@@ -32,6 +34,18 @@ class CapturedUpdater:
                 scheduler.step()
 
         self.captured = Captured(captured)
+        self._gathering: dict[int, Captured] = {}
+
+    def _on_rows(self, size: int) -> Captured:
+        """The step, with the gathering of its batch of this size."""
+        if size not in self._gathering:
+            train = self.captured.function
+
+            def captured(step: Any, start: Any, order: Any, *tensors: Any) -> None:
+                train(step, *gathered(order, start, tensors, size))
+
+            self._gathering[size] = Captured(captured)
+        return self._gathering[size]
 
     def update(self, batch: Batch, step: int) -> None:
         """Take the step with this number, from 1."""
@@ -48,25 +62,26 @@ class CapturedUpdater:
         `done` steps came before it. A call ends at each multiple of `pause_every`.
         """
         on_cpu = self.updater.objective.device is devices.CPU is devices.default
-        blocks = in_blocks(data) if on_cpu and type(data) is DataLoader else None
-        if blocks is None:
-            return None
-        return self._calls(data, on_device(blocks, devices.CPU), done, pause_every)
+        found = as_tensors(data) if on_cpu and type(data) is DataLoader else None
+        return None if found is None else self._calls(data, *found, done, pause_every)
 
     def _calls(
-        self, loader: Any, blocks: Iterator[Batch], done: int, pause_every: int | None
+        self,
+        loader: Any,
+        order: Tensor | None,
+        tensors: list[Tensor],
+        done: int,
+        pause_every: int | None,
     ) -> Iterator[int]:
-        size = loader.batch_size
-        for block in blocks:
-            start, rows = 0, len(block[0])
-            while most := (rows - start) // size:
-                self.updater.batched |= size > 1
-                if pause_every:
-                    most = min(most, pause_every - done % pause_every)
-                first = slice(start, start + size)
-                taken = call_on_slices(self.captured, done + 1, block, first, most)
-                start, done = start + taken * size, done + taken
-                yield taken
-            if start < rows and not loader.drop_last:
-                self.update(tuple(x[start:].clone() for x in block), done + 1)
-                yield 1
+        start, size, rows = 0, loader.batch_size, len(tensors[0] if order is None else order)
+        while most := (rows - start) // size:
+            self.updater.batched |= size > 1
+            if pause_every:
+                most = min(most, pause_every - done % pause_every)
+            counters = range(done + 1, done + 1 + most), range(start, rows, size)
+            taken = call_repeatedly(self._on_rows(size), counters, [order, *tensors])
+            start, done = start + taken * size, done + taken
+            yield taken
+        if start < rows and not loader.drop_last:
+            self.update(gathered(order, start, tensors, rows - start), done + 1)
+            yield 1

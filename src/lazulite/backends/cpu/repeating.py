@@ -43,17 +43,11 @@ class Repetition:
         """How many runs have finished. The first that fails is the last."""
         return int((self.frames[:, 0] == FINISHED).sum())
 
-    def run(
-        self,
-        count: int,
-        sequences: Mapping[int, tuple[Buffer, int]],
-        numbers: Mapping[int, Sequence[Any]],
-    ) -> None:
+    def run(self, count: int, numbers: Mapping[int, Sequence[Any]]) -> None:
         """Run the program `count` times. The results are those of the last run that finished.
 
-        For a slot in `sequences`, each run reads the next slice of a buffer, from the given offset
-        on. `numbers` has each run's value for the Python numbers that change. Only a failure of the
-        first run raises.
+        `numbers` has each run's value for the Python numbers that change, by their negative index
+        among all of those. Only a failure of the first run raises.
         """
         program, work, buffers = self.program, self.work, self.work.buffers
         running.wait()
@@ -70,15 +64,13 @@ class Repetition:
         frames, trips = np.tile(first, (count, 1)), np.arange(count)
         frames[:, 1] = frames.ctypes.data + trips * first.nbytes
         columns = dict(zip(program.slots, frames.T[linking.FRAME :], strict=False))
-        for slot, (whole, offset) in sequences.items():
-            columns[slot][:] = whole.address + offset + trips * buffers[slot].descriptor.spec.nbytes
         for slot, spare in spares.items():  # two buffers take turns, and the last run has the first
             columns[slot][:] = spare.address
             columns[slot][::-2] = buffers[slot].address
             columns[self.older[slot]][1:] = columns[slot][:-1]
         for position, values in numbers.items():
             kind = np.float64 if type(values[0]) is float else np.int64
-            frames.view(kind)[:, position - len(work.scalars)] = values
+            frames.view(kind)[:, position] = values
 
         table, self.frames, work.status = program.table, frames, frames[0]
         try:

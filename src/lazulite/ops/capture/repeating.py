@@ -1,4 +1,4 @@
-"""Many calls of a captured step in one native call, over consecutive slices of some tensors."""
+"""Many calls of a captured step in one native call."""
 
 from __future__ import annotations
 
@@ -8,25 +8,22 @@ from typing import Any
 from lazulite.core import profile, programs
 from lazulite.core.recording.flush import Flush
 from lazulite.core.recording.tape import local
-from lazulite.core.tensors.tensor import Tensor, from_array
+from lazulite.core.tensors.tensor import Tensor
 from lazulite.ops.capture.function import Captured
 from lazulite.ops.capture.replay import Replay, Undo
 from lazulite.ops.generators import current_generator
 
 
-def call_on_slices(
-    captured: Captured, number: int, blocks: Sequence[Tensor], rows: slice, most: int
+def call_repeatedly(
+    captured: Captured, counters: Sequence[range], tensors: Sequence[Tensor | None]
 ) -> int:
-    """Call `captured(number, *slices)`, and perhaps go on with the next numbers and slices.
+    """Call `captured(*numbers, *tensors)` with the counters' first numbers, and perhaps go on.
 
-    The blocks are on the CPU. Returns how many calls were made, from 1 to `most`. An error is
+    The tensors are on the CPU. Returns how many calls were made, which is at least one. An error is
     raised only for the first of them, so a call that fails later is simply left for the next time.
     """
-    wholes = [x._current().stored() for x in blocks]
-    slices = [
-        from_array(whole.read()[rows], x.dtype, x.device)
-        for x, whole in zip(blocks, wholes, strict=True)
-    ]
+    most = min(map(len, counters))
+    arguments = len(counters) + sum(x is not None for x in tensors)
     tape, done = local.tape, [1]
     tape.flush()
 
@@ -40,30 +37,24 @@ def call_on_slices(
         repetition = work.device.backend.repetition(program, work)  # type: ignore[attr-defined]
         if repetition.most < 2:
             return program.run(work.buffers, work.scalars, work)
-        sequences = {
-            work.values.index(x._value): (whole, rows.start * (x.nbytes // len(x)))
-            for x, whole in zip(slices, wholes, strict=True)
-            if x._value in work.values
-        }
         generators = [vars(g) for g in (current_generator(), *step.generators)]
         undo, planned = Undo([*step.undone, *generators]), -1
         try:
             later = _later_numbers(step, min(most, repetition.most) - 1)
-            numbers = _columns(step, work.scalars, number, 1 + len(slices), later)
+            numbers = _columns(step, work.scalars, counters, arguments, later)
             planned = len(later) + later.complete
-            repetition.run(len(later) + 1, sequences, numbers)
+            repetition.run(len(later) + 1, numbers)
         finally:
             done[0] = max(repetition.done, 1)
             if done[0] != planned:
                 undo.update()
                 _later_numbers(step, done[0] - 1)
 
-    plain = all(whole.descriptor.is_plain for whole in wholes) and not profile.active
     outer = tape.runner
     try:
-        if most > 1 and plain and outer is programs.run:
+        if most > 1 and not profile.active and outer is programs.run:
             tape.runner = runner  # type: ignore[assignment]
-        captured(number, *slices)
+        captured(*(counter[0] for counter in counters), *tensors)
     finally:
         tape.runner = outer
     return done[0]
@@ -94,19 +85,26 @@ def _later_numbers(step: Replay, count: int) -> _Numbers:
 
 
 def _columns(
-    step: Replay, scalars: Sequence[Any], number: int, arguments: int, later: list[list[Any]]
+    step: Replay,
+    scalars: Sequence[Any],
+    counters: Sequence[range],
+    arguments: int,
+    later: list[list[Any]],
 ) -> dict[int, Sequence[Any]]:
-    """For each of the operation's numbers that changes, its value at each step."""
-    places = dict(step.filled)
+    """For each of the operation's numbers that changes, its value at each step.
+
+    They are counted from the end, as a view among the operands may have numbers before them.
+    """
+    places, tensors = dict(step.filled), range(len(counters), arguments)
     numeric = [
         position
         for position, x in enumerate(step.operands)
-        if type(x) in (bool, int, float) or not 0 < places.get(position, 1) < arguments
+        if type(x) in (bool, int, float) or (position in places and places[position] not in tensors)
     ]
     columns: dict[int, Sequence[Any]] = {}
-    for i, place in enumerate(map(places.get, numeric)):
-        if place == 0:
-            columns[i] = range(number, number + len(later) + 1)
+    for i, place in enumerate(map(places.get, numeric), -len(numeric)):
+        if place is not None and place < len(counters):
+            columns[i] = counters[place][: len(later) + 1]
         elif place is not None:
             columns[i] = [scalars[i], *[row[place - arguments] for row in later]]
     return columns
