@@ -11,11 +11,12 @@ COLOURS = {"plain loop": "#2a4fa2", "captured lz.fit": "#7fa3e8"}
 
 
 def ratios() -> dict[str, list[float]]:
-    """Each network's two ratios: the row's last two cells."""
+    """Each network's median ratios, for the plain loop and for a captured `fit`."""
     page = (DOCS / "performance.md").read_text("utf-8")
     table = re.findall(r"(?m)(?:^\|.*\n)+", page)[0]
-    rows = re.findall(r"(?m)^\| `(\w+)` \|.* \**([\d.]+)x\** \| \**([\d.]+)x\** \|$", table)
-    return {name: [float(loop), float(fit)] for name, loop, fit in rows}
+    rows = re.findall(r"(?m)^\| `(\w+)` \|(.*)$", table)
+    found = {name: re.findall(r"([\d.]+)x", cells) for name, cells in rows}
+    return {name: [float(loop), float(captured)] for name, (loop, _, captured) in found.items()}
 
 
 def main() -> None:
