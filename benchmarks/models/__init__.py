@@ -37,6 +37,7 @@ class Workload:
     label_each: bool = False  # whether each pixel or token has a label
     shortest: int | None = None  # a length, if it changes at every step
     rehearsed: int = 0  # steps taken before timing, so that each length has been met
+    second_derivatives: bool = False  # which `torch.compile` refuses
 
     def model(self, package: str) -> Any:
         return load(self.file, package).Model(self.vocabulary or CLASSES)
@@ -74,7 +75,7 @@ MODELS = {
     "unet": Workload("unet", "Adam", 8, (3, 64, 64), label_each=True),
     "vit": Workload("vit", "AdamW", 32, (3, 32, 32)),
     "mobilenet": Workload("mobilenet", "SGD", 16, (3, 128, 128)),
-    "poisson": Workload("poisson", "Adam", 2048, (2,)),
+    "poisson": Workload("poisson", "Adam", 2048, (2,), second_derivatives=True),
     "lstm": Workload("lstm", "Adam", 32, (100,), vocabulary=256, label_each=True),
     "gpt": _GPT,
     "gpt_ragged": replace(_GPT, shortest=113, rehearsed=32),

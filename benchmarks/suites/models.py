@@ -34,11 +34,14 @@ def run(options: Options) -> None:
             ("Larger models", "Milliseconds for a training step.", times),
             ("Memory of larger models", "Peak resident megabytes.", peaks),
         ):
-            print_comparison(title, note, {k: {f: table[k][f] for f in frameworks} for k in table})
+            rows = {k: {f: row[f] for f in frameworks if f in row} for k, row in table.items()}
+            print_comparison(title, note, rows)
 
 
 def _layouts(framework: str, workload: Workload) -> list[bool]:
-    """Whether to try channels-last, which only PyTorch leaves to the user."""
+    """Whether each contender is channels-last, which only PyTorch leaves to the user."""
+    if framework == "torch.compile" and workload.second_derivatives:
+        return []
     images = "torch" in framework and len(workload.sample) == 3
     return [False] if not images else [True, False] if framework == "pytorch" else [True]
 

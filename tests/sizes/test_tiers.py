@@ -10,7 +10,7 @@ import pytest
 import lazulite as lz
 from lazulite import nn, optim
 from lazulite.backends.cpu import kernels, program
-from lazulite.core import programs
+from lazulite.core import plans, programs
 from lazulite.core.record import composite
 from lazulite.core.recording.tape import Tape
 from lazulite.nn import functional as F
@@ -135,6 +135,22 @@ def test_one_plan_serves_many_parts_that_each_vary_widely():
             parts = [rng.integers(9, size=rng.integers(2, 200)) for _ in range(16)]
             assert lz.cat(list(map(lz.tensor, parts))).sum().item() == sum(map(sum, parts))
     assert len(planned(report)) <= 4  # for the first sizes, and as chance equalities end
+
+
+@pytest.mark.parametrize("shortest", [0, 1])
+def test_thousands_of_parts_need_few_plans_when_some_are_tiny(shortest, monkeypatch):
+    made, add = [], plans.Plans.add
+    monkeypatch.setattr(plans.Plans, "add", lambda *args: made.append(1) or add(*args))
+    rng = np.random.default_rng(0)
+    arrays = [rng.random((max(n, shortest), 3)) for n in rng.integers(-4, 14, 2001)]
+    parts = [lz.tensor(array, requires_grad=True) for array in arrays]
+    joined = lz.cat(parts)
+    (joined * joined).sum().backward()
+    np.testing.assert_array_equal(joined.detach().numpy(), np.concatenate(arrays))
+    np.testing.assert_allclose(
+        np.concatenate([part.grad.numpy() for part in parts]), 2 * np.concatenate(arrays)
+    )
+    assert len(made) < 60  # groups of 16 have over 120 arrangements of their tiny parts
 
 
 MANY_SHAPES = """

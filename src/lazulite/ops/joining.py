@@ -85,10 +85,14 @@ _stack = implements(Operator.STACK)(_joining("stack", _stack_layout))
 def _joined(op: Composite, parts: tuple[Any, ...], static: dict[str, int]) -> Tensor:
     """Many small parts are joined in groups, so that a new number of them needs no new call."""
     if len(parts) > _WIDEST and getattr(parts[0], "nbytes", 0) <= _SMALL_BYTES:
-        alike = {x._spec.signature if isinstance(x, Tensor) else None for x in parts}
-        if len(alike) == 1 and None not in alike:
-            starts = range(0, len(parts), _WIDEST)
-            groups = tuple(op(*parts[start : start + _WIDEST], **static) for start in starts)
+        specs: set[Any] = {x._spec if isinstance(x, Tensor) else None for x in parts}
+        if None not in specs and len({spec.signature for spec in specs}) == 1:
+            # Sizes of 0 and 1 are never symbolic, so each arrangement of them in a group needs its
+            # own plan. A pair has few arrangements.
+            kinds = {tuple(min(size, 2) for size in spec.shape) for spec in specs}
+            width = _WIDEST if len(kinds) == 1 else 2
+            starts = range(0, len(parts), width)
+            groups = tuple(op(*parts[start : start + width], **static) for start in starts)
             return _joined(_cat, groups, static)
     result: Tensor = op(*parts, **static)
     return result
