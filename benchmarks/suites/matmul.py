@@ -38,6 +38,7 @@ def prepared(kind: str, m: int, k: int, n: int) -> Candidates:
 
     import lazulite as lz
 
+    lz.manual_seed(0)  # or the earlier shapes would make these sizes symbolic
     x, y = lz.tensor(a), lz.tensor(b)
 
     @lz.autocast(kind)

@@ -478,6 +478,13 @@ def what_is_lacking_raises_only_when_used():
 
 
 @program
+def an_operator_can_be_probed_for_its_arguments():
+    operator = torch.ops.aten.scaled_dot_product_attention.default
+    schema = getattr(operator, "_schema", None)
+    assert schema is None or "enable_gqa" in [argument.name for argument in schema.arguments]
+
+
+@program
 def a_captured_step_trains_as_the_plain_one_does():
     array = np.ones((4, 2), np.float32)
     models = [model := nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)), copy.deepcopy(model)]

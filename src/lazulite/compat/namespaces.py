@@ -28,6 +28,8 @@ def exists(path: str, as_module: bool = False) -> bool:
     parent, _, name = path.rpartition(".")
     if listed := _pytorch_names().get(parent):
         return f"{name}/" in listed or (name in listed and not as_module)
+    if name == "_schema":  # libraries probe `torch.ops` with it, and allow for its absence
+        return False
     return not name.startswith("__") or name in _own(parent)
 
 
