@@ -20,6 +20,8 @@ pytestmark = pytest.mark.usefixtures("interpreter")
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 PHOTO = Image.fromarray(PIXELS)
+INDEXED = Image.frombytes("P", PHOTO.size, bytes(range(48)))
+INDEXED.putpalette(PIXELS.tobytes())
 GREY = PIXELS[..., :1].repeat(3, 2)
 PLANES = PIXELS.transpose(2, 0, 1).astype(np.float32) / 255
 
@@ -36,7 +38,7 @@ def saved(image, format, **options):
     [
         (PHOTO.convert("CMYK"), "TIFF", PIXELS),
         (PHOTO.convert("RGBA"), "PNG", PIXELS),
-        (PHOTO.quantize(), "GIF", PIXELS),
+        (INDEXED, "GIF", PIXELS),
         (Image.fromarray(GREY[..., 0]), "PNG", GREY),
         (Image.fromarray(GREY[..., 0]).convert("LA"), "PNG", GREY),
         (Image.fromarray(GREY[..., 0] > 99), "PNG", (GREY > 99) * 255),
