@@ -17,6 +17,7 @@ from tests.support import compiling_for
 pytestmark = pytest.mark.cpu
 
 SEEDS = range(*map(int, os.environ.get("LAZULITE_SIZES", "0:16").split(":")))
+FOUND = [777]  # a reshape of a reshape, whose sizes are equal only by a guard
 ORDINARY = [3, 5, 6, 7, 9, 12, 13, 17, 20, 23, 31, 33, 40, 50]
 SPECIAL = [0, 1, 1, 2, 2, 4, 8, 16, 32, 48, 64]
 
@@ -144,7 +145,7 @@ def drawn_sizes(seed):
 
 
 @pytest.mark.parametrize("tier", ["compiler", "linked"])
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *FOUND}))
 def test_every_size_gives_the_interpreters_result(seed, tier, guarded, monkeypatch):  # noqa: F811
     def note(message, error=None):
         if error is not None:

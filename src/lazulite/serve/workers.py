@@ -35,6 +35,9 @@ class Mailbox:
             self._loop.call_soon_threadsafe(self._results.put_nowait, result)
 
     async def get(self) -> Any:
+        # A result that is waiting is taken without a turn of the loop, which would then not see a
+        # client leave until the whole backlog had been written to its closed socket.
+        await asyncio.sleep(0)
         if isinstance(result := await self._results.get(), Refusal):
             raise result
         return result

@@ -138,7 +138,7 @@ def _scatter_into_sum(node: Node, users: Counter[Node]) -> None:
 def _reshape(builder: Simplifier, op: Reshape, spec: Spec, x: Node) -> Node | None:
     if x.spec is spec:
         return x
-    return builder.make(op, x.inputs[0]) if isinstance(x.primitive, Reshape) else None
+    return builder.make(op, x.inputs[0], spec=spec) if isinstance(x.primitive, Reshape) else None
 
 
 def _permute(builder: Simplifier, op: Permute, spec: Spec, x: Node) -> Node | None:
