@@ -67,9 +67,13 @@ def test_a_function_gives_the_same_pixels(call, kind, shape):
     inputs = (
         [Image.fromarray(data)] * 2 if kind == "image" else [lz.tensor(data), torch.tensor(data)]
     )
-    got, expected = (
-        np.asarray(called(T, x, *call)) for T, x in zip((ours, theirs), inputs, strict=True)
-    )
+    got = np.asarray(called(ours, inputs[0], *call))
+    if kind == "image" and call[0] == "pad" and call[3] == "edge":
+        # To crop an image, torchvision gives Pillow NumPy's integers, which Pillow 13 refuses.
+        planes = called(theirs, torch.tensor(np.atleast_3d(data)).permute(2, 0, 1), *call)
+        expected = planes.permute(1, 2, 0).squeeze(2).numpy()
+    else:
+        expected = np.asarray(called(theirs, inputs[1], *call))
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
     errors = np.abs(got.astype(float) - expected)
     # Rounding may move a level by one, or pick the other pixel where a warp falls between two.

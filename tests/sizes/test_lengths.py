@@ -89,3 +89,18 @@ def test_a_plan_serves_many_lengths(function, primitive, monkeypatch):
     assert not [error for _, error in notes if error], notes
     assert any(is_symbolic(x.spec.size) for each in nodes for x in each[0].inputs)
     assert len(nodes) <= 4, notes
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge"])
+@pytest.mark.parametrize("tier", ["compiler", "linked"])
+def test_a_plan_serves_many_amounts_of_cropping(tier, mode, monkeypatch):
+    plans, plan = [], program.plan
+    monkeypatch.setattr(program, "plan", lambda *given: plans.append(given) or plan(*given))
+    lz.manual_seed(0)
+    with programs.engine(tier):
+        for step, amount in enumerate([9, 14, 11, 20, 5, 17, 8, 13, 22, 6]):
+            x = np.random.default_rng(step).random((3, 90 + 7 * step % 11), np.float32)
+            found = F.pad(lz.tensor(x), (2, -amount), mode.replace("edge", "replicate"))
+            expected = np.pad(x[:, :-amount], ((0, 0), (2, 0)), mode)
+            np.testing.assert_array_equal(found.numpy(), expected)
+    assert len(plans) <= 3

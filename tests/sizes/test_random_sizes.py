@@ -74,7 +74,9 @@ class Program:
         return x
 
     def pad(self, x):
-        return F.pad(x, (self.random.randrange(3), self.random.choice([0, 1, self.sizes[1]])))
+        crop = -(x.shape[-1] // 3)
+        before = self.random.choice([crop, 1, 2])
+        return F.pad(x, (before, self.random.choice([0, crop, self.sizes[1]])))
 
     def cat(self, x):
         dim = self.dim(x)

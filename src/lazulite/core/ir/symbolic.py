@@ -320,7 +320,7 @@ def value_at(value: Any, sizes: Sequence[int]) -> Any:
     def atom(number: int) -> int:
         op, operands, _, _ = value.env.atoms[number]
         if op == "symbol":
-            return sizes[operands[0]]
+            return sizes[operands[0]] * operands[1]
         a, b = value_at(operands, sizes)
         return max(a, b) if op == "max" else a // (b or 1)
 
@@ -328,7 +328,7 @@ def value_at(value: Any, sizes: Sequence[int]) -> Any:
 
 
 class Atom(NamedTuple):
-    """A "symbol", whose operand is its position among the sizes; or "//" or "max" of two sizes.
+    """A "symbol", whose operands are its position and its sign; or "//" or "max" of two sizes.
 
     "times" is a quotient that is known to be exact, and then stands as a symbol of its own.
     """
@@ -346,7 +346,10 @@ class ShapeEnv:
     """The symbols that stand for some of a tuple of sizes, and the guards on them."""
 
     def __init__(self, sizes: Sequence[int], groups: Iterable[Any]) -> None:
-        """Sizes of one group get one symbol. Those of the group None stay, as do 0 and 1."""
+        """Sizes of one group get one symbol. Those of the group None stay, as do -1, 0 and 1.
+
+        A symbol is positive, so a negative size, such as a padding that crops, is a symbol negated.
+        """
         self.atoms: list[Atom] = []
         self.guards: dict[tuple[Any, str], str] = {}  # each is an expression, and a test of it
         self.solutions: dict[int, int] = {}  # for symbols that a guard has tied to others
@@ -359,9 +362,11 @@ class ShapeEnv:
         symbols: dict[Any, int] = {}
         self.given = list(sizes)
         for position, (size, group) in enumerate(zip(sizes, groups, strict=True)):
-            if group is not None and size > 1:
+            if group is not None and abs(size) > 1:
                 if group not in symbols:
-                    symbols[group] = self._add(Atom("symbol", (position,), size, [2, math.inf]))
+                    sign = 1 if size > 0 else -1
+                    atom = Atom("symbol", (position, sign), abs(size), [2, math.inf])
+                    symbols[group] = self._add(atom) * sign
                 self.given[position] = symbols[group]
 
     def polynomial(self, terms: Terms) -> Any:
@@ -524,7 +529,7 @@ class ShapeEnv:
         returned = tree(results)
         sizes += named
         symbols = [number for number, atom in enumerate(self.atoms) if atom.op == "symbol"]
-        lines = [f"s{number} = sizes[{self.atoms[number].operands[0]}]" for number in symbols]
+        lines = ["s{} = sizes[{}] * {}".format(n, *self.atoms[n].operands) for n in symbols]
         lines += [f"if s{number} < 2: return 'a size is below 2'" for number in symbols]
         values = [f"{name} = {_source(size, 's{}'.format)}" for size, name in named.items()]
         lines += [
