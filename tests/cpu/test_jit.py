@@ -20,6 +20,7 @@ from lazulite.compiler.target import host_target, runnable_levels, target_named
 def empty_caches(tmp_path, monkeypatch):
     monkeypatch.setenv("LAZULITE_CACHE", str(tmp_path))
     monkeypatch.setattr(jit, "_addresses", {})
+    monkeypatch.setattr(jit, "_started", {})
     monkeypatch.setattr(jit, "statistics", jit.Statistics())
 
 
