@@ -9,7 +9,7 @@ import lazulite as lz
 from lazulite.backends.cpu import program
 from lazulite.core import debugging, programs
 from lazulite.core.devices import CPU
-from lazulite.core.ir.symbolic import is_symbolic
+from lazulite.core.ir.symbolic import hint, is_symbolic
 from lazulite.nn import functional as F
 from tests.compiler.test_random_graphs import guarded  # noqa: F401 (a fixture)
 from tests.support import compiling_for
@@ -104,3 +104,23 @@ def test_a_plan_serves_many_amounts_of_cropping(tier, mode, monkeypatch):
             expected = np.pad(x[:, :-amount], ((0, 0), (2, 0)), mode)
             np.testing.assert_array_equal(found.numpy(), expected)
     assert len(plans) <= 3
+
+
+def test_a_tile_does_not_overhang_a_slice_of_a_symbolic_batch(monkeypatch):
+    plans, plan = [], program.plan
+    monkeypatch.setattr(program, "plan", lambda *given: plans.append(plan(*given)) or plans[-1])
+    machine = replace(CPU.backend.machine, threads=1, l2_bytes=4 << 20, l3_bytes=32 << 20)
+    lz.manual_seed(0)
+    first, second = lz.nn.Conv2d(3, 32, 5, padding=2), lz.nn.Conv2d(32, 32, 5, padding=2)
+    with compiling_for(machine), programs.engine("compiler"):
+        for batch in (32, 64):
+            first.zero_grad()
+            second.zero_grad()
+            y = second(F.max_pool2d(first(normal(batch, 3, 32, 32)), 2))
+            F.max_pool2d(y, 2).square().sum().backward()
+            lz.sync()
+    calls = [x for stage in plans[-1].stages for x in stage]
+    call = next(x for x in calls if x.part.nest.title.endswith("| 3x5x5"))
+    runs = [call.part.runs(axis)[0] for axis in range(call.part.nest.outer)]
+    assert any(map(is_symbolic, runs))
+    assert all(count <= hint(runs[axis]) for axis, count in call.schedule.tile)

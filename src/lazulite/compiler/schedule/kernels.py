@@ -175,6 +175,14 @@ def _choose_tile(
         conflicts |= bool(steps[axis])  # its rows are clamped, which takes a register for each
         roles = bool(strides[0]), bool(strides[1]), axis == vector_axis
         axes.append(TileAxis(axis, lengths, *roles, conflicts))
+
+    def gives_way(axis: TileAxis) -> bool:
+        """A tile may far overhang a short symbolic loop, so it spans a longer one if it can."""
+        alike = (x for x in axes if (x.in_rows, x.in_columns) == (axis.in_rows, axis.in_columns))
+        longest = max((runs[x.axis][0] for x in alike if not x.is_vector), default=0)
+        return bool(steps[axis.axis]) and not axis.is_vector and runs[axis.axis][0] < longest
+
+    axes = [axis for axis in axes if not gives_way(axis)]
     wide = any(axis.is_vector and min(axis.runs) > 1 for axis in axes)
     if (nest.in_blocks and _reuse(nest) <= machine.costs.few_rows) or (looks_ahead and wide):
         # Neighbouring panels would be short streams, which memory serves slowly.
