@@ -124,3 +124,24 @@ def test_a_tile_does_not_overhang_a_slice_of_a_symbolic_batch(monkeypatch):
     runs = [call.part.runs(axis)[0] for axis in range(call.part.nest.outer)]
     assert any(map(is_symbolic, runs))
     assert all(count <= hint(runs[axis]) for axis, count in call.schedule.tile)
+
+
+def test_crops_do_not_hide_that_a_plans_sizes_have_grown():
+    lz.manual_seed(0)
+    with programs.engine("compiler"):
+        for n in (100, 110, 120, 5000):
+            parts = [normal(2, n + i) for i in range(7)]
+            with lz.profile() as report:
+                sum(F.pad(x, (0, 5 - i - n)).sum() for i, x in enumerate(parts)).item()
+    assert "out of range" in str(report)
+
+
+@pytest.mark.parametrize("tier", ["compiler", "linked", "interpreter"])
+@pytest.mark.parametrize("amounts", [(-4, 1), (2, -4), (-4, 0), (0, 1, 3, -2)])
+def test_what_is_cropped_away_has_a_gradient_of_zeros(amounts, tier):
+    with programs.engine(tier):
+        x = normal(2, 4).requires_grad_()
+        y = F.pad(x, amounts, value=3.0)
+        y.sum().backward()
+        assert (y == 3).all()
+        np.testing.assert_array_equal(x.grad.numpy(), np.zeros((2, 4)))

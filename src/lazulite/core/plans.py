@@ -42,7 +42,7 @@ class Plan(NamedTuple):
         return self.program.at(values) if self.hints else self.program
 
     def suits(self, sizes: Sizes) -> bool:
-        pairs = [(sizes[position], then) for position, then in self.hints]
+        pairs = [(abs(sizes[position]), abs(then)) for position, then in self.hints]
         if len(pairs) > _MANY:  # they are parts of a whole, and one or another is always far out
             pairs = [tuple(map(sum, zip(*pairs, strict=True)))]  # type: ignore[list-item]
         return all(max(now, then) <= max(_SUITS * min(now, then), _SMALL) for now, then in pairs)
@@ -107,7 +107,7 @@ def _planned(work: Recording, job: Job, sizes: Sizes, groups: list[Any]) -> tupl
             general = env.settled(lambda symbols: _resized(work, job, iter(symbols)))
             given = {id(x): (at, x) for at, x in enumerate(env.given) if is_symbolic(x)}.values()
             hints = tuple((at, hint(size)) for at, size in given)
-            assert all(size <= _HOLDS * max(hint(size), _SMALL) for _, size in given)
+            assert all(abs(x) <= _HOLDS * max(abs(hint(x)), _SMALL) for _, x in given)
             env.optimizing = True
             program = _compile(general, work.device)
             evaluate = env.evaluator(program.expressions)

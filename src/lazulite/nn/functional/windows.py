@@ -90,8 +90,9 @@ def padded(x: Tensor, padding: Padding, value: float | Tensor = 0) -> Tensor:
         background = spread(cast(value, x.dtype), shape)
     else:
         background = filled(Spec(shape, x.dtype), value)
-    if any(n <= 0 for n in kept):
-        return background
+    if any(n <= 0 for n in kept):  # it still depends on `x`, whose gradient is zeros
+        zeros = (0,) * x.ndim
+        return Write(zeros, ones)(background, Slice(zeros, ones, zeros)(x))
     if not always_equal(kept, x.shape):
         x = Slice(tuple(max(-before, 0) for before, _ in padding), ones, kept)(x)
     if always_equal(kept, shape):
