@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 import lazulite as lz
+from lazulite.backends.cpu import program
 from lazulite.core import programs
 from lazulite.core.devices import CPU
 
@@ -74,3 +75,11 @@ def interpreter():
     """For tests of recording alone, which compiling would only slow down."""
     with programs.engine("interpreter"):
         yield
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plans that the test makes."""
+    made, plan = [], program.plan
+    monkeypatch.setattr(program, "plan", lambda *given: made.append(plan(*given)) or made[-1])
+    return made

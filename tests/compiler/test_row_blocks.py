@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import lazulite as lz
-from lazulite.backends.cpu import program
 from lazulite.compiler.target import runnable_levels, target_named
 from lazulite.core import programs
 from lazulite.core.devices import CPU
@@ -20,14 +19,6 @@ from tests.compiler.test_random_graphs import guarded  # noqa: F401 (a fixture)
 from tests.support import compiling_for
 
 SEEDS = range(*map(int, os.environ.get("LAZULITE_GRAPHS", "0:4").split(":")))
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    """The plans that the test makes."""
-    made, plan = [], program.plan
-    monkeypatch.setattr(program, "plan", lambda *given: made.append(plan(*given)) or made[-1])
-    return made
 
 
 def regions(plans):

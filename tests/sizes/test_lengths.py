@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import lazulite as lz
-from lazulite.backends.cpu import program
 from lazulite.core import debugging, programs
 from lazulite.core.devices import CPU
 from lazulite.core.ir.symbolic import hint, is_symbolic
@@ -61,9 +60,8 @@ def convolution(n):
         (convolution, "guard"),
     ],
 )
-def test_a_plan_serves_many_lengths(function, primitive, monkeypatch):
-    plans, plan, notes = [], program.plan, []
-    monkeypatch.setattr(program, "plan", lambda *given: plans.append(plan(*given)) or plans[-1])
+def test_a_plan_serves_many_lengths(function, primitive, plans, monkeypatch):
+    notes = []
     monkeypatch.setattr(
         debugging, "note", lambda message, error=None: notes.append((message, error))
     )
@@ -93,10 +91,7 @@ def test_a_plan_serves_many_lengths(function, primitive, monkeypatch):
 
 @pytest.mark.parametrize("mode", ["constant", "edge"])
 @pytest.mark.parametrize("tier", ["compiler", "linked"])
-def test_a_plan_serves_many_amounts_of_cropping(tier, mode, monkeypatch):
-    plans, plan = [], program.plan
-    monkeypatch.setattr(program, "plan", lambda *given: plans.append(given) or plan(*given))
-    lz.manual_seed(0)
+def test_a_plan_serves_many_amounts_of_cropping(tier, mode, plans):
     with programs.engine(tier):
         for step, amount in enumerate([9, 14, 11, 20, 5, 17, 8, 13, 22, 6]):
             x = np.random.default_rng(step).random((3, 90 + 7 * step % 11), np.float32)
@@ -106,11 +101,8 @@ def test_a_plan_serves_many_amounts_of_cropping(tier, mode, monkeypatch):
     assert len(plans) <= 3
 
 
-def test_a_tile_does_not_overhang_a_slice_of_a_symbolic_batch(monkeypatch):
-    plans, plan = [], program.plan
-    monkeypatch.setattr(program, "plan", lambda *given: plans.append(plan(*given)) or plans[-1])
+def test_a_tile_does_not_overhang_a_slice_of_a_symbolic_batch(plans):
     machine = replace(CPU.backend.machine, threads=1, l2_bytes=4 << 20, l3_bytes=32 << 20)
-    lz.manual_seed(0)
     first, second = lz.nn.Conv2d(3, 32, 5, padding=2), lz.nn.Conv2d(32, 32, 5, padding=2)
     with compiling_for(machine), programs.engine("compiler"):
         for batch in (32, 64):
@@ -127,7 +119,6 @@ def test_a_tile_does_not_overhang_a_slice_of_a_symbolic_batch(monkeypatch):
 
 
 def test_crops_do_not_hide_that_a_plans_sizes_have_grown():
-    lz.manual_seed(0)
     with programs.engine("compiler"):
         for n in (100, 110, 120, 5000):
             parts = [normal(2, n + i) for i in range(7)]

@@ -75,8 +75,8 @@ class Program:
 
     def pad(self, x):
         crop = -(x.shape[-1] // 3)
-        before = self.random.choice([crop, 1, 2])
-        return F.pad(x, (before, self.random.choice([0, crop, self.sizes[1]])))
+        before = self.random.choice([crop, 0, 1, 2])
+        return F.pad(x, (before, self.random.choice([crop, 0, 1, self.sizes[1]])))
 
     def cat(self, x):
         dim = self.dim(x)
